@@ -1,0 +1,44 @@
+# Each target makes the virtual environment that it needs, from the pinned versions in requirements/.
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+.PHONY: demo test lint stubs peers lock
+.PRECIOUS: .venv-%/installed
+
+demo: .venv-demo/installed
+	.venv-demo/bin/pip install --quiet --no-deps --editable .
+	.venv-demo/bin/capgate demo
+
+test: .venv/installed
+	pytest --numprocesses auto $(ARGS)
+
+lint: .venv/installed
+	ruff check .
+	ruff format --check .
+	mypy
+	lint-imports
+	cd protos && buf lint
+	scripts/check_stubs.sh
+
+stubs: .venv/installed
+	scripts/generate_stubs.sh
+
+# Other people's clients, servers and frameworks. Without them, the tests that need them are skipped.
+peers: tests/node/node_modules/.package-lock.json $(patsubst requirements/%.in,.venv-%/installed,$(wildcard requirements/*.in))
+
+# Needs uv.
+lock:
+	scripts/lock.sh
+
+.venv/installed: requirements/dev.txt pyproject.toml
+	test -d .venv || $(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --no-deps --requirement $< --editable .
+	touch $@
+
+.venv-%/installed: requirements/%.txt
+	test -d $(@D) || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-deps --requirement $<
+	touch $@
+
+tests/node/node_modules/.package-lock.json: tests/node/package-lock.json
+	cd tests/node && npm ci --ignore-scripts --no-audit --no-fund

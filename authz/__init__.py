@@ -1,0 +1,1 @@
+"""The decision service, and what its callers share with it."""

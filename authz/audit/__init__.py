@@ -1,0 +1,1 @@
+"""The hash-chained log: writing, reading, verifying and pruning it."""

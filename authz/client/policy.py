@@ -1,0 +1,29 @@
+"""Sending a config's policy to authz."""
+
+from authz.client.connection import Connection
+from authz.common import ijson
+from authz.common.config import POLICY_SECTIONS, Config
+from authz.common.errors import Problem
+from authz.common.ijson import JsonObject
+from authz.common.tools import Pins
+from authz.v1 import operator_pb2 as pb
+
+
+def policy_sections(config: Config) -> JsonObject:
+    return {name: config.data[name] for name in POLICY_SECTIONS if config.data.get(name) is not None}
+
+
+async def apply_policy(
+    connection: Connection, config: Config, pins: Pins, comment: str = "", replaces: int | None = None
+) -> pb.ApplyPolicyResponse:
+    """Raises a ConfigError, with file and line, if authz finds the policy unsound."""
+    request = pb.ApplyPolicyRequest(
+        policy_json=ijson.dump(policy_sections(config)),
+        pins_json=ijson.dump(pins),
+        comment=comment,
+        replaces=replaces,
+    )
+    response = await connection.operator.ApplyPolicy(request)
+    if response.problems:
+        raise config.error(Problem(tuple(problem.path), problem.message) for problem in response.problems)
+    return response

@@ -1,0 +1,13 @@
+"""Identifiers that are safe on a command line: none begins with a dash."""
+
+import os
+import time
+
+
+def new_id(prefix: str, random_bytes: int = 12) -> str:
+    return f"{prefix}-{os.urandom(random_bytes).hex()}"
+
+
+def new_decision_id() -> str:
+    """Begins with the time, so that the log's index of ids grows at its end."""
+    return f"d-{time.time_ns() // 1_000_000:011x}{os.urandom(9).hex()}"

@@ -1,0 +1,94 @@
+"""JSON that every reader takes the same way (RFC 7493), and its canonical form (RFC 8785)."""
+
+import hashlib
+import json
+import math
+from typing import Any, NoReturn
+
+import rfc8785
+
+from authz.common import limits
+from authz.common.reasons import Denial, Reason
+
+MAX_INTEGER = 2**53 - 1
+
+JsonObject = dict[str, Any]
+
+
+def parse(data: bytes, max_bytes: int, what: str = "The arguments") -> Any:
+    """Reads I-JSON. Raises a Denial, `too_large` or `invalid_arguments`, for anything else."""
+    if len(data) > max_bytes:
+        raise Denial(Reason.TOO_LARGE, f"{what} take {len(data):,} bytes, and the limit is {max_bytes:,}.")
+    try:
+        text = data.decode()
+        value = _decoder.decode(text)
+        if text.count("[") + text.count("{") > limits.NESTING_LEVELS:
+            _check_nesting(value)
+        if "\\ud" in text or "\\uD" in text:
+            dump(value).decode()
+    except RecursionError:
+        raise Denial(Reason.TOO_LARGE, f"{what} nest deeper than {limits.NESTING_LEVELS} levels.") from None
+    except UnicodeError:
+        raise Denial(Reason.INVALID_ARGUMENTS, f"{what} hold text that is not valid Unicode.") from None
+    except ValueError as error:
+        raise Denial(Reason.INVALID_ARGUMENTS, f"{what} are not valid I-JSON: {error}.") from None
+    return value
+
+
+def parse_object(data: bytes, max_bytes: int, what: str = "The arguments") -> JsonObject:
+    """Like `parse`, for an object. No bytes at all are an empty one."""
+    value = parse(data, max_bytes, what) if data else {}
+    if not isinstance(value, dict):
+        raise Denial(Reason.INVALID_ARGUMENTS, f"{what} must be a JSON object.")
+    return value
+
+
+def dump(value: Any) -> bytes:
+    """Compact JSON. NaN and lone surrogates are written as they are, so that `parse` refuses them."""
+    return _encoder.encode(value).encode(errors="surrogatepass")
+
+
+def digest(value: Any) -> str:
+    """SHA-256, in hex, of the canonical form. Raises ValueError if the value is not I-JSON."""
+    return hashlib.sha256(rfc8785.dumps(value)).hexdigest()
+
+
+def _object(pairs: list[tuple[str, Any]]) -> JsonObject:
+    value = dict(pairs)
+    if len(value) < len(pairs):
+        raise ValueError("an object has the same key twice")
+    return value
+
+
+def _integer(text: str) -> int:
+    if len(text) > 17 or abs(value := int(text)) > MAX_INTEGER:
+        raise ValueError("an integer is beyond ±(2^53 - 1)")
+    return value
+
+
+def _float(text: str) -> float:
+    if math.isinf(value := float(text)):
+        raise ValueError("a number is too large")
+    return value
+
+
+def _constant(text: str) -> NoReturn:
+    raise ValueError(f"{text} is not a number")
+
+
+def _check_nesting(value: Any) -> None:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(limits.NESTING_LEVELS):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            return
+    raise RecursionError
+
+
+_decoder = json.JSONDecoder(object_pairs_hook=_object, parse_int=_integer, parse_float=_float, parse_constant=_constant)
+_encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))

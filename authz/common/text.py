@@ -1,0 +1,26 @@
+"""Showing text that an agent or a user wrote, so that it stays text."""
+
+import json
+import re
+from typing import Any
+
+# Python calls these printable, but they draw nothing: fillers, joiners and variation selectors.
+_BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+
+
+def visible(text: str) -> str:
+    """The whole text on one line, with control, invisible and direction characters spelt out."""
+    if text.isprintable() and not _BLANK.search(text):
+        return text
+    return "".join(c if c.isprintable() and not _BLANK.match(c) else json.dumps(c)[1:-1] for c in text)
+
+
+def visible_json(value: Any) -> str:
+    """One line of JSON that is safe to show, and that reads back as the same value."""
+    return visible(json.dumps(value, ensure_ascii=False))
+
+
+def quoted(value: Any, max_characters: int = 80) -> str:
+    """A value for the middle of a message, cut short if it is long."""
+    text = visible_json(value[:max_characters] if isinstance(value, str) else value)
+    return text if len(text) <= max_characters else text[: max_characters - 1] + "…"

@@ -1,0 +1,1 @@
+"""The decision itself: pure functions, with no I/O and no clock."""

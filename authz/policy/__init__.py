@@ -1,0 +1,1 @@
+"""Profiles, constraints, conditions and pinned tool definitions."""

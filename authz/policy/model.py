@@ -1,0 +1,191 @@
+"""The policy as it is written: the config's sections `principals`, `profiles`, `forbid` and `issuers`."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+
+from authz.common import limits
+from authz.common.model import Duration, Model
+from authz.common.sandbox import SandboxSetting
+from authz.common.text import quoted
+from authz.common.times import format_duration
+
+FLAGS = ("any", "ticket", "chosen")
+
+
+def _number(value: Any) -> Any:
+    if type(value) not in (int, float):
+        raise ValueError(f"Expected a number, but found {quoted(value)}.")
+    return value
+
+
+def _at_most(seconds: int) -> AfterValidator:
+    def check(value: int) -> int:
+        if value > seconds:
+            raise ValueError(f"The limit is {format_duration(seconds)}. Write that or less.")
+        return value
+
+    return AfterValidator(check)
+
+
+def _tool_pattern(name: str) -> str:
+    server, _, tool = name.partition("/")
+    if not server or not tool:
+        raise ValueError(f'{quoted(name)} is not a tool\'s full name. Write "server/tool".')
+    return name
+
+
+def _word_as_map(value: Any) -> Any:
+    if isinstance(value, str) and value not in FLAGS:
+        raise ValueError(
+            f"{quoted(value)} is not a constraint. Write any, ticket, chosen, or a map such as {{equals: ...}}."
+        )
+    return {value: True} if isinstance(value, str) else value
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _required_as_map(value: Any) -> Any:
+    if isinstance(value, dict):
+        return value
+    if value != "required":
+        raise ValueError(f"Write `required`, or a map such as {{deferred: true}}; not {quoted(value)}.")
+    return {}
+
+
+def _label_as_map(value: Any) -> Any:
+    return {"label": value} if isinstance(value, str) else value
+
+
+Number = Annotated[Any, AfterValidator(_number), WithJsonSchema({"type": "number"})]
+Count = Annotated[int, Field(ge=0)]
+Text = Annotated[str, Field(min_length=1)]
+ToolPattern = Annotated[str, AfterValidator(_tool_pattern)]
+
+
+class SeenIn(Model):
+    tool: ToolPattern
+    field: Text
+    scope: Literal["latest", "session"] = "session"
+
+
+class Constraint(Model):
+    """One map of constraints on an argument. All of them must hold."""
+
+    any: Literal[True] | None = None
+    ticket: Literal[True] | None = None
+    chosen: Literal[True] | None = None
+    equals: Any = None
+    one_of: list[Any] | None = None
+    none_of: list[Any] | None = None
+    min: Number = None
+    max: Number = None
+    max_length: Count | None = None
+    max_items: Count | None = None
+    pattern: str | None = None
+    not_pattern: str | None = None
+    path: list[Text] | None = None
+    not_path: list[Text] | None = None
+    host: list[Text] | None = None
+    email_domain: list[Text] | None = None
+    any_of: "list[Constraints] | None" = None
+    seen_in: SeenIn | None = None
+
+    ignore_case: bool = False
+    optional: bool = False
+    otherwise: Literal["deny", "ask"] = "deny"
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not self.model_fields_set - {"ignore_case", "otherwise"}:
+            raise ValueError("This map has no constraint. Add one, or write `any`.")
+        return self
+
+
+_Flag = Literal["any", "ticket", "chosen"]
+_OneConstraint = Annotated[Constraint, BeforeValidator(_word_as_map, json_schema_input_type=Constraint | _Flag)]
+Constraints = Annotated[
+    list[_OneConstraint],
+    Field(min_length=1),
+    BeforeValidator(_as_list, json_schema_input_type=list[_OneConstraint] | _OneConstraint),
+]
+
+
+class Approval(Model):
+    when: Text | None = None
+    deferred: bool = False
+    expires: Annotated[Duration, _at_most(limits.APPROVAL_SECONDS)] = limits.DEFAULT_APPROVAL_SECONDS
+    wait: Annotated[Duration, _at_most(limits.HOUR)] = 0
+    approvers: Annotated[list[Text], Field(min_length=1)] | None = None
+    count: Annotated[int, Field(ge=1)] = 1
+    not_self: bool = False
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if self.approvers and self.count > len(set(self.approvers)):
+            raise ValueError(f"`count` is {self.count}, but fewer approvers are listed. List more, or lower it.")
+        return self
+
+
+class Limit(Model):
+    max: Number
+    sum: Text | None = None
+    per: Literal["session", "ticket", "principal"] = "session"
+    window: Duration | None = None
+    otherwise: Literal["deny", "ask"] = "deny"
+
+
+class Mark(Model):
+    label: Text
+    when: Text | None = None
+
+
+class Grant(Model):
+    args: dict[str, Constraints] | None = None
+    other_args: Literal["any"] | None = None
+    when: Text | None = None
+    approval: Annotated[
+        Approval | None,
+        BeforeValidator(_required_as_map, json_schema_input_type=Approval | Literal["required"]),
+    ] = None
+    limits: list[Limit] = []
+    marks: list[Annotated[Mark, BeforeValidator(_label_as_map, json_schema_input_type=Mark | str)]] = []
+    redact: list[Text] = []
+
+
+class Budget(Model):
+    calls: Count | None = None
+    calls_per_turn: Count | None = None
+    turns: Count | None = None
+    model_requests: Count | None = None
+    model_requests_per_turn: Count | None = None
+    duration: Duration | None = None
+
+
+class Profile(Model):
+    ttl: Annotated[Duration, _at_most(limits.TOKEN_SECONDS)] = limits.DEFAULT_TOKEN_SECONDS
+    budget: Budget = Field(default_factory=Budget)
+    tools: dict[ToolPattern, Grant]
+    limits: list[Limit] = []
+    sandbox: SandboxSetting = None
+
+
+class Forbid(Model):
+    name: Text
+    tools: list[ToolPattern] | None = None
+    """Left out, the rule covers every tool."""
+    when: Text | None = None
+
+
+class Issuer(Model):
+    profiles: list[Text]
+
+
+class PolicyDocument(Model):
+    principals: dict[str, dict[str, Any]] = {}
+    profiles: dict[str, Profile] = {}
+    forbid: list[Forbid] = []
+    issuers: dict[str, Issuer] | None = None
+    """Left out, any issuer with a published key may sign for any profile."""

@@ -1,0 +1,1 @@
+"""A token's claims, their verification, and the keys that authz trusts."""

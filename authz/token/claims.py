@@ -1,0 +1,33 @@
+"""What a token says."""
+
+from typing import Annotated
+
+import msgspec
+
+from authz.common import limits
+
+ALGORITHM = "EdDSA"
+TOKEN_TYPE = "capgate+jwt"
+DEFAULT_ISSUER = "capgate"
+
+Name = Annotated[str, msgspec.Meta(min_length=1, max_length=limits.NAME_CHARACTERS, pattern=r"\A[^\x00-\x1f\x7f]+\Z")]
+ContextValue = str | int | float | bool
+
+
+class Claims(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """An unknown claim is refused: it might narrow the token in a way that this release would miss."""
+
+    iss: Name
+    aud: str | tuple[str, ...]
+    iat: float
+    nbf: float
+    exp: float
+    jti: Name
+    sub: Name
+    profile: Name
+    sid: Name
+    auth_time: float
+    tickets: tuple[Name, ...]
+    tools: tuple[Name, ...]
+    context: dict[str, tuple[ContextValue, ...]] = {}
+    parent: Name | None = None

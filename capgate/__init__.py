@@ -1,0 +1,1 @@
+"""Capability-token authorization for the tool calls of AI agents."""

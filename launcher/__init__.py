@@ -1,0 +1,1 @@
+"""The trusted side: signs tokens, starts agents and ends their sessions."""

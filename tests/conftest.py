@@ -1,0 +1,21 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="run the fault tests for many more rounds")
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def no_ambient_config(monkeypatch):
+    monkeypatch.delenv("CAPGATE_CONFIG", raising=False)

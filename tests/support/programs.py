@@ -1,0 +1,38 @@
+"""Outside programs. A test that needs a missing one is skipped with its name, and fails in CI."""
+
+import os
+import shutil
+import socket
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+NODE_PEERS = ROOT / "tests" / "node"
+
+
+def missing(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def program(name):
+    return shutil.which(name) or missing(name)
+
+
+def node_package(name):
+    """The folder of an npm package from tests/node/package.json."""
+    program("node")
+    folder = NODE_PEERS / "node_modules" / name
+    return folder if folder.exists() else missing(f"{name} (make peers)")
+
+
+def peer_environment(name):
+    """The bin folder of the virtual environment that requirements/NAME.in describes."""
+    folder = ROOT / f".venv-{name}"
+    return folder / "bin" if (folder / "installed").exists() else missing(f"{folder.name} (make peers)")
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]

@@ -1,0 +1,1 @@
+"""MCP in front, the guard in the middle, tool sources behind."""
