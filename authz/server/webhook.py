@@ -1,0 +1,143 @@
+"""Announces new approval requests to a URL, signed as the Standard Webhooks specification has it."""
+
+import base64
+import binascii
+import hmac
+import json
+import logging
+import queue
+import threading
+import time
+from typing import Self
+from urllib.parse import urlsplit
+
+from authz.client.wire import plain
+from authz.common.config import Config
+from authz.common.errors import Problem
+from authz.common.ijson import JsonObject
+from authz.common.model import Duration, Model
+from authz.common.text import visible
+from authz.v1 import operator_pb2 as pb
+
+QUEUED_ANNOUNCEMENTS = 1000
+_RETRY_PAUSES_SECONDS = (0.5, 5)
+_CLOSE_SECONDS = 2
+_SECRET_BYTES = 16
+_FIELDS = ("id", "tool", "principal", "session", "profile", "tickets", "deferred", "created", "expires")
+"""All from the token or the policy: nothing that an agent wrote."""
+
+log = logging.getLogger("capgate.webhook")
+
+
+class WebhookSettings(Model):
+    url: str
+    """Gets a POST for each new approval request."""
+    secret: str
+    """The key of the signature: any text, or `whsec_` and base64. At least 16 bytes."""
+    timeout: Duration = 5
+
+
+class Webhook:
+    """Sends from a thread of its own. When the receiver cannot keep up, announcements are dropped and logged."""
+
+    def __init__(self, url: str, secret: bytes, timeout: float) -> None:
+        self._url, self._secret, self._timeout = url, secret, timeout
+        self._queue: queue.Queue[JsonObject | None] = queue.Queue()
+        self._sender = threading.Thread(target=self._send_all, name="webhook", daemon=True)
+        self._sender.start()
+
+    @classmethod
+    def from_config(cls, config: Config) -> Self | None:
+        if "webhook" not in config.data:
+            return None
+        settings = config.section("webhook", WebhookSettings)
+        url, secret = config.expand(settings.url).strip(), _secret_bytes(config.expand(settings.secret))
+        # The messages quote neither: a chat service's URL is a secret too.
+        problems = []
+        if not _is_http_url(url):
+            problems.append(Problem(("webhook", "url"), "Write an http(s) URL, in ASCII, with no user or password."))
+        if len(secret) < _SECRET_BYTES:
+            message = f"Use at least {_SECRET_BYTES} bytes, as from `openssl rand -hex 32`. After whsec_ comes base64."
+            problems.append(Problem(("webhook", "secret"), message))
+        if problems:
+            raise config.error(problems)
+        return cls(url, secret, settings.timeout)
+
+    def announce(self, approval: pb.Approval) -> None:
+        """Returns at once, from any thread."""
+        if self._queue.qsize() >= QUEUED_ANNOUNCEMENTS:
+            log.warning("The webhook's queue is full, so request %s is not announced.", approval.id)
+            return
+        whole = plain(pb.Approval(**{name: getattr(approval, name) for name in _FIELDS}))
+        self._queue.put({name: whole[name] for name in _FIELDS})
+
+    def close(self) -> None:
+        """Gives what is queued a moment to leave."""
+        self._queue.put(None)
+        self._sender.join(_CLOSE_SECONDS)
+
+    def _send_all(self) -> None:
+        while request := self._queue.get():
+            body = json.dumps({"type": "approval.requested", "version": 1, "text": _text(request), "approval": request})
+            for pause in (*_RETRY_PAUSES_SECONDS, None):
+                failure, may_pass = self._post(request["id"], body.encode())
+                if pause is None or not may_pass:
+                    break
+                time.sleep(pause)
+            if failure:
+                log.warning("The webhook did not take request %s: %s.", request["id"], failure)
+
+    def _post(self, id: str, body: bytes) -> tuple[str, bool]:
+        """What went wrong, if anything, and whether to try again."""
+        from http.client import HTTPException
+        from urllib import request
+
+        now = str(int(time.time()))
+        signature = hmac.digest(self._secret, f"{id}.{now}.".encode() + body, "sha256")
+        headers = {
+            "Content-Type": "application/json",
+            "User-Agent": "capgate",
+            "webhook-id": id,
+            "webhook-timestamp": now,
+            "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+        }
+        # No handler for redirects: the announcement goes to the configured URL or nowhere.
+        opener = request.OpenerDirector()
+        for handler in (request.ProxyHandler(), request.HTTPHandler(), request.HTTPSHandler()):
+            opener.add_handler(handler)
+        try:
+            with opener.open(request.Request(self._url, body, headers), timeout=self._timeout) as response:
+                status = response.status
+        except OSError as error:
+            return str(getattr(error, "reason", error)), True
+        except (HTTPException, ValueError) as error:
+            return type(error).__name__, False
+        return ("" if 200 <= status < 300 else f"HTTP {status}"), status == 429 or status >= 500
+
+
+def _text(request: JsonObject) -> str:
+    tickets = f" on {', '.join(request['tickets'])}" if request["tickets"] else ""
+    text = (
+        f"An agent acting for {request['principal']}{tickets} asks to call {request['tool']}. "
+        f"Review it with: capgate approvals show {request['id']}"
+    )
+    # Slack reads <...> as a link or a mention.
+    return visible(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def _secret_bytes(secret: str) -> bytes:
+    if not secret.startswith("whsec_"):
+        return secret.encode()
+    try:
+        return base64.b64decode(secret.removeprefix("whsec_").encode(), validate=True)
+    except binascii.Error:
+        return b""
+
+
+def _is_http_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        plain_host = bool(parts.hostname) and parts.port != 0 and "@" not in parts.netloc
+    except ValueError:
+        return False
+    return parts.scheme in ("http", "https") and plain_host and url.isascii() and url.isprintable() and " " not in url

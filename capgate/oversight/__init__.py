@@ -1,0 +1,1 @@
+"""What the commands for approvers and security teams share with the console."""
