@@ -1,0 +1,210 @@
+"""`capgate audit`: search, verify and export the log."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import click
+
+from authz.client import embedded
+from authz.client.wire import timestamp
+from authz.common.config import Config
+from authz.common.errors import Refused, Unavailable
+from authz.common.reasons import Effect
+from authz.common.text import visible
+from authz.common.times import format_time
+from authz.v1 import operator_pb2 as pb
+from capgate.cli.options import config_option, coroutine, json_option
+from capgate.cli.output import print_json
+from capgate.cli.record_view import RecordTable
+from capgate.oversight import export as formats
+from capgate.oversight.checkpoints import checkpoint_of, read_heads
+from capgate.oversight.files import refuse_to_overwrite, written_whole
+from capgate.oversight.records import KINDS, audit_request, entry_of
+from capgate.oversight.times import instant
+
+_FILE = click.Path(path_type=Path, dir_okay=False)
+_TIME_HELP = "An age such as 2h, a date, or an RFC 3339 time."
+_FILTERS = (
+    click.option("--session", metavar="ID"),
+    click.option("--principal"),
+    click.option("--ticket"),
+    click.option("--tool", metavar="SERVER/TOOL"),
+    click.option("--effect", type=click.Choice([effect.value for effect in Effect])),
+    click.option("--since", type=instant, metavar="TIME", help=_TIME_HELP),
+    click.option("--until", type=instant, metavar="TIME"),
+    click.option("--id", help="One decision."),
+    click.option("--kind", "kinds", multiple=True, type=click.Choice([*KINDS, "all"])),
+)
+
+
+def _filter_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_FILTERS):
+        command = option(command)
+    return command
+
+
+@click.group()
+def audit() -> None:
+    """Search, verify and export the log."""
+
+
+@audit.command("list")
+@_filter_options
+@click.option("--last", type=click.IntRange(1, 2**31 - 1), metavar="N", help="Only the newest so many.")
+@click.option("--follow", "-f", is_flag=True, help="Stay, and print new records. With --json: one object a line.")
+@json_option
+@config_option
+@coroutine
+async def list_records(config: Config, kinds: tuple[str, ...], follow: bool, as_json: bool, **filters: Any) -> None:
+    """List decisions, the oldest first. --kind gives other records."""
+    kinds = kinds or ("decision",)
+    request = audit_request(kinds, follow=follow, **filters)
+    table, printed = RecordTable(decisions_only=kinds == ("decision",)), 0
+    async with embedded.connect(config) as connection:
+        async for page in connection.operator.ListAudit(request):
+            if not (entries := [entry_of(record) for record in page.records]):
+                continue
+            if not as_json:
+                table.print(entries)
+            elif follow:
+                click.echo("\n".join(map(json.dumps, entries)))
+            else:
+                click.echo((",\n" if printed else "[\n") + ",\n".join(map(json.dumps, entries)), nl=False)
+            printed += len(entries)
+    if as_json and not follow:
+        click.echo("\n]" if printed else "[]")
+    elif not printed:
+        click.echo("No records match.", err=True)
+
+
+@audit.command()
+@_filter_options
+@click.option("--format", "form", type=click.Choice(["jsonl", "csv"]), help="Default: csv for FILE.csv, else jsonl.")
+@click.option("--output", "-o", type=_FILE, help="A new file. Default: standard output.")
+@config_option
+@coroutine
+async def export(config: Config, kinds: tuple[str, ...], form: str | None, output: Path | None, **filters: Any) -> None:
+    """Stream the records of every kind as JSON Lines or CSV."""
+    as_csv = form == "csv" or (form is None and output is not None and output.suffix.lower() == ".csv")
+    to_terminal = output is None and sys.stdout.isatty()
+    if output:
+        refuse_to_overwrite(output, advice="Name a new file.")
+    request, count = audit_request(kinds, count=sys.stderr.isatty() and not to_terminal, **filters), 0
+    async with embedded.connect(config) as connection:
+        with (
+            written_whole(output) if output else nullcontext(sys.stdout.buffer) as file,
+            _progress("Exporting", request.count) as advance,
+        ):
+            file.write(formats.CSV_HEADER if as_csv else b"")
+            async for page in connection.operator.ListAudit(request):
+                data = (formats.csv_rows if as_csv else formats.json_lines)(page.records)
+                if to_terminal:
+                    data = b"".join(f"{visible(line.decode())}\n".encode() for line in data.splitlines())
+                file.write(data)
+                count += len(page.records)
+                advance(count, page.total)
+            file.flush()
+    if output:
+        click.echo(f"Wrote {count:,} records to {output}.", err=True)
+
+
+@audit.command()
+@click.option("--checkpoint", "files", multiple=True, type=_FILE, help="From `audit checkpoint`, or the service's log.")
+@json_option
+@config_option
+@coroutine
+async def verify(config: Config, files: tuple[Path, ...], as_json: bool) -> None:
+    """Walk every hash chain, and name the first record that was edited, deleted or moved."""
+    heads = [head for file in files for head in read_heads(file)]
+    last = pb.VerifyAuditResponse()
+    async with embedded.connect(config) as connection:
+        with _progress("Verifying", sys.stderr.isatty()) as advance:
+            async for last in connection.operator.VerifyAudit(pb.VerifyAuditRequest(checkpoint=heads)):
+                advance(last.checked, last.total)
+    if not (last.done or last.fault):
+        raise Unavailable("authz stopped before the end of the log, so nothing is shown. Run this again.")
+    pruned = sorted(set(last.pruned_past_checkpoint))
+    if as_json:
+        report = {"ok": not last.fault, "records": last.checked, "fault": last.fault or None}
+        print_json(report | {"checkpoint_heads": len(heads), "pruned_past_checkpoint": pruned})
+    if last.fault:
+        raise Refused(f"The log does not verify. {visible(last.fault)}\nKeep a copy of the store as it is now.")
+    click.echo(f"The log verifies: {last.checked:,} records. {_reach(bool(files), bool(heads), pruned)}", err=as_json)
+
+
+@audit.command()
+@click.option("--output", "-o", type=_FILE, help="A new file. Default: standard output.")
+@json_option
+@config_option
+@coroutine
+async def checkpoint(config: Config, output: Path | None, as_json: bool) -> None:
+    """Print the chains' heads as one line of JSON. Keep it where whoever can write the store cannot."""
+    if output:
+        refuse_to_overwrite(output, advice="An old checkpoint proves what a new one cannot: name a new file.")
+    async with embedded.connect(config) as connection:
+        line = json.dumps(checkpoint_of((await connection.operator.GetCheckpoint(pb.GetCheckpointRequest())).heads))
+    if output:
+        with written_whole(output) as file:
+            file.write(f"{line}\n".encode())
+        click.echo(f"Wrote {output}.", err=True)
+    if as_json or not output:
+        click.echo(line)
+
+
+@audit.command()
+@click.option("--before", type=instant, required=True, metavar="TIME", help=_TIME_HELP)
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@json_option
+@config_option
+def prune(config: Config, before: float, yes: bool, as_json: bool) -> None:
+    """Delete old records for good. What is left still verifies."""
+    if not yes:
+        try:
+            click.confirm(f"Delete the records from before {format_time(before)}, for good?", abort=True, err=True)
+        except click.Abort:
+            raise Refused("Nothing was deleted. In a script, pass --yes.") from None
+    removed = _prune(config, before)
+    if as_json:
+        print_json({"removed": removed, "before": format_time(before)})
+    else:
+        click.echo(f"Deleted {removed:,} records from before {format_time(before)}.")
+
+
+@coroutine
+async def _prune(config: Config, before: float) -> int:
+    async with embedded.connect(config) as connection:
+        request = pb.PruneAuditRequest(before=timestamp(before))
+        return (await connection.operator.PruneAudit(request, timeout=None)).removed
+
+
+def _reach(has_checkpoint: bool, has_heads: bool, pruned: list[int]) -> str:
+    """How much a sound result proves."""
+    if not has_heads:
+        advice = "The checkpoint is of an empty log." if has_checkpoint else "For that, pass --checkpoint FILE."
+        return f"This shows internal consistency only: a rewritten or cut-off log would pass. {advice}"
+    if pruned:
+        chains = ", ".join(map(str, pruned))
+        return (
+            f"But some checkpointed records have since been pruned, and could not be compared (chains: {chains}). "
+            "Check who pruned, with `capgate audit list --kind operator`."
+        )
+    return "It holds all that the checkpoint vouches for."
+
+
+@contextmanager
+def _progress(title: str, shown: bool) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function of how many are done and, once it is known, of how many."""
+    if not shown:
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total or None)

@@ -1,0 +1,51 @@
+"""Audit records in the terminal."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+from rich.cells import cell_len
+
+from authz.common.ijson import JsonObject
+from authz.common.text import quoted
+from capgate.cli.output import cell, coloured
+from capgate.oversight.records import particulars, verdict
+
+_DECISION_COLUMNS = ("time", "id", "session", "principal", "tool", "effect", "reason", "outcome", "arguments")
+_RECORD_COLUMNS = ("time", "session", "principal", "kind", "what", "details")
+_WIDEST_PADDING = 48
+"""One very long tool name must not widen every later line."""
+
+
+class RecordTable:
+    """A table that is printed page by page, as the records come. Its columns only grow."""
+
+    def __init__(self, decisions_only: bool, one_session: bool = False) -> None:
+        columns = _DECISION_COLUMNS if decisions_only else _RECORD_COLUMNS
+        self._columns = [name for name in columns if not (one_session and name in ("session", "principal"))]
+        self._widths = [len(name) for name in self._columns]
+        self._begun = False
+
+    def print(self, entries: Sequence[JsonObject]) -> None:
+        rows = [[cell(_value(entry, name)) for name in self._columns] for entry in entries]
+        for index, column in enumerate(zip(*rows, strict=True)):
+            self._widths[index] = min(max(self._widths[index], *map(cell_len, column)), _WIDEST_PADDING)
+        if not self._begun:
+            click.secho(self._line([name.upper() for name in self._columns]), bold=True)
+            self._begun = True
+        click.echo("".join(f"{self._line(row)}\n" for row in rows), nl=False)
+
+    def _line(self, row: Sequence[str]) -> str:
+        cells = zip(row, self._widths, strict=True)
+        return "  ".join(coloured(text) + " " * (width - cell_len(text)) for text, width in cells).rstrip()
+
+
+def _value(entry: JsonObject, column: str) -> Any:
+    match column:
+        case "what":
+            return verdict(entry)
+        case "details":
+            return particulars(entry)
+        case "arguments":
+            return quoted(entry.get("arguments"))
+    return entry.get(column)

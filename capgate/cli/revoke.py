@@ -1,0 +1,95 @@
+"""`capgate revoke` and `capgate unblock`."""
+
+import shlex
+from collections.abc import Callable
+
+import click
+
+from authz.client import embedded
+from authz.client.wire import plain
+from authz.common.config import Config
+from authz.common.text import quoted, visible
+from authz.v1 import operator_pb2 as pb
+from capgate.cli.options import config_option, coroutine, json_option
+from capgate.cli.output import print_json, print_table
+from capgate.cli.sessions import MOST_LISTED, print_sessions
+
+_TARGETS = {
+    "session": (pb.TARGET_SESSION, "One session, with its descendants."),
+    "principal": (pb.TARGET_PRINCIPAL, "The sessions that act for this person."),
+    "ticket": (pb.TARGET_TICKET, "The sessions that hold this ticket."),
+    "issuer": (pb.TARGET_ISSUER, "The sessions that this issuer signed for."),
+}
+
+
+def _target_options(command: Callable[..., None]) -> Callable[..., None]:
+    # `multiple`, so that a second value is refused, and not silently taken in place of the first.
+    for name, (_, help) in reversed(_TARGETS.items()):
+        command = click.option(f"--{name}", multiple=True, help=help)(command)
+    return command
+
+
+@click.command()
+@_target_options
+@click.option("--block", is_flag=True, help="Refuse new sessions too, until `capgate unblock`.")
+@click.option("--list", "listing", is_flag=True, help="List the revocations in force, and revoke nothing.")
+@json_option
+@config_option
+@coroutine
+async def revoke(config: Config, block: bool, listing: bool, as_json: bool, **targets: tuple[str, ...]) -> None:
+    """End sessions now, void their open approvals, and print what they had done."""
+    if listing:
+        if block or any(targets.values()):
+            raise click.UsageError("--list goes alone.")
+        await _list_revocations(config, as_json)
+        return
+    name, value = _one_target(targets)
+    async with embedded.connect(config) as connection:
+        request = pb.RevokeRequest(target=_TARGETS[name][0], value=value, block=block)
+        report = plain(await connection.operator.Revoke(request))
+    if as_json:
+        print_json({"target": name, "value": value, "block": block} | report)
+        return
+    click.echo(f"Revoked {name} {quoted(value)}. No new call of its sessions is allowed.")
+    print_sessions(report["sessions"], "authz has seen no such session. Check the spelling: it must match exactly.")
+    if len(report["sessions"]) == MOST_LISTED:
+        click.echo(f"These are the newest {MOST_LISTED:,}. The rest are revoked too.")
+    if report["voided_approvals"]:
+        click.echo(f"Voided approvals: {', '.join(report['voided_approvals'])}")
+    if block:
+        click.echo(f"New sessions are refused until: capgate unblock --{name} {visible(shlex.quote(value))}")
+    elif name != "session":
+        click.echo("New sessions may still start. --block refuses them too.")
+
+
+@click.command()
+@_target_options
+@json_option
+@config_option
+@coroutine
+async def unblock(config: Config, as_json: bool, **targets: tuple[str, ...]) -> None:
+    """Let new sessions start again after `revoke --block`. The revoked ones stay revoked."""
+    name, value = _one_target(targets)
+    async with embedded.connect(config) as connection:
+        await connection.operator.Unblock(pb.UnblockRequest(target=_TARGETS[name][0], value=value))
+    if as_json:
+        print_json({"target": name, "value": value, "block": False})
+    else:
+        click.echo(f"Unblocked {name} {quoted(value)}. New sessions may start; the revoked ones stay revoked.")
+
+
+async def _list_revocations(config: Config, as_json: bool) -> None:
+    async with embedded.connect(config) as connection:
+        listed = plain(await connection.operator.ListRevocations(pb.ListRevocationsRequest()))["revocations"]
+    if as_json:
+        print_json(listed)
+    else:
+        rows = ([each["time"], each["target"], each["value"], each["block"], each["actor"]] for each in listed)
+        print_table(("time", "target", "value", "blocked", "by"), rows, "No revocations are in force.")
+
+
+def _one_target(targets: dict[str, tuple[str, ...]]) -> tuple[str, str]:
+    given = [(name, value) for name, values in targets.items() for value in values]
+    if len(given) != 1 or not given[0][1]:
+        raise click.UsageError("Give exactly one of --session, --principal, --ticket and --issuer, with a value.")
+    return given[0]

@@ -1,0 +1,92 @@
+"""Records of the audit log as people and scripts read them."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from authz.client.connection import Connection
+from authz.client.wire import EFFECTS, OUTCOMES, timestamp
+from authz.common.ijson import JsonObject
+from authz.common.reasons import Effect, Outcome
+from authz.common.text import quoted
+from authz.common.times import format_time
+from authz.v1 import operator_pb2 as pb
+
+KINDS = ("decision", "outcome", "session", "approval", "operator")
+TIMELINE_KINDS = ("decision", "session", "approval", "operator")
+"""A decision already carries its outcome."""
+UNREADABLE = "unreadable"
+
+_ALWAYS_IN_A_DECISION = dict.fromkeys(
+    ("id", "time", "session", "principal", "tool", "arguments", "effect", "reason", "outcome")
+)
+_LATEST_TIME = 2**36
+_decode = msgspec.json.Decoder(JsonObject).decode
+
+
+def audit_request(
+    kinds: Sequence[str],
+    effect: str | None = None,
+    since: float | None = None,
+    until: float | None = None,
+    **fields: str | int | None,
+) -> pb.ListAuditRequest:
+    return pb.ListAuditRequest(
+        kinds=() if "all" in kinds else kinds,
+        effect=EFFECTS.to_wire[Effect(effect)] if effect else None,
+        since=timestamp(since),
+        until=timestamp(until),
+        **fields,  # type: ignore[arg-type]
+    )
+
+
+async def read_entries(connection: Connection, request: pb.ListAuditRequest) -> list[JsonObject]:
+    return [entry_of(record) async for page in connection.operator.ListAudit(request) for record in page.records]
+
+
+def body_of(record: pb.AuditRecord) -> JsonObject:
+    """A record that has been tampered with must not hide the others from whoever investigates."""
+    try:
+        body = _decode(record.body_json)
+        if isinstance(body["kind"], str) and 0 <= body["time"] < _LATEST_TIME:
+            return body
+    except (ValueError, KeyError, TypeError, RecursionError):
+        pass
+    return {"kind": UNREADABLE, "time": 0, "detail": record.body_json.decode(errors="backslashreplace")}
+
+
+def outcome_of(record: pb.AuditRecord, body: JsonObject) -> str | None:
+    """An allowed call with no outcome is unknown, never done."""
+    if body.get("effect") == Effect.ALLOW:
+        return OUTCOMES.from_wire.get(record.outcome, Outcome.UNKNOWN).value
+    return body.get("outcome")
+
+
+def entry_of(record: pb.AuditRecord) -> JsonObject:
+    """The body, flat, with its time in RFC 3339 and its place in the log."""
+    body = body_of(record)
+    entry = body | {"time": format_time(body["time"]), "chain": record.chain, "seq": record.seq, "hash": record.hash}
+    if body["kind"] == "decision":
+        return _ALWAYS_IN_A_DECISION | entry | {"outcome": outcome_of(record, body)}
+    return entry
+
+
+def verdict(entry: JsonObject) -> str:
+    """The one word for a record: its effect, outcome or action."""
+    return str(entry.get("effect") or entry.get("outcome") or entry.get("action") or entry["kind"])
+
+
+def particulars(entry: JsonObject) -> str:
+    """The rest of a record, in a line. Not yet escaped."""
+    if entry["kind"] == "decision":
+        became = entry["outcome"] or entry["reason"]
+        return f"{entry['tool']} {quoted(entry['arguments'])}: {became}"
+    scope = entry.get("scope")
+    parts = (
+        entry.get("approval"),
+        entry.get("tool"),
+        entry.get("actor") and f"by {entry['actor']}",
+        isinstance(scope, dict) and {name: scope[name] for name in ("profile", "tickets") if scope.get(name)},
+        *(entry.get(name) for name in ("reason", "detail", "runtime", "chosen")),
+    )
+    return " ".join(part if isinstance(part, str) else quoted(part, 200) for part in parts if part)
