@@ -43,6 +43,10 @@ if sys.platform == "win32":
     def others_can_access(path: Path) -> bool:
         return False  # Access lists are inherited from the user's profile folder; the mode says nothing.
 
+    def discard_typed_input() -> None:
+        while msvcrt.kbhit():
+            msvcrt.getwch()
+
     def on_stop_signal(handler: Callable[[int], None]) -> None:
         loop = asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGBREAK):
@@ -96,6 +100,11 @@ else:
 
     def others_can_access(path: Path) -> bool:
         return bool(path.stat().st_mode & 0o077)
+
+    def discard_typed_input() -> None:
+        """Drops what was typed ahead, so that it cannot answer a question that has not been shown."""
+        if sys.stdin.isatty():
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
     def on_stop_signal(handler: Callable[[int], None]) -> None:
         """Has the running loop call `handler` at Ctrl-C, SIGTERM or a closed terminal (but not under nohup)."""
