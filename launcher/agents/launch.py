@@ -1,0 +1,116 @@
+"""Everything that must be in place before an agent's process starts."""
+
+import os
+import tempfile
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from authz.common import platform
+from authz.common.config import Config
+from authz.common.errors import ConfigError
+from authz.common.ijson import JsonObject
+from authz.common.sandbox import Sandbox
+from launcher.agents import pi
+from launcher.agents.host import AgentCommand, Host
+from launcher.relay.provider import configured_provider
+from launcher.sandbox.support import check_platform
+
+if TYPE_CHECKING:
+    from launcher.relay.server import Relay
+
+__all__ = ["AGENTS", "Host", "Launch", "has_relay", "prepare", "starts_turns"]
+
+AGENTS = ("pi",)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Popen's arguments, and what to record of them."""
+
+    argv: list[str]
+    env: dict[str, str] = field(repr=False)
+    cwd: Path
+    stdin: int | None
+    stdout: int | None
+    runtime: JsonObject
+
+
+def starts_turns(agent: str | None, arguments: Sequence[str], stdin: int = 0) -> bool:
+    return agent == "pi" and pi.starts_turns(AgentCommand(arguments, Path.cwd(), stdin=stdin))
+
+
+def has_relay(config: Config) -> bool:
+    return "model" in config.data
+
+
+@asynccontextmanager
+async def prepare(
+    config: Config,
+    host: Host,
+    command: Sequence[str],
+    agent: str | None = None,
+    sandbox: Sandbox | None = None,
+    cwd: Path | None = None,
+    stdin: int = 0,
+    stdout: int = 1,
+) -> AsyncIterator[Launch]:
+    """Raises before anything runs. Leave the block once the process has ended."""
+    if sandbox:
+        _check_sandbox(sandbox)
+    async with AsyncExitStack() as stack:
+        scratch = tempfile.TemporaryDirectory(prefix="", dir=host.socket.parent, ignore_cleanup_errors=True)
+        folder = Path(stack.enter_context(scratch))
+        relay = await _start_relay(stack, config, host, folder / "model" if sandbox else None)
+        wanted = AgentCommand(command, Path(cwd or ".").absolute(), stdin=stdin, stdout=stdout)
+        if agent == "pi":
+            wanted = await stack.enter_async_context(pi.adapt(wanted, host, folder / "pi", relay, bool(sandbox)))
+        argv, env = list(wanted.argv), {**host.env, **(relay.env if relay else {}), **wanted.env}
+        if sandbox:
+            from launcher.sandbox.start import Job, sandboxed
+
+            ports = {relay.port: relay.socket} if relay and relay.socket else {}
+            own = [host.socket, *ports.values(), *wanted.own]
+            job = Job(argv, wanted.cwd, env, wanted.read, own, ports, host.private)
+            wrapped = await stack.enter_async_context(sandboxed(config, sandbox, job))
+            argv, env, runtime = wrapped.argv, {}, wrapped.runtime
+        else:
+            env, runtime = (
+                _without_key(relay) | env,
+                {"sandboxed": False, "user": platform.os_user(), "network": "host"},
+            )
+        # Not the arguments: they may hold a secret, or the user's prompt.
+        runtime = runtime | {"program": wanted.argv[0]} | ({"agent": agent} if agent else {})
+        if relay:
+            runtime["model"] = {"url": relay.provider.url, "name": relay.provider.name}
+        yield Launch(
+            argv,
+            env,
+            wanted.cwd,
+            None if wanted.stdin == stdin else wanted.stdin,
+            None if wanted.stdout == stdout else wanted.stdout,
+            runtime,
+        )
+
+
+def _check_sandbox(sandbox: Sandbox) -> None:
+    check_platform()
+    if sandbox.network:
+        raise ConfigError(
+            "A profile's sandbox has no network: only a server's may. Remove `network`, and set `model:` for a relay."
+        )
+
+
+async def _start_relay(stack: AsyncExitStack, config: Config, host: Host, socket: Path | None) -> "Relay | None":
+    if (provider := configured_provider(config)) is None:
+        return None
+    from launcher.relay.server import relay
+
+    return await stack.enter_async_context(relay(provider, host.spend_model_request, socket))
+
+
+def _without_key(relay: "Relay | None") -> dict[str, str]:
+    key = relay.provider.key if relay else ""
+    return {name: value for name, value in os.environ.items() if not key or value.strip() != key}

@@ -1,0 +1,132 @@
+"""The `model:` section, and the one endpoint that it names."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Literal
+from urllib.parse import urlsplit
+
+from pydantic import Field
+
+from authz.common import limits
+from authz.common.config import Config
+from authz.common.errors import ConfigError, Problem, Unavailable
+from authz.common.ijson import JsonObject
+from authz.common.model import Duration, Model
+from authz.common.text import quoted
+
+if TYPE_CHECKING:
+    import httpx2
+
+Api = Literal["openai", "anthropic"]
+
+CHAT_ROUTES = {"openai": "/chat/completions", "anthropic": "/messages"}
+_CONNECT_SECONDS = 10
+_DEFAULT_TIMEOUT_SECONDS = 10 * limits.MINUTE
+_FIXES = {
+    401: "Check model.key.",
+    403: "Check that model.key may use this model.",
+    404: "Check model.url, which usually ends in /v1, and model.api and model.name.",
+    429: "Wait, or check the account's quota.",
+}
+
+
+class ModelSettings(Model):
+    url: str
+    """The base URL, with its version: `https://api.openai.com/v1`."""
+    name: Annotated[str, Field(min_length=1)]
+    api: Api = "openai"
+    key: str = ""
+    other_names: list[str] = []
+    """Other models that the agent may ask for."""
+    timeout: Duration = _DEFAULT_TIMEOUT_SECONDS
+    """The longest silence from the provider."""
+
+
+class ProviderError(Unavailable):
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(f"{cause} {fix}")
+        self.cause, self.fix = cause, fix
+
+
+@dataclass(frozen=True)
+class Provider:
+    """Raises ConfigError for a URL or a key that cannot be sent."""
+
+    url: str
+    name: str
+    api: Api = "openai"
+    key: str = field(default="", repr=False)
+    other_names: tuple[str, ...] = ()
+    timeout: float = _DEFAULT_TIMEOUT_SECONDS
+
+    def __post_init__(self) -> None:
+        try:
+            parts = urlsplit(self.url)
+            sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            sound = False
+        if not sound or not self.url.isprintable() or set(self.url) & set("@?# "):
+            raise ConfigError("The URL must look like https://api.example.com/v1, with no password or query.")
+        if not (self.key.isascii() and self.key.isprintable()) or " " in self.key:
+            raise ConfigError("The key holds a space or a character that no key has. Copy it again.")
+
+    def address(self, route: str) -> str:
+        return self.url.rstrip("/") + route
+
+    def client(self) -> "httpx2.AsyncClient":
+        """It sends the key, and so follows no redirect."""
+        import httpx2
+
+        headers = {"content-type": "application/json", "accept-encoding": "identity"}
+        if self.api == "anthropic":
+            headers |= {"anthropic-version": "2023-06-01"} | ({"x-api-key": self.key} if self.key else {})
+        elif self.key:
+            headers["authorization"] = f"Bearer {self.key}"
+        return httpx2.AsyncClient(
+            headers=headers,
+            timeout=httpx2.Timeout(self.timeout, connect=_CONNECT_SECONDS),
+            follow_redirects=False,
+            trust_env=urlsplit(self.url).hostname not in ("localhost", "127.0.0.1", "::1"),  # No proxy for these.
+        )
+
+    async def complete(self, request: JsonObject) -> JsonObject:
+        """One chat request, not streamed, in the provider's own format. Raises ProviderError."""
+        import httpx2
+
+        try:
+            async with self.client() as client:
+                response = await client.post(self.address(CHAT_ROUTES[self.api]), json={"model": self.name} | request)
+        except httpx2.HTTPError as error:
+            raise self.unreachable(error) from None
+        if not response.is_success:
+            raise self.refusal(response.status_code, response.text)
+        try:
+            answer = response.json()
+        except ValueError:
+            answer = None
+        if not isinstance(answer, dict) or ("choices" if self.api == "openai" else "content") not in answer:
+            raise ProviderError(f"{self.url} did not answer as an {self.api} endpoint does.", _FIXES[404])
+        return answer
+
+    def unreachable(self, error: Exception) -> ProviderError:
+        cause = f"No answer from {self.url}: {self.without_key(str(error)) or type(error).__name__}."
+        return ProviderError(cause, "Check model.url, and that the endpoint is up and can be reached from here.")
+
+    def refusal(self, status: int, body: str) -> ProviderError:
+        # Providers quote parts of a key that they refuse.
+        said = "" if status in (401, 403) or not body else f": {quoted(self.without_key(body), 300)}"
+        fix = "Set model.url to the address that it redirects to." if 300 <= status < 400 else _FIXES.get(status)
+        return ProviderError(f"{self.url} answered {status}{said}.", fix or "Check model.name, or try again later.")
+
+    def without_key(self, text: str) -> str:
+        return text.replace(self.key, "[key]") if self.key else text
+
+
+def configured_provider(config: Config) -> Provider | None:
+    if "model" not in config.data:
+        return None
+    settings = config.section("model", ModelSettings)
+    url, key = config.expand(settings.url).strip(), config.expand(settings.key).strip()
+    try:
+        return Provider(url, settings.name, settings.api, key, tuple(settings.other_names), settings.timeout)
+    except ConfigError as error:
+        raise config.error([Problem(("model",), str(error))]) from None

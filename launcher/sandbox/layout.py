@@ -1,0 +1,124 @@
+"""The sandbox's file system: what is mounted where, and what is left out."""
+
+import os
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from authz.common.errors import ConfigError
+
+_MAX_LINKS = 40
+MAX_ENTRIES_BESIDE_PRIVATE = 500
+
+
+class Step(NamedTuple):
+    kind: Literal["read", "write", "link", "frozen"]
+    path: Path
+    target: str = ""
+
+
+class Route(NamedTuple):
+    """Where a path leads, and the links on the way."""
+
+    real: Path
+    links: dict[Path, str]
+
+
+def follow(path: Path) -> Route:
+    real, links, remaining = Path("/"), {}, list(path.absolute().parts)
+    followed = 0
+    while remaining:
+        part = remaining.pop(0)
+        step = real.parent if part == ".." else real / part
+        if not os.path.islink(step):  # noqa: PTH114 - Path's version raises in a folder that cannot be entered
+            real = step
+        elif (followed := followed + 1) > _MAX_LINKS:
+            raise ConfigError(f"{path}: its links form a loop. Mend them.")
+        else:
+            links[step] = str(step.readlink())
+            remaining[:0] = Path(links[step]).parts
+    return Route(real, links)
+
+
+class Layout:
+    """Everything is mounted at its real path, so a private file has one name to be left out under.
+
+    A private file is not covered by a mount: the kernel drops that cover when an editor saves the file by renaming.
+    Instead each folder above it is *frozen*: rebuilt, read-only, from mounts of its other entries.
+    """
+
+    def __init__(self, private: Iterable[Path], uid: int) -> None:
+        routes = [follow(path) for path in private]
+        self._private = {route.real for route in routes}
+        self._frozen = {above for route in routes for path in (route.real, *route.links) for above in path.parents}
+        self._uid = uid
+        self._links: dict[Path, str] = {}
+        self.mounts: dict[Path, bool] = {}
+        """Each real path, and whether it is writable."""
+
+    def add(self, path: Path, writable: bool = False) -> None:
+        """Of two mounts of one path, the read-only one holds."""
+        real, links = follow(path)
+        if any(real.is_relative_to(private) for private in self._private):
+            raise ConfigError(f"{path} is one of Capgate's own files, which no sandbox may see. Do not mount it.")
+        self._links |= links
+        self.mounts[real] = writable and self.mounts.get(real, True)
+
+    def agent_controls(self, path: Path) -> bool:
+        """Could an earlier run in this sandbox have changed what `path` holds, or where it leads?"""
+        real, links = follow(path)
+        return any(self._is_writable(step) for step in (real, *links))
+
+    def steps(self) -> list[Step]:
+        """Parents before their children."""
+        steps: dict[Path, Step] = {}
+        for path, writable in sorted(self.mounts.items()):
+            above = _nearest(path, steps)
+            if above and above.kind == ("write" if writable else "read"):
+                continue
+            if above and above.kind == "write":
+                # A mount point cannot be renamed, so the read-only part cannot be moved aside and replaced.
+                between = (folder for folder in path.parents if above.path in folder.parents)
+                steps |= {folder: Step("write", folder) for folder in between}
+            steps |= {step.path: step for step in self._expand(path, writable)}
+        for link, target in self._links.items():
+            above = _nearest(link, steps)
+            if above and above.kind == "write":
+                raise ConfigError(
+                    f"{link} is a link in a writable mount, so an agent could point it anywhere. "
+                    "Check where it leads, and name that path instead."
+                )
+            if not above or above.kind == "frozen":
+                steps[link] = Step("link", link, target)
+        return [step for _, step in sorted(steps.items())]
+
+    def _is_writable(self, path: Path) -> bool:
+        return next((self.mounts[above] for above in (path, *path.parents) if above in self.mounts), False)
+
+    def _expand(self, path: Path, writable: bool) -> Iterable[Step]:
+        if path not in self._frozen or not path.is_dir():
+            yield Step("write" if writable else "read", path)
+            return
+        yield Step("frozen", path)
+        for entry in self._entries(path):
+            if entry.is_symlink():
+                yield Step("link", entry, str(entry.readlink()))
+            elif entry not in self.mounts and (entry.is_dir() or entry.is_file()):
+                yield from self._expand(entry, writable)
+
+    def _entries(self, folder: Path) -> list[Path]:
+        status = folder.stat()
+        if folder not in self.mounts and status.st_uid != self._uid and not status.st_mode & stat.S_IROTH:
+            return []  # Mounting its entries one by one would open a folder that is closed to the sandbox's user.
+        entries = [entry for entry in folder.iterdir() if entry not in self._private]
+        if len(entries) > MAX_ENTRIES_BESIDE_PRIVATE:
+            raise ConfigError(
+                f"{folder} holds Capgate's own files among more than {MAX_ENTRIES_BESIDE_PRIVATE} others, "
+                "too many to mount one by one. Mount the folders in it that are needed."
+            )
+        return entries
+
+
+def _nearest(path: Path, steps: dict[Path, Step]) -> Step | None:
+    return next((steps[above] for above in (path, *path.parents) if above in steps), None)

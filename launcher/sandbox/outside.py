@@ -1,0 +1,100 @@
+"""The process that stands for a sandbox: it starts bubblewrap, passes signals in, and exits with the agent's status.
+
+Its plan comes over a socket, so no secret is on disk or in an argument. When that socket closes, the sandbox dies.
+"""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from typing import Any
+
+from launcher.sandbox import seccomp
+from launcher.sandbox.terminal import own_terminal
+
+CANNOT_START = 125
+_PASSED_IN = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+
+
+def main() -> None:
+    try:
+        lifeline = socket.socket(socket.AF_UNIX)
+        lifeline.connect(sys.argv[1])
+        plan = json.loads(lifeline.makefile("rb").readline())
+        plan["inside"]["trial"] = "--trial" in sys.argv
+        with own_terminal() as streams:
+            status = _run(plan, streams, lifeline)
+    except (OSError, ValueError) as error:
+        print(f"capgate: the sandbox did not start: {error}", file=sys.stderr)
+        status = CANNOT_START
+    sys.exit(128 - status if status < 0 else status)
+
+
+def _run(plan: dict[str, Any], streams: list[int], lifeline: socket.socket) -> int:
+    control, inside = socket.socketpair()
+    descriptors = [inside.detach()]
+
+    def as_descriptor(data: bytes) -> str:
+        descriptors.append(os.memfd_create("capgate"))
+        os.pwrite(descriptors[-1], data, 0)
+        return str(descriptors[-1])
+
+    def pass_in(number: int, _: object) -> None:
+        with suppress(OSError):
+            control.send(bytes([number]))
+
+    for number in _PASSED_IN:
+        signal.signal(number, pass_in)
+    identity: dict[str, Any] = {}
+    staged: dict[str, str] = {}
+    if os.geteuid() == 0:
+        from launcher.sandbox.staging import stage
+
+        identity = {"user": plan["uid"], "group": plan["gid"], "extra_groups": []}
+        staged = stage([option[1] for option in plan["options"] if option[0].endswith("bind")])
+        _hand_over(streams, plan["uid"])
+
+    arguments = [plan["bwrap"], "--seccomp", as_descriptor(seccomp.program(os.uname().machine))]
+    for path, text in plan["files"].items():
+        arguments += ["--perms", "0555", "--file", as_descriptor(os.fsencode(text)), path]
+    for flag, *values in plan["options"]:
+        arguments += [flag, staged.get(values[0], values[0]), values[1]] if flag.endswith("bind") else [flag, *values]
+    arguments += ["--", *plan["init"], str(descriptors[0]), as_descriptor(json.dumps(plan["inside"]).encode())]
+    # bubblewrap inherits the mask. A request to stop that reached it would kill the command without warning.
+    signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_IN)
+    bubblewrap = subprocess.Popen(
+        arguments,
+        stdin=streams[0],
+        stdout=streams[1],
+        stderr=streams[2],
+        env={},
+        cwd="/",
+        pass_fds=descriptors,
+        start_new_session=True,
+        **identity,
+    )
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _PASSED_IN)
+    for descriptor in descriptors:
+        os.close(descriptor)
+
+    def die_with_launcher() -> None:
+        with suppress(OSError):
+            lifeline.recv(1)
+        shutil.rmtree(plan["folder"], ignore_errors=True)  # A launcher that was killed could not.
+        control.close()
+        bubblewrap.kill()
+
+    threading.Thread(target=die_with_launcher, daemon=True).start()
+    return bubblewrap.wait()
+
+
+def _hand_over(streams: list[int], uid: int) -> None:
+    """Lets the other user open /dev/stdout and the like, where they are a bare pipe or the new terminal."""
+    for descriptor in streams:
+        if descriptor > 2 or os.readlink(f"/proc/self/fd/{descriptor}").startswith("pipe:"):  # noqa: PTH115
+            os.fchown(descriptor, uid, -1)

@@ -1,0 +1,77 @@
+"""Whether this machine can make a sandbox, as whom, and what to tell a user whose machine cannot."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from typing import NamedTuple
+
+from authz.common import platform
+from authz.common.errors import CapgateError, ConfigError
+from authz.common.text import quoted, visible
+
+_OLDEST_VERSION = (0, 8)
+_INSTALL = "`apt install bubblewrap` or `dnf install bubblewrap`"
+
+
+class SandboxError(CapgateError):
+    """The sandbox cannot start, so nothing runs."""
+
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(f"The sandbox cannot start, so nothing was run. {cause} {fix}")
+        self.cause, self.fix = cause, fix
+
+
+class User(NamedTuple):
+    name: str
+    uid: int
+    gid: int
+
+
+def check_platform() -> None:
+    if sys.platform != "linux":
+        raise SandboxError("It needs Linux.", "On Windows and macOS, use the containers in deploy/.")
+
+
+def bubblewrap() -> str:
+    check_platform()
+    from launcher.sandbox.seccomp import MACHINES
+
+    if os.uname().machine not in MACHINES:
+        raise SandboxError(f"It runs on {' and '.join(MACHINES)} only.", "Use the containers in deploy/.")
+    if (path := shutil.which("bwrap")) is None:
+        raise SandboxError("bubblewrap (bwrap) is not on PATH.", f"Install it: {_INSTALL}.")
+    said = subprocess.run([path, "--version"], stdin=subprocess.DEVNULL, capture_output=True, text=True).stdout
+    if tuple(map(int, re.findall("[0-9]+", said))) < _OLDEST_VERSION:
+        raise SandboxError(f"{path} is {quoted(said.strip())}.", "Install bubblewrap 0.8 or later.")
+    return path
+
+
+def sandbox_user(instead_of_root: str) -> User:
+    """A user namespace would only rename root: outside, and to every mounted file, it would still be root."""
+    import pwd
+
+    if os.geteuid() != 0:
+        return User(platform.os_user(), os.geteuid(), os.getegid())
+    try:
+        entry = pwd.getpwnam(instead_of_root)
+    except KeyError:
+        raise ConfigError(f"sandbox.user: there is no user {quoted(instead_of_root)}. Name one that exists.") from None
+    if 0 in (entry.pw_uid, entry.pw_gid):
+        raise ConfigError(f"sandbox.user: {quoted(instead_of_root)} has root's user or group. Name another user.")
+    return User(entry.pw_name, entry.pw_uid, entry.pw_gid)
+
+
+def failed_start(stderr: str) -> SandboxError:
+    said = visible(stderr.strip().rpartition("\n")[2].removeprefix("capgate: the sandbox did not start: "))
+    if "a mount namespace" in said:
+        fix = "Root has no CAP_SYS_ADMIN here, as in most containers. Start Capgate as another user."
+    elif re.search("namespace|uid map|loopback|mount proc|make / slave", said):
+        fix = (
+            "Allow unprivileged user namespaces: `sysctl user.max_user_namespaces` must be above 0, and Ubuntu needs "
+            "an AppArmor profile for bwrap. Inside a container, use the set-up in deploy/ instead."
+        )
+    else:
+        fix = "Check that the sandbox's user may read Python, Capgate and each mount."
+    return SandboxError(f"{said.rstrip('.') or 'bubblewrap gave no reason'}.", fix)

@@ -1,0 +1,124 @@
+"""A scripted model on loopback, OpenAI- and Anthropic-style, streaming or not."""
+
+import json
+import threading
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+KEY = "sk-scripted-5f1d0c7e"
+
+
+@dataclass
+class Request:
+    path: str
+    headers: dict
+    body: dict
+
+    @property
+    def tools(self):
+        return [tool.get("function", tool)["name"] for tool in self.body.get("tools", [])]
+
+
+class ScriptedModel:
+    """Each step answers one request: a text, a list of (tool, arguments) calls, or a function of the HTTP handler.
+
+    The step is chosen by the number of answers that the conversation holds, so one model serves many runs.
+    """
+
+    def __init__(self, *steps):
+        self.steps = list(steps) or ["Done."]
+        self.requests = []
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.model = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def section(self, **settings):
+        """For `model:` in a config."""
+        return {"url": self.url, "name": "scripted", "key": KEY} | settings
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def log_message(self, *_):
+        pass
+
+    def do_POST(self):
+        model = self.server.model
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        model.requests.append(Request(self.path, {name.lower(): value for name, value in self.headers.items()}, body))
+        offered = self.headers.get("x-api-key") or self.headers.get("authorization", "").removeprefix("Bearer ")
+        answers = sum(message["role"] == "assistant" for message in body.get("messages", []))
+        step = model.steps[min(answers, len(model.steps) - 1)]
+        styles = {"/v1/chat/completions": _openai, "/v1/messages": _anthropic}
+        if offered != KEY:
+            self.reply(401, {"error": {"message": f"Incorrect API key: {offered[:-2]}**"}})
+        elif callable(step):
+            step(self)
+        elif self.path not in styles:
+            self.reply(404, {"error": {"message": "No such route."}})
+        else:
+            text, calls = (step, []) if isinstance(step, str) else ("", step)
+            whole, events = styles[self.path](text, [(f"call_{answers}_{n}", *call) for n, call in enumerate(calls)])
+            self.stream(events) if body.get("stream") else self.reply(200, whole)
+
+    def reply(self, status, value, **headers):
+        data = json.dumps(value).encode()
+        self._begin(status, {"content-type": "application/json", "content-length": len(data)} | headers)
+        self.wfile.write(data)
+
+    def stream(self, events):
+        self._begin(200, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
+        for event in events:
+            name = f"event: {event['type']}\n" if isinstance(event, dict) and "type" in event else ""
+            data = f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+        self.wfile.write(b"0\r\n\r\n")
+
+    def _begin(self, status, headers):
+        self.send_response(status)
+        for name, value in (headers | {"connection": "close"}).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+
+
+def _openai(text, calls):
+    message = {"role": "assistant", "content": text or None}
+    if calls:
+        message["tool_calls"] = [
+            {"index": index, "id": id, "type": "function", "function": {"name": name, "arguments": json.dumps(values)}}
+            for index, (id, name, values) in enumerate(calls)
+        ]
+    finish = {"finish_reason": "tool_calls" if calls else "stop"}
+
+    def answer(**choice):
+        return {"id": "scripted", "model": "scripted", "choices": [{"index": 0} | choice]}
+
+    return answer(message=message, **finish), [answer(delta=message), answer(delta={}, **finish), "[DONE]"]
+
+
+def _anthropic(text, calls):
+    blocks = [{"type": "tool_use", "id": id, "name": name, "input": values} for id, name, values in calls]
+    blocks = blocks or [{"type": "text", "text": text}]
+    usage, stop = {"input_tokens": 1, "output_tokens": 1}, {"stop_reason": "tool_use" if calls else "end_turn"}
+    message = {"id": "scripted", "type": "message", "role": "assistant", "model": "scripted", "usage": usage}
+    events = [{"type": "message_start", "message": message | {"content": []}}]
+    for index, block in enumerate(blocks):
+        empty, delta = {"text": ""}, {"type": "text_delta", "text": text}
+        if calls:
+            empty, delta = {"input": {}}, {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+        events += [
+            {"type": "content_block_start", "index": index, "content_block": block | empty},
+            {"type": "content_block_delta", "index": index, "delta": delta},
+            {"type": "content_block_stop", "index": index},
+        ]
+    events += [{"type": "message_delta", "delta": stop, "usage": usage}, {"type": "message_stop"}]
+    return message | {"content": blocks} | stop, events
