@@ -1,0 +1,150 @@
+"""capgate pin"""
+
+import sys
+
+import click
+
+from authz.common import platform
+from authz.common.config import Config
+from authz.common.errors import ConfigError, did_you_mean
+from authz.common.text import quoted, visible
+from authz.common.tools import Pins
+from capgate.cli.options import config_option, json_option
+from capgate.cli.output import print_json
+from tool_server.changes import Change, changes, schema_fault
+from tool_server.lockfile import read_pins
+from tool_server.pinning import Discovery, check_names, discover, editing_pins
+from tool_server.settings import server_settings
+
+_COLOURS = {"+": "green", "-": "red"}
+
+
+@click.command()
+@click.argument("target", metavar="[SERVER[/TOOL]]", required=False, default="")
+@click.option("--yes", "-y", is_flag=True, help="Record the differences without asking.")
+@json_option
+@config_option
+def pin(config: Config, target: str, yes: bool, as_json: bool) -> None:
+    """Show how the servers' tool definitions differ from capgate.lock, and record them.
+
+    Exits with 1 if a difference stays unrecorded or a server does not start, so that CI can run it as a check.
+    """
+    pinned = read_pins(config)
+    found = platform.run(_discover(config, target.partition("/")[0], pinned))
+    differences = _differences(target, pinned, found)
+    faults = {
+        f"{server}/{name}": fault
+        for server, tools in found.definitions.items()
+        for name, definition in tools.items()
+        if (fault := schema_fault(definition))
+    }
+    check_names(config, server_settings(config), _recorded(differences, read_pins(config)))
+    if not as_json:
+        _show(differences, found, faults)
+    record = bool(differences) and (yes or (not as_json and _confirmed()))
+    if record:
+        platform.run(_record(config, differences))
+    if as_json:
+        listed = [{"tool": c.tool, "change": c.kind, "pinned": c.pinned, "live": c.live} for c in differences]
+        errors = {server: str(error) for server, error in found.errors.items()}
+        print_json({"changes": listed, "recorded": record, "unusable_schemas": faults, "errors": errors})
+    elif record:
+        click.echo(f"Recorded in {config.lock_path.name}.")
+    elif differences:
+        click.echo("Nothing was recorded. Once you have read the differences, run this again with --yes.", err=True)
+    if record:
+        platform.run(_apply(config))
+    sys.exit(1 if found.errors or (differences and not record) else 0)
+
+
+async def _discover(config: Config, server: str, pinned: Pins) -> Discovery:
+    """A server that is pinned but no longer configured counts as having no tools."""
+    from launcher.sandbox.servers import SandboxHook
+
+    configured = server_settings(config)
+    known = configured.keys() | pinned.keys()
+    if server and server not in known:
+        advice = did_you_mean(server, known) or f" The servers are: {', '.join(configured) or 'none'}."
+        raise ConfigError(f"{config.name} has no server {quoted(server)}.{advice}")
+    wanted = {server} if server else known
+    found = await discover(config, wanted & configured.keys(), SandboxHook(config))
+    found.definitions.update({name: {} for name in wanted - configured.keys()})
+    return found
+
+
+def _differences(target: str, pinned: Pins, found: Discovery) -> list[Change]:
+    server, _, tool = target.partition("/")
+    if tool and server in found.definitions:
+        known = found.definitions[server].keys() | pinned.get(server, {}).keys()
+        if tool not in known:
+            advice = visible(did_you_mean(tool, known)) or f" `capgate pin {server}` covers them all."
+            raise ConfigError(f'{quoted(tool)} is not a tool of server "{server}".{advice}')
+    return [change for change in changes(pinned, found.definitions) if tool in ("", change.name)]
+
+
+def _show(differences: list[Change], found: Discovery, faults: dict[str, str]) -> None:
+    for change in differences:
+        click.secho(f"{visible(change.tool)}: {change.kind}", bold=True)
+        for line in change.diff() if change.live else ():
+            click.secho(f"  {line[0]} {line[1:]}", fg=_COLOURS.get(line[0]))
+        click.echo()
+    for server in sorted(found.definitions):
+        kinds = [change.kind for change in differences if change.server == server]
+        counts = [f"{kinds.count(kind)} {kind}" for kind in ("new", "changed", "removed") if kind in kinds]
+        click.echo(f"{visible(server)}: {', '.join(counts) or 'as pinned'}")
+    for tool, fault in faults.items():
+        click.echo(
+            f"Warning: no call to {visible(tool)} can be allowed, since its schema cannot be checked: {fault}. "
+            "Patterns must do without look-around and back-references, and $ref must stay inside the schema.",
+            err=True,
+        )
+    for error in found.errors.values():
+        click.echo(str(error), err=True)
+
+
+def _confirmed() -> bool:
+    if not sys.stdin.isatty():
+        return False
+    platform.discard_typed_input()
+    return click.confirm("Record these definitions?")
+
+
+def _recorded(differences: list[Change], pins: Pins) -> Pins:
+    for change in differences:
+        change.record_in(pins)
+        if pins.get(change.server) == {}:
+            del pins[change.server]
+    return pins
+
+
+async def _record(config: Config, differences: list[Change]) -> None:
+    async with editing_pins(config) as pins:
+        _recorded(differences, pins)
+
+
+async def _apply(config: Config) -> None:
+    """Embedded, the new pins join the policy in force. Edits to the config's policy are not applied with them."""
+    from authz.client.embedded import connect
+    from authz.client.settings import configured_endpoint
+    from authz.common import ijson
+    from authz.v1 import decision_pb2, operator_pb2
+
+    later = "Run `capgate policy apply` to put the new pins in force."
+    if configured_endpoint(config):
+        click.echo(later, err=True)
+        return
+    async with connect(config) as connection:
+        version = (await connection.decisions.GetPolicyVersion(decision_pb2.GetPolicyVersionRequest())).version
+        if version == 0:
+            return  # There is no session to reach, and the first one applies the policy.
+        in_force = (await connection.operator.GetPolicy(operator_pb2.GetPolicyRequest(version=version))).policy
+        request = operator_pb2.ApplyPolicyRequest(
+            policy_json=in_force.policy_json,
+            pins_json=ijson.dump(read_pins(config)),
+            comment="capgate pin",
+            replaces=version,
+        )
+        if problems := (await connection.operator.ApplyPolicy(request)).problems:
+            lines = [visible(f"  {'.'.join(problem.path)}: {problem.message}") for problem in problems]
+            heading = "The policy in force does not fit the new pins, so live sessions keep the old ones:"
+            raise ConfigError("\n".join([heading, *lines, f"Mend {config.name}. {later}"]))

@@ -1,0 +1,49 @@
+"""capgate serve tools"""
+
+import asyncio
+import logging
+
+import click
+
+from authz.common import platform
+from authz.common.config import Config
+from capgate.cli.options import config_option, coroutine
+
+log = logging.getLogger("tool_server")
+
+
+@click.command()
+@click.option("--listen", metavar="HOST:PORT", help="Where to listen. Default: `listen` under `http:`.")
+@config_option
+@coroutine
+async def tools(config: Config, listen: str | None) -> None:
+    """Serve the config's servers as MCP at /mcp, to bearers of a token.
+
+    It also runs the deferred calls that are approved. It never pins: run `capgate pin` first.
+    """
+    from authz.client.embedded import connect
+    from authz.client.policy import apply_policy
+    from authz.client.settings import configured_endpoint
+    from launcher.sandbox.servers import SandboxHook
+    from tool_server.http.listener import Listener
+    from tool_server.http.serving import serve
+    from tool_server.lockfile import read_pins
+    from tool_server.pinning import check_names
+    from tool_server.service import Service
+    from tool_server.settings import server_settings
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log.setLevel(logging.INFO)
+    servers, pins = server_settings(config), read_pins(config)
+    check_names(config, servers, pins)
+    listener, stop = Listener.open(config, listen), asyncio.Event()
+    platform.on_stop_signal(lambda _: stop.set())
+    with listener.socket:
+        async with connect(config) as connection:
+            if configured_endpoint(config) is None:
+                for name in sorted(servers.keys() - pins.keys()):
+                    log.warning('Server "%s" is not pinned, so none of its tools is served. Run `capgate pin`.', name)
+                await apply_policy(connection, config, pins)
+            async with Service(config, connection, SandboxHook(config)) as service:
+                log.info("Serving tools at %s", listener.url)
+                await serve(service, listener, stop)

@@ -1,0 +1,71 @@
+"""One call on its way through the guard, and its answer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from authz.client import Decision
+from authz.common import ijson, limits
+from authz.common.ijson import JsonObject
+from authz.common.reasons import Denial, Outcome, Reason
+from tool_server.files.resolver import FileGuard
+from tool_server.hooks import TokenSource
+from tool_server.results import error_result, text_of
+from tool_server.settings import ServerSettings
+from tool_server.source import OnProgress, Source
+
+
+class Target(NamedTuple):
+    """A configured server, as one session reaches it."""
+
+    name: str
+    settings: ServerSettings
+    source: Source
+    files: FileGuard | None
+
+
+@dataclass
+class Call:
+    tool: str
+    """`server/tool`."""
+    target: Target | None
+    """None only with a refusal."""
+    arguments_json: bytes
+    refusal: Denial | None = None
+    tokens: TokenSource | None = None
+    claim: str = ""
+    """In place of a token: the approved deferred call that this is."""
+    on_progress: OnProgress | None = None
+    connected: Callable[[], bool] = lambda: True
+    """Whether an answer could still reach the client."""
+    abandoned: bool = False
+    interruptible: bool = True
+
+
+class Answer(NamedTuple):
+    decision: Decision
+    result: JsonObject
+    outcome: Outcome = Outcome.NOT_RUN
+
+    @classmethod
+    def refused(cls, decision: Decision) -> "Answer":
+        return cls(decision, error_result(decision.message))
+
+    @property
+    def text(self) -> str:
+        return text_of(self.result)
+
+
+def freeze(arguments: Any) -> tuple[bytes, Denial | None]:
+    """The arguments as bytes, which no caller can change afterwards; or why there are none.
+
+    A transport that could not read the arguments passes its Denial in their place.
+    """
+    if isinstance(arguments, Denial):
+        return b"", arguments
+    try:
+        return ijson.dump({} if arguments is None else arguments), None
+    except RecursionError:
+        return b"", Denial(Reason.TOO_LARGE, f"The arguments nest deeper than {limits.NESTING_LEVELS} levels.")
+    except (TypeError, ValueError):
+        return b"", Denial(Reason.INVALID_ARGUMENTS, "The arguments hold a value that JSON cannot express.")

@@ -1,0 +1,1 @@
+"""The built-in desk: documents and tickets on SQLite."""

@@ -1,0 +1,1 @@
+"""`paths`: arguments that are real files."""

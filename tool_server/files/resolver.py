@@ -1,0 +1,215 @@
+"""Turning each path argument into the very file that the upstream would open."""
+
+import asyncio
+import hashlib
+import os
+import re
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from authz.common import limits, platform
+from authz.common.config import Config, UnsetVariable
+from authz.common.ijson import JsonObject
+from authz.common.reasons import Denial, Reason
+from authz.common.text import quoted
+from authz.v1 import decision_pb2 as pb
+from tool_server.files.lock import ReadWriteLock
+from tool_server.files.names import folded, folded_path, is_within
+from tool_server.settings import PathArgument, Paths, Servers
+
+_CONTROL = re.compile("[\x00-\x1f\x7f]")
+_WILDCARD = re.compile(r"[*?\[$]|\{.*(,|\.\.).*\}")
+# Servers trim names, and read a backslash as a slash. On Windows, a colon opens a stream of another file.
+_AMBIGUOUS = re.compile(r"[\s\ufeff]$|[. ](\\|$)|^.{2,}:" if platform.WINDOWS else r"[\s\ufeff]$|\\")
+_SECRET_FILES = (("authz", "key"), ("http", "key"), ("signer", "folder"), ("signer", "vault", "token_file"))
+_OUT_OF_REACH = "is not a path that this server may use"
+
+
+class FileGuard:
+    def __init__(self, paths: Paths, roots: list[str], timeout: float, disk: "_Disk") -> None:
+        self.description = pb.Files(root=roots[0], arguments=[a.name for a in paths.args], windows=platform.WINDOWS)
+        self._arguments = sorted(paths.args, key=lambda argument: argument.relative_to is not None)
+        self._bases = {argument.relative_to for argument in paths.args}
+        self._roots = roots
+        self._timeout = timeout
+        self._disk = disk
+
+    @asynccontextmanager
+    async def locked(self, shared: bool) -> AsyncIterator[None]:
+        """Hold it from resolution to result, so that no other call changes what a path leads to."""
+        async with AsyncExitStack() as held:
+            try:
+                async with asyncio.timeout(self._timeout):
+                    for lock in self._disk.locks_over(self._roots):
+                        await held.enter_async_context(lock.held(shared))
+            except TimeoutError:
+                raise Denial(Reason.UNAVAILABLE, "Other calls kept these files busy for too long.") from None
+            yield
+
+    def resolve(self, arguments: JsonObject, writes: bool) -> Denial | None:
+        """Replaces each path in place. It goes on after a refusal, so that authz can still judge them all."""
+        refusals: list[Denial] = []
+        for argument in self._arguments:
+            base = arguments.get(argument.relative_to or "") if argument.relative_to else None
+            start = base if isinstance(base, str) else self._roots[0]
+
+            def resolve_one(value: Any, argument: PathArgument = argument, start: str = start) -> Any:
+                value, fault = self._resolve(value, start, argument, writes)
+                if fault:
+                    refusals.append(Denial(Reason.ARGUMENT_NOT_ALLOWED, f"Argument {quoted(argument.name)} {fault}."))
+                return value
+
+            _replace(arguments, argument.name, resolve_one)
+        return refusals[0] if refusals else None
+
+    def _resolve(self, value: Any, start: str, argument: PathArgument, writes: bool) -> tuple[Any, str | None]:
+        if not isinstance(value, str):
+            return value, "must be a path"
+        if len(value) > limits.PATH_CHARACTERS or _CONTROL.search(value):
+            return value, "is too long for a path, or holds a control character"
+        if platform.WINDOWS and value.replace("/", "\\").startswith("\\\\") and not self._is_in_roots(value):
+            return value, _OUT_OF_REACH  # Merely resolving it would log in to another machine.
+        try:
+            home = Path(value).expanduser() if value == "~" or value.startswith(("~/", f"~{os.sep}")) else value
+            path = os.path.realpath(Path(start, home))
+            path.encode()
+            return path, self._fault(value, path, argument, writes)
+        except (OSError, ValueError, RuntimeError):
+            return value, _OUT_OF_REACH
+
+    def _fault(self, written: str, path: str, argument: PathArgument, writes: bool) -> str | None:
+        root = next((root for root in self._roots if is_within(path, root)), None)
+        if root is None or self._disk.is_ours(path):
+            return _OUT_OF_REACH
+        if argument.wildcards and (written.startswith(":") or _WILDCARD.search(path, len(root))):
+            return "holds a wildcard. Name each file"
+        if _AMBIGUOUS.search(path) or _CONTROL.search(path) or _is_mistakable(path, root):
+            return "is spelt so that the server could take it for another file"
+        if argument.name in self._bases or not (writes or argument.wildcards):
+            return None
+        if self._disk.holds_ours(path):
+            return _OUT_OF_REACH
+        if not argument.folders and _has_contents(path):
+            return "is a folder, and the path rules cannot see what it holds. Name each file"
+        return None
+
+    def _is_in_roots(self, path: str) -> bool:
+        return any(is_within(path, root) for root in self._roots)
+
+
+def file_guards(config: Config, servers: Servers) -> dict[str, FileGuard]:
+    """For each server with `paths`, but one that an unset variable disables."""
+    disk, guards = _Disk(config, servers), {}
+    for name, server in servers.items():
+        if server.paths:
+            with suppress(UnsetVariable):
+                roots = roots_of(config, server.paths)
+                disk.roots.update(roots)
+                guards[name] = FileGuard(server.paths, roots, server.timeout, disk)
+    return guards
+
+
+def roots_of(config: Config, paths: Paths) -> list[str]:
+    return [os.path.realpath(config.resolve(config.expand(root))) for root in paths.root]
+
+
+class _Disk:
+    """What the servers have in common: Capgate's own files, and one lock for each tree of roots."""
+
+    def __init__(self, config: Config, servers: Servers) -> None:
+        self.roots: set[str] = set()
+        self._config = config
+        self._servers = servers
+        self._locks: dict[str, ReadWriteLock] = {}
+
+    def locks_over(self, roots: list[str]) -> list[ReadWriteLock]:
+        """Always in one order, which rules out a deadlock."""
+        trees = sorted({min((outer for outer in self.roots if is_within(root, outer)), key=len) for root in roots})
+        for tree in trees:
+            if tree not in self._locks:
+                name = hashlib.sha256(os.fsencode(tree)).hexdigest()[:16]
+                self._locks[tree] = ReadWriteLock(self._config.state_folder() / f"paths-{name}.lock")
+        return [self._locks[tree] for tree in trees]
+
+    def is_ours(self, path: str) -> bool:
+        spelling = folded_path(path)
+        if any(is_within(spelling, own) for own in self._own_spellings):
+            return True
+        with suppress(OSError):
+            if (found := Path(path).stat()).st_nlink > 1:
+                return any(own.exists() and os.path.samestat(found, own.stat()) for own in self._own)
+        return False
+
+    def holds_ours(self, path: str) -> bool:
+        spelling = folded_path(path)
+        return any(is_within(own, spelling) for own in self._own_spellings)
+
+    @cached_property
+    def _own(self) -> list[Path]:
+        config = self._config
+        named = [_setting(config.data, keys) for keys in _SECRET_FILES]
+        if isinstance(store := config.data.get("store"), str) and store.startswith("sqlite:"):
+            databases = [re.sub("^sqlite:(///)?", "", store)]
+        else:
+            databases = []
+        for database in filter(None, databases + [server.database for server in self._servers.values()]):
+            named += [database + suffix for suffix in ("", "-wal", "-shm")]
+        own = [config.path, config.lock_path, config.state_path, *filter(None, [config.env_file])]
+        for name in named:
+            with suppress(UnsetVariable):
+                own += [config.resolve(config.expand(name))] if isinstance(name, str) else []
+        return own
+
+    @cached_property
+    def _own_spellings(self) -> set[str]:
+        """Where each one stands, and where it leads if it is a link."""
+        places = [place for own in self._own for place in (own.parent.resolve() / own.name, own.resolve())]
+        return {folded_path(str(place)) for place in places}
+
+
+def _setting(data: Any, keys: tuple[str, ...]) -> Any:
+    for key in keys:
+        data = data.get(key) if isinstance(data, dict) else None
+    return data
+
+
+def _replace(node: Any, name: str, change: Callable[[Any], Any]) -> None:
+    """Changes every value that `a.b` names, across lists."""
+    if isinstance(node, list):
+        for item in node:
+            _replace(item, name, change)
+    elif isinstance(node, dict):
+        for key, value in node.items():
+            if key == name:
+                node[key] = _map_leaves(value, change)
+            elif name.startswith(f"{key}."):
+                _replace(value, name[len(key) + 1 :], change)
+
+
+def _map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(value, list):
+        return [_map_leaves(item, change) for item in value]
+    return None if value is None else change(value)
+
+
+def _is_mistakable(path: str, root: str) -> bool:
+    """Whether a link is left in it (a loop), or a name that does not exist is another spelling of one that does."""
+    folder = Path(root)
+    for name in Path(path).parts[len(folder.parts) :]:
+        if (folder / name).is_symlink():
+            return True
+        if not (folder / name).exists():
+            wanted = folded(name)
+            return folder.is_dir() and any(folded(entry.name) == wanted for entry in folder.iterdir())
+        folder /= name
+    return False
+
+
+def _has_contents(path: str) -> bool:
+    if not Path(path).is_dir():
+        return False
+    with os.scandir(path) as entries:
+        return any(entries)

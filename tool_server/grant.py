@@ -1,0 +1,77 @@
+"""What a token may see, under the names that the agent knows."""
+
+import json
+from collections import Counter
+from contextlib import suppress
+from functools import cached_property
+
+from authz.client import Connection
+from authz.client.wire import REASONS
+from authz.common.errors import CapgateError, Refused, Unavailable
+from authz.common.ijson import JsonObject
+from authz.common.reasons import Reason
+from authz.common.tools import server_of
+from authz.v1 import decision_pb2 as pb
+from tool_server.hooks import TokenSource
+from tool_server.settings import Servers, agent_name
+
+TOKEN_REFUSED = (Reason.TOKEN_EXPIRED, Reason.TOKEN_INVALID, Reason.REVOKED)
+
+
+class TokenRefused(Refused):
+    """The token is invalid, has expired or is revoked."""
+
+
+class Grant:
+    def __init__(self, listing: pb.ListToolsResponse, servers: Servers) -> None:
+        self.listing = listing
+        self.servers = [name for name in listing.servers if name in servers]
+        """Those of the grant that this process serves."""
+        self._settings = servers
+
+    @cached_property
+    def tools(self) -> dict[str, pb.PinnedTool]:
+        """A name that two tools would share stands for neither."""
+        ours = [tool for tool in self.listing.tools if server_of(tool.name) in self._settings]
+        names = [agent_name(self._settings, tool.name) for tool in ours]
+        uses = Counter(names)
+        return {name: tool for name, tool in zip(names, ours, strict=True) if uses[name] == 1}
+
+    def definition(self, name: str) -> JsonObject:
+        pinned: JsonObject = json.loads(self.tools[name].definition_json)
+        return pinned | {"name": name}
+
+
+async def list_granted(connection: Connection, token: str) -> pb.ListToolsResponse:
+    """Raises TokenRefused or Unavailable."""
+    request = pb.ListToolsRequest(token=token)
+    listing: pb.ListToolsResponse = await connection.decisions.ListTools(request, timeout=connection.endpoint.timeout)
+    reason = REASONS.from_wire.get(listing.reason, Reason.UNAVAILABLE)
+    if reason is Reason.ALLOWED:
+        return listing
+    if reason in TOKEN_REFUSED or reason is Reason.TOO_LARGE:
+        raise TokenRefused(listing.message or f"The token is refused ({reason}).")
+    raise Unavailable(listing.message or f"authz could not list the tools ({reason}).")
+
+
+async def fetch_grant(
+    connection: Connection, tokens: TokenSource, servers: Servers, last: Grant | None = None
+) -> Grant:
+    """Asks for a new token if this one is refused, or if the policy has changed: a new pin may widen a glob."""
+    token = await tokens.current()
+    try:
+        listing = await list_granted(connection, token)
+    except TokenRefused:
+        if (renewed := await renewal(tokens, token)) is None:
+            raise
+        return Grant(await list_granted(connection, renewed), servers)
+    if last and last.listing.policy_version != listing.policy_version and (renewed := await renewal(tokens, token)):
+        listing = await list_granted(connection, renewed)
+    return Grant(listing, servers)
+
+
+async def renewal(tokens: TokenSource, old: str) -> str | None:
+    with suppress(CapgateError):
+        if (token := await tokens.refresh()) != old:
+            return token
+    return None

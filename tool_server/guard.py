@@ -1,0 +1,172 @@
+"""The guard: make the arguments final, ask authz, run exactly what was decided, report the outcome."""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
+
+from opentelemetry import trace
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from authz.client import Connection, Decision, DecisionClient
+from authz.client.wire import REASONS
+from authz.common import ijson, limits
+from authz.common.errors import CapgateError
+from authz.common.ids import new_decision_id
+from authz.common.reasons import Denial, Effect, Reason, denial_text
+from authz.v1 import decision_pb2 as pb
+from tool_server.call import Answer, Call, Target
+from tool_server.grant import TOKEN_REFUSED, renewal
+from tool_server.holding import Holds
+from tool_server.outcomes import Outcomes
+from tool_server.results import data_of, error_result
+from tool_server.source import Prepared, Ran
+from tool_server.tasks import Tasks
+
+log = logging.getLogger(__name__)
+_tracer = trace.get_tracer("capgate.tool_server")
+_TRACE_CONTEXT = TraceContextTextMapPropagator()
+
+_WITHHELD = (
+    "The tool ran, but its result is withheld, because the authorization service could not record it. "
+    "Call again only if running it twice does no harm."
+)
+
+
+class Guard:
+    def __init__(self, connection: Connection) -> None:
+        self._client = DecisionClient(connection)
+        self.outcomes = Outcomes(self._client)
+        self.holds = Holds(connection)
+
+    async def answer(self, call: Call, owner: Tasks) -> Answer:
+        """Raises nothing but cancellation. What must not stop halfway goes on in `owner` after that."""
+        task = owner.start(self._answer(call))
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            call.abandoned = True
+            if call.interruptible:
+                task.cancel()
+            raise
+
+    async def close(self) -> None:
+        await self.outcomes.flush()
+        self._client.close()
+
+    async def _answer(self, call: Call) -> Answer:
+        answer = await self._attempt(call)
+        if answer.decision.effect is Effect.PENDING and answer.decision.wait_seconds:
+            return await self.holds.hold(call, answer.decision, self._attempt)
+        return answer
+
+    async def _attempt(self, call: Call, resume: str = "") -> Answer:
+        request = pb.CheckRequest(tool=call.tool, arguments_json=call.arguments_json, resume=resume, claim=call.claim)
+        async with AsyncExitStack() as path_lock:
+            ready = await self._prepare_or_refuse(call, request, path_lock)
+            if isinstance(ready, Denial):
+                await path_lock.aclose()
+                return Answer.refused(await self._refuse(call, request, ready))
+            decision = await self._check(call, request)
+            if decision.effect is not Effect.ALLOW:
+                return Answer.refused(decision)
+            ran = await self._run(call, ready, decision)
+        if not decision.wants_result:
+            self.outcomes.send(decision.id, ran)
+            return Answer(decision, ran.result, ran.outcome)
+        with _uninterrupted(call):
+            committed = await self.outcomes.commit(decision.id, ran, data_of(ran.result))
+        return Answer(decision, ran.result if committed else error_result(_WITHHELD), ran.outcome)
+
+    async def _prepare_or_refuse(self, call: Call, request: pb.CheckRequest, held: AsyncExitStack) -> Prepared | Denial:
+        if call.refusal or not call.target:
+            return call.refusal or Denial(Reason.TOOL_NOT_GRANTED, "There is no such tool.")
+        try:
+            return await self._prepare(call.target, request, held)
+        except Denial as refusal:
+            return refusal
+        except CapgateError as error:
+            log.info("%s was not prepared: %s", call.tool, error)  # Its source has warned of the cause.
+        except Exception:
+            log.exception("%s could not be prepared.", call.tool)
+        return Denial(Reason.UNAVAILABLE, f'The server "{call.target.name}" is not available. Its log says why.')
+
+    async def _prepare(self, target: Target, request: pb.CheckRequest, held: AsyncExitStack) -> Prepared:
+        """Fills in the request, so that it describes exactly the call that it returns."""
+        name = request.tool.partition("/")[2]
+        arguments = ijson.parse_object(request.arguments_json, limits.ARGUMENTS_BYTES)
+        definition = (await target.source.definitions()).get(name)
+        if definition is None:
+            raise Denial(Reason.TOOL_CHANGED, "Its server no longer offers this tool.")
+        if target.settings.on_change == "hide":
+            request.definition_digest = definition.digest
+        if target.files:
+            await held.enter_async_context(target.files.locked(shared=definition.read_only))
+            refusal = target.files.resolve(arguments, writes=not definition.read_only)
+            request.arguments_json = ijson.dump(arguments)
+            request.files.CopyFrom(target.files.description)
+            if refusal:
+                raise refusal
+        prepared = await target.source.prepare(definition, arguments)
+        request.resource_json = ijson.dump(prepared.facts) if prepared.facts else b""
+        request.preview_json = ijson.dump(prepared.preview) if prepared.preview else b""
+        return prepared
+
+    async def _refuse(self, call: Call, request: pb.CheckRequest, refusal: Denial) -> Decision:
+        """authz records our refusal, and may give a reason that ranks higher."""
+        ours = Decision(new_decision_id(), Effect.DENY, refusal.reason, denial_text(refusal.reason, refusal.cause))
+        if call.claim and refusal.reason is Reason.UNAVAILABLE:
+            return ours  # The approval stays good for a later try.
+        request.refusal.reason = REASONS.to_wire[refusal.reason]
+        request.refusal.message = refusal.cause
+        decision = await self._check(call, request)
+        return decision if decision.effect is Effect.DENY else ours._replace(id=decision.id)
+
+    async def _check(self, call: Call, request: pb.CheckRequest) -> Decision:
+        # If the client leaves during a check, we must still learn the answer, to report that nothing ran.
+        with _uninterrupted(call), _tracer.start_as_current_span("capgate check", kind=trace.SpanKind.CLIENT) as span:
+            carrier: dict[str, str] = {}
+            _TRACE_CONTEXT.inject(carrier)
+            request.traceparent = carrier.get("traceparent", "")
+            decision = await self._check_with_token(call, request)
+            if span.is_recording():
+                span.set_attribute("capgate.tool", call.tool)
+                for name in ("id", "effect", "reason"):
+                    span.set_attribute(f"capgate.decision.{name}", str(getattr(decision, name)))
+            return decision
+
+    async def _check_with_token(self, call: Call, request: pb.CheckRequest) -> Decision:
+        if call.tokens is None:
+            return await self._client.check(request)
+        try:
+            request.token = await call.tokens.current()
+        except CapgateError as error:
+            log.warning("No token for %s: %s", call.tool, error)
+            return Decision.unavailable(new_decision_id())
+        decision = await self._client.check(request)
+        if decision.reason in TOKEN_REFUSED and (token := await renewal(call.tokens, request.token)):
+            request.id, request.token = "", token
+            return await self._client.check(request)
+        return decision
+
+    async def _run(self, call: Call, prepared: Prepared, decision: Decision) -> Ran:
+        if call.abandoned:
+            return Ran.not_at_all("The client gave up before the tool was started.")
+        call.interruptible = prepared.interruptible
+        try:
+            return await prepared.run(decision, call.on_progress)
+        except asyncio.CancelledError:
+            self.outcomes.send(decision.id, Ran.perhaps("The call was cancelled while it ran."))
+            raise
+        except Exception:
+            log.exception("%s failed in the tool server.", call.tool)
+            return Ran.perhaps("The tool server failed while it ran.")
+
+
+@contextmanager
+def _uninterrupted(call: Call) -> Iterator[None]:
+    call.interruptible = False
+    try:
+        yield
+    finally:
+        call.interruptible = True

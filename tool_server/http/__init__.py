@@ -1,0 +1,1 @@
+"""`serve tools`: Streamable HTTP for many sessions at once."""

@@ -1,0 +1,129 @@
+"""The ASGI application: the health routes, and the gate before /mcp."""
+
+from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.types import Message, Receive, Scope, Send
+
+from authz.common import limits
+from authz.common.errors import CapgateError
+from tool_server.front import CALLER, Caller, refusal_of
+from tool_server.grant import TokenRefused, list_granted
+from tool_server.http.sessions import Bearer, Session, Sessions
+from tool_server.http.settings import Address, HttpSettings
+from tool_server.lines import EDGE_BYTES, Unreadable
+from tool_server.service import Service
+
+_LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "[::1]")
+
+
+class App:
+    def __init__(self, service: Service, settings: HttpSettings, address: Address) -> None:
+        self.sessions = Sessions(service, settings)
+        self.draining = False
+        self.calls_in_flight = 0
+        self._service = service
+        local = _LOOPBACK_HOSTS if address.is_loopback or address.is_wildcard else ()
+        hosts = [*settings.hosts, *local, *([] if address.is_wildcard else [address.url_host])]
+        self._security = TransportSecurityMiddleware(
+            TransportSecuritySettings(
+                allowed_hosts=[form for host in hosts for form in (host, f"{host}:*")],
+                allowed_origins=[origin.rstrip("/") for origin in settings.origins]
+                + [f"{scheme}://{host}:{address.port}" for scheme in ("http", "https") for host in local],
+            )
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope)
+        entry = await self._admit(request) if scope["path"] in ("/mcp", "/mcp/") else self._health(scope["path"])
+        if isinstance(entry, Response):
+            await entry(scope, receive, send)
+            return
+        is_call = request.method == "POST" and request.headers.get("mcp-method") != "subscriptions/listen"
+        self.calls_in_flight += is_call
+        try:
+            await _Exchange(*entry, receive, send).serve(scope)
+        finally:
+            self.calls_in_flight -= is_call
+
+    def _health(self, path: str) -> Response:
+        if path == "/healthz":
+            return PlainTextResponse("ok\n")
+        if path != "/readyz":
+            return PlainTextResponse("Not found. MCP is served at /mcp.\n", 404)
+        if self.draining or self._service.policy_version is None:
+            return PlainTextResponse("draining\n" if self.draining else "authz gives no answer\n", 503)
+        return PlainTextResponse("ok\n")
+
+    async def _admit(self, request: Request) -> tuple[Session, Bearer] | Response:
+        if refusal := await self._security.validate_request(request):
+            advice = "http.hosts" if refusal.status_code == 421 else "http.origins"
+            text = f"{bytes(refusal.body).decode()}. If it is one of yours, list it under {advice}.\n"
+            return PlainTextResponse(text, refusal.status_code)
+        credentials = request.headers.getlist("authorization")
+        scheme, _, token = credentials[0].partition(" ") if len(credentials) == 1 else ("", "", "")
+        if scheme.lower() != "bearer" or not (token := token.strip()):
+            return _unauthorized("Send a Capgate token as `Authorization: Bearer TOKEN`.")
+        try:
+            listing = await list_granted(self._service.connection, token[: limits.TOKEN_BYTES + 1])
+        except TokenRefused as error:
+            return _unauthorized(str(error), "invalid_token")
+        except CapgateError:
+            return _busy("The authorization service gave no answer. Nothing was done.")
+        if self.draining:
+            return _busy("This tool server is shutting down. Nothing was done.")
+        try:
+            return await self.sessions.enter(token, listing)
+        except CapgateError as error:
+            return _busy(str(error))
+
+
+class _Exchange:
+    """One admitted request, as the session's MCP server gets it."""
+
+    def __init__(self, session: Session, bearer: Bearer, receive: Receive, send: Send) -> None:
+        self._session = session
+        self._bearer = bearer
+        self._receive = receive
+        self._send = send
+        self._connected = True
+        self._head = self._tail = b""
+
+    async def serve(self, scope: Scope) -> None:
+        scope[CALLER] = Caller(self._bearer, lambda: self._connected)
+        try:
+            await self._session.mcp.handle_request(scope, self.receive, self.send)
+        finally:
+            self._connected = False
+
+    async def receive(self) -> Message:
+        message = await self._receive()
+        body = message.get("body", b"")
+        self._head += body[: EDGE_BYTES - len(self._head)]
+        self._tail = (self._tail + body[-EDGE_BYTES:])[-EDGE_BYTES:]
+        self._connected = self._connected and message["type"] != "http.disconnect"
+        return message
+
+    async def send(self, message: Message) -> None:
+        if message.get("status") in (400, 413) and self._connected:
+            await self._audit_turned_away(too_large=message["status"] == 413)
+        await self._send(message)
+
+    async def _audit_turned_away(self, too_large: bool) -> None:
+        """A call that the transport could not take never reached the guard, but was attempted all the same."""
+        if too_large and not self._head:
+            await self.receive()
+        call = Unreadable(self._head, self._tail, too_large)
+        if call.field("method") == "tools/call":
+            await self._session.toolbox.call_tool(self._bearer, str(call.field("name") or ""), refusal_of(call))
+
+
+def _unauthorized(description: str, error: str = "") -> Response:
+    """RFC 6750: a request that brought no credential gets no error code."""
+    challenge = 'Bearer realm="capgate"' + (f', error="{error}"' if error else "")
+    body = {"error": error or "unauthorized", "error_description": description}
+    return JSONResponse(body, 401, {"WWW-Authenticate": challenge})
+
+
+def _busy(description: str) -> Response:
+    return JSONResponse({"error": "unavailable", "error_description": description}, 503, {"Retry-After": "1"})

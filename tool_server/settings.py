@@ -1,0 +1,127 @@
+"""The `servers:` section."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from authz.common import limits
+from authz.common.config import Config
+from authz.common.errors import Problem
+from authz.common.model import Duration, Model
+from authz.common.sandbox import SandboxSetting
+from authz.common.text import quoted
+
+_NAME = re.compile(r"[\w-][\w.-]*")
+_KINDS = ("builtin", "command", "url", "python")
+_ONLY_WITH = {"database": "builtin", "env": "command", "sandbox": "command", "headers": "url"}
+
+Text = Annotated[str, Field(min_length=1)]
+
+
+def _one_or_many(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _name_as_map(value: Any) -> Any:
+    return {"name": value} if isinstance(value, str) else value
+
+
+def _prefix(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_.-]*", text):
+        raise ValueError("A prefix is part of a tool's name. Use letters, digits, _ . and - alone.")
+    return text
+
+
+class PathArgument(Model):
+    name: Text
+    """`a.b` for a nested field."""
+    relative_to: Text | None = None
+    """The path argument where a relative value starts, in place of the root."""
+    wildcards: bool = False
+    """The upstream expands wildcards in it, so a value that holds one is refused."""
+    folders: bool = False
+    """A tool that writes may be given a folder with something in it, which no path rule sees."""
+
+
+class Paths(Model):
+    root: Annotated[
+        list[Text], Field(min_length=1), BeforeValidator(_one_or_many, json_schema_input_type=str | list[str])
+    ]
+    args: list[Annotated[PathArgument, BeforeValidator(_name_as_map, json_schema_input_type=PathArgument | str)]]
+
+    @model_validator(mode="after")
+    def _bases_are_paths(self) -> Self:
+        names = [argument.name for argument in self.args]
+        bases = {argument.name for argument in self.args if not argument.relative_to and "." not in argument.name}
+        for argument in self.args:
+            if names.count(argument.name) > 1:
+                raise ValueError(f"{quoted(argument.name)} is listed twice. Keep one.")
+            if argument.relative_to and argument.relative_to not in bases:
+                raise ValueError(
+                    f"`relative_to` names {quoted(argument.relative_to)}. List that under `args` too: "
+                    "it must be a top-level argument that is not itself relative."
+                )
+        return self
+
+
+class ServerSettings(Model):
+    builtin: Literal["desk"] | None = None
+    database: Text | None = None
+    command: Annotated[list[str], Field(min_length=1)] | None = None
+    env: dict[str, str] = {}
+    sandbox: SandboxSetting = None
+    url: Text | None = None
+    headers: dict[str, str] = {}
+    python: Text | None = None
+    """`FILE.py:NAME` or `MODULE:NAME`: a `capgate.Guard`, run in the tool server's own process."""
+    prefix: Annotated[str, AfterValidator(_prefix)] = ""
+    on_change: Literal["hide", "keep"] = "hide"
+    paths: Paths | None = None
+    timeout: Duration = 2 * limits.MINUTE
+    """For one call."""
+    start_timeout: Duration = limits.MINUTE
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if sum(getattr(self, kind) is not None for kind in _KINDS) != 1:
+            raise ValueError(f"A server has exactly one of: {', '.join(_KINDS)}.")
+        for key, kind in _ONLY_WITH.items():
+            if key in self.model_fields_set and getattr(self, kind) is None:
+                raise ValueError(f"`{key}` goes with `{kind}` alone. Remove it.")
+        if self.builtin and self.paths:
+            raise ValueError("The desk's paths are names in its database, not files. Remove `paths`.")
+        return self
+
+
+Servers = Mapping[str, ServerSettings]
+
+
+def server_settings(config: Config) -> dict[str, ServerSettings]:
+    servers = config.section("servers", dict[str, ServerSettings])
+    advice = "A server's name holds letters, digits, _ . and - alone, and does not begin with a dot. Rename it."
+    if problems := [Problem(("servers", name), advice) for name in servers if not _NAME.fullmatch(name)]:
+        raise config.error(problems)
+    return servers
+
+
+def agent_name(servers: Servers, tool: str) -> str:
+    """The name that the agent sees for `server/tool`."""
+    server, _, name = tool.partition("/")
+    return servers[server].prefix + name
+
+
+def name_clashes(servers: Servers, tools: Iterable[str]) -> list[Problem]:
+    """One problem for each pair of servers that would show the agent two tools under one name."""
+    owners: dict[str, str] = {}
+    problems: dict[tuple[str, str], Problem] = {}
+    for tool in tools:
+        server = tool.partition("/")[0]
+        if server in servers and (other := owners.setdefault(name := agent_name(servers, tool), server)) != server:
+            message = (
+                f'Servers "{other}" and "{server}" both have a tool {quoted(name)}. '
+                f"Give one of them a prefix, such as `prefix: {server}_`."
+            )
+            problems.setdefault((other, server), Problem(("servers", server), message))
+    return list(problems.values())

@@ -1,0 +1,106 @@
+"""The one interface between the guard and whatever runs tools."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+from authz.client import Decision
+from authz.common import ijson
+from authz.common.ijson import JsonObject
+from authz.common.reasons import Outcome
+from tool_server.results import error_result
+
+OnProgress = Callable[[float, float | None, str | None], Awaitable[None]]
+
+
+class Definition(NamedTuple):
+    """A tool as its source describes it now."""
+
+    tool: JsonObject
+    digest: str
+
+    @property
+    def read_only(self) -> bool:
+        return (self.tool.get("annotations") or {}).get("readOnlyHint") is True
+
+
+Definitions = dict[str, Definition]
+
+
+def definitions_of(tools: Iterable[JsonObject]) -> Definitions:
+    """Raises ValueError if a tool has no canonical form, or two have one name."""
+    found: Definitions = {}
+    for tool in map(_as_ijson, tools):
+        definition = Definition(tool, ijson.digest(tool))
+        if found.setdefault(tool["name"], definition) != definition:
+            raise ValueError("two tools have the same name")
+    return found
+
+
+@dataclass(frozen=True)
+class Ran:
+    """What became of an allowed call."""
+
+    result: JsonObject
+    outcome: Outcome
+    detail: str = ""
+    on_recorded: Callable[[], Awaitable[None]] | None = None
+    """Called once the audit log holds the outcome."""
+
+    @classmethod
+    def to_the_end(cls, result: JsonObject) -> Self:
+        return cls(result, Outcome.FAILED if result.get("isError") else Outcome.DONE)
+
+    @classmethod
+    def not_at_all(cls, cause: str) -> Self:
+        return cls(error_result(f"Nothing was done. {cause}"), Outcome.NOT_RUN, cause)
+
+    @classmethod
+    def perhaps(cls, cause: str) -> Self:
+        text = f"The call was allowed and sent, and may have taken effect. {cause} Find out before you repeat it."
+        return cls(error_result(text), Outcome.UNKNOWN, cause)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A call that needs only its decision. `run` takes no arguments: they were fixed before the check."""
+
+    run: Callable[[Decision, OnProgress | None], Awaitable[Ran]]
+    facts: JsonObject = field(default_factory=dict)
+    preview: JsonObject = field(default_factory=dict)
+    interruptible: bool = True
+
+
+class Source(ABC):
+    on_change: Callable[[], None] | None = None
+    """Called when the definitions have changed."""
+    warns = True
+    """Whether to log a failure to start. A caller that reports the error itself turns this off."""
+
+    @abstractmethod
+    async def definitions(self, fresh: bool = False) -> Definitions:
+        """Starts the source if need be. Raises ConfigError if it never can start, else Unavailable.
+
+        The error's message is for operators. With `fresh`, a running source is asked again.
+        """
+
+    @abstractmethod
+    async def prepare(self, definition: Definition, arguments: JsonObject) -> Prepared:
+        """Changes nothing. The arguments are I-JSON, but not yet known to fit the schema. May raise a Denial."""
+
+    async def unreported(self) -> dict[str, Ran]:
+        """By decision, the outcomes that an earlier process may have left unsent."""
+        return {}
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+
+def _as_ijson(value: Any) -> Any:
+    """Servers in Go and Rust bound their integers by 2^63, which I-JSON holds only as a float."""
+    if isinstance(value, dict):
+        return {key: _as_ijson(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_ijson(item) for item in value]
+    return float(str(value)) if isinstance(value, int) and abs(value) > ijson.MAX_INTEGER else value

@@ -1,0 +1,146 @@
+"""One session's tools: which it sees, and where each call goes."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from authz.client import Decision
+from authz.common import limits
+from authz.common.errors import CapgateError, ConfigError
+from authz.common.ids import new_decision_id
+from authz.common.ijson import JsonObject
+from authz.common.reasons import Denial, Effect, Reason
+from authz.common.text import visible
+from authz.common.tools import server_of
+from tool_server.call import Answer, Call, Target, freeze
+from tool_server.grant import Grant, TokenRefused, fetch_grant
+from tool_server.hooks import TokenSource
+from tool_server.lockfile import pinned_tools, read_pins
+from tool_server.results import with_decision
+from tool_server.service import Service
+from tool_server.settings import agent_name
+from tool_server.source import Definitions, OnProgress
+from tool_server.tasks import Tasks
+
+_LISTING_SECONDS = 15
+"""How long one slow server may hold up the list of everyone's tools."""
+
+
+class Toolbox:
+    def __init__(self, service: Service, grant: Grant) -> None:
+        self.counts: Counter[Effect] = Counter()
+        self.calls = Tasks()
+        self.change_listeners: set[Callable[[], None]] = set()
+        self._service = service
+        self._grant = grant
+        self._announced_version = grant.listing.policy_version
+        self._targets: dict[str, Target] = {}
+        self._starting = Tasks()
+        service.policy_listeners.add(self._policy_is_at)
+
+    def start_servers(self) -> None:
+        """In the background, and only those that the grant names."""
+        for name in self._grant.servers:
+            self._starting.start(self._live_definitions(name, fresh=False))
+
+    async def close(self) -> None:
+        self._service.policy_listeners.discard(self._policy_is_at)
+        await self._starting.close()
+        await self._service.release(list(self._targets.values()), self.calls)
+
+    async def list_tools(self, tokens: TokenSource) -> list[JsonObject]:
+        """Always the pinned definitions: what a server says today never reaches the agent unreviewed."""
+        grant = await self._fetch_grant(tokens)
+        answers = await asyncio.gather(*(self._live_definitions(name, fresh=True) for name in grant.servers))
+        live = dict(zip(grant.servers, answers, strict=True))
+        return [
+            grant.definition(name)
+            for name, tool in grant.tools.items()
+            if self._is_shown(tool.name, tool.digest, live.get(server_of(tool.name)))
+        ]
+
+    async def call_tool(
+        self,
+        tokens: TokenSource,
+        name: str,
+        arguments: Any,
+        on_progress: OnProgress | None = None,
+        connected: Callable[[], bool] = lambda: True,
+    ) -> JsonObject:
+        arguments_json, unreadable = freeze(arguments)
+        try:
+            tool, refusal = await self._route(tokens, name)
+        except CapgateError:
+            answer = Answer.refused(Decision.unavailable(new_decision_id()))
+        else:
+            target = None if refusal else self._target(server_of(tool))
+            call = Call(tool, target, arguments_json, refusal or unreadable, tokens, "", on_progress, connected)
+            answer = await self._service.guard.answer(call, self.calls)
+        self.counts[answer.decision.effect] += 1
+        return with_decision(answer.result, answer.decision)
+
+    async def _route(self, tokens: TokenSource, name: str) -> tuple[str, Denial | None]:
+        """The tool's full name. One that authz does not list for this token is refused, under our best guess."""
+        if name not in self._grant.tools or self._grant.listing.policy_version < self._announced_version:
+            with suppress(TokenRefused):  # The check will say so, and record it.
+                await self._fetch_grant(tokens)
+        if tool := self._grant.tools.get(name):
+            return tool.name, None
+        if unpinned := await self._find_unlisted(name):
+            return unpinned, Denial(Reason.TOOL_CHANGED, "This tool's definition has not been reviewed.")
+        return self._name_for_the_log(name), Denial(Reason.TOOL_NOT_GRANTED, "This session has no such tool.")
+
+    async def _find_unlisted(self, name: str) -> str | None:
+        for server in self._grant.servers:
+            prefix = self._service.servers[server].prefix
+            own_name = name.removeprefix(prefix)
+            if name.startswith(prefix) and own_name in (await self._live_definitions(server, fresh=False) or ()):
+                return f"{server}/{own_name}"
+        return None
+
+    def _name_for_the_log(self, name: str) -> str:
+        servers = self._service.servers
+        with suppress(ConfigError):
+            for tool in pinned_tools(read_pins(self._service.config)):
+                if server_of(tool) in servers and agent_name(servers, tool) == name:
+                    return tool
+        return f"?/{visible(name[: limits.NAME_CHARACTERS])}"[: limits.NAME_CHARACTERS]
+
+    async def _fetch_grant(self, tokens: TokenSource) -> Grant:
+        self._grant = await fetch_grant(self._service.connection, tokens, self._service.servers, self._grant)
+        return self._grant
+
+    async def _live_definitions(self, server: str, fresh: bool) -> Definitions | None:
+        """None for a server that is slow or down, and may yet come back; no tools for one that is disabled."""
+        try:
+            async with asyncio.timeout(_LISTING_SECONDS):
+                return await self._target(server).source.definitions(fresh)
+        except ConfigError:
+            return {}
+        except (CapgateError, TimeoutError):
+            return None
+
+    def _is_shown(self, tool: str, pinned_digest: str, live: Definitions | None) -> bool:
+        server, _, name = tool.partition("/")
+        if live is None:
+            return True
+        return name in live and (
+            live[name].digest == pinned_digest or self._service.servers[server].on_change == "keep"
+        )
+
+    def _target(self, server: str) -> Target:
+        if server not in self._targets:
+            self._targets[server] = self._service.target(server)
+            self._targets[server].source.on_change = self._announce_change
+        return self._targets[server]
+
+    def _policy_is_at(self, version: int) -> None:
+        if version > self._announced_version:
+            self._announced_version = version
+            self._announce_change()
+
+    def _announce_change(self) -> None:
+        for listener in list(self.change_listeners):
+            listener()

@@ -1,0 +1,1 @@
+"""Other people's MCP servers, unmodified, on stdio or Streamable HTTP."""

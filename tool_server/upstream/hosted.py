@@ -1,0 +1,126 @@
+"""`python:`: an author's own MCP server, run in this process, with facts about its resources."""
+
+import asyncio
+import copy
+import importlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, redirect_stdout
+from types import ModuleType
+from typing import Any
+
+import jsonschema_rs
+from mcp.client._memory import InMemoryTransport
+from mcp.server import MCPServer, Server
+from pydantic_core import to_jsonable_python
+
+from authz.common import ijson
+from authz.common.config import Config
+from authz.common.errors import ConfigError, did_you_mean
+from authz.common.ijson import JsonObject
+from authz.common.reasons import Denial, Reason
+from authz.common.text import quoted
+from tool_server.settings import ServerSettings
+from tool_server.source import Definition, Definitions
+from tool_server.upstream.transport import Streams, Transport
+
+Describer = Callable[[dict[str, Any]], Mapping[str, Any] | Awaitable[Mapping[str, Any] | None] | None]
+
+
+class Hosted:
+    """What `python:` names. `capgate.Guard` is its public face."""
+
+    def __init__(self, server: MCPServer[Any] | Server[Any]) -> None:
+        self._server = server
+        self._facts: dict[str, Describer] = {}
+        self._previews: dict[str, Describer] = {}
+
+
+class HostedTransport(Transport):
+    _hosted: Hosted
+
+    def __init__(self, config: Config, settings: ServerSettings) -> None:
+        self._config = config
+        self._settings = settings
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Streams]:
+        self._hosted = _load(self._config, self._config.expand(self._settings.python or ""))
+        async with InMemoryTransport(self._hosted._server) as (incoming, outgoing):
+            yield Streams(incoming, outgoing, asyncio.Event())
+
+    def diagnosis(self, error: BaseException) -> str:
+        return "Check the server's lifespan, and its list of tools."
+
+    def check(self, definitions: Definitions) -> None:
+        for tool in sorted((self._hosted._facts.keys() | self._hosted._previews.keys()) - definitions.keys()):
+            advice = did_you_mean(tool, definitions) or " Check the name."
+            raise ConfigError(f"Its Guard describes {quoted(tool)}, which is not one of its tools.{advice}")
+
+    async def describe(self, definition: Definition, arguments: JsonObject) -> tuple[JsonObject, JsonObject]:
+        tool = definition.tool["name"]
+        self._refuse_reparsing(tool, arguments)
+        facts, preview = self._hosted._facts.get(tool), self._hosted._previews.get(tool)
+        # authz checks the schema too, but later: the author's code may rely on it now.
+        if (facts or preview) and not jsonschema_rs.is_valid(
+            definition.tool["inputSchema"], arguments, offline=True, pattern_options=jsonschema_rs.RegexOptions()
+        ):
+            raise Denial(Reason.INVALID_ARGUMENTS, "The arguments miss the tool's schema.")
+        async with asyncio.timeout(self._settings.timeout):
+            return await _ask(facts, arguments), await _ask(preview, arguments)
+
+    def _refuse_reparsing(self, tool: str, arguments: JsonObject) -> None:
+        """MCPServer reads a string such as "[1]" as JSON where the type allows both: not the value that was checked."""
+        server = self._hosted._server
+        if isinstance(server, MCPServer) and (found := server._tool_manager.get_tool(tool)):
+            for name, value in found.fn_metadata.pre_parse_json(arguments).items():
+                if value is not arguments[name]:
+                    cause = f"Argument {quoted(name)} is a string that holds JSON. Send the value itself."
+                    raise Denial(Reason.INVALID_ARGUMENTS, cause)
+
+
+async def _ask(describer: Describer | None, arguments: JsonObject) -> JsonObject:
+    if describer is None:
+        return {}
+    answer = await asyncio.to_thread(describer, copy.deepcopy(arguments))
+    found = await answer if inspect.isawaitable(answer) else answer
+    plain: JsonObject = to_jsonable_python(dict(found or {}))
+    return plain
+
+
+def _load(config: Config, written: str) -> Hosted:
+    where, _, attribute = written.rpartition(":")
+    if not where or not attribute.isidentifier():
+        raise ConfigError("Write `python` as FILE.py:NAME or MODULE:NAME.")
+    try:
+        with redirect_stdout(sys.stderr):  # stdout may be an MCP client's, or hold --json.
+            module = _run_file(config, where) if where.endswith(".py") else importlib.import_module(where)
+    except ConfigError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise ConfigError(f"Importing {quoted(where)} raised {error!r}. Mend that, or check `python`.") from None
+    if not isinstance(found := getattr(module, attribute, None), Hosted):
+        raise ConfigError(f"{quoted(attribute)} in {quoted(where)} is not a capgate.Guard. Check the name.")
+    return found
+
+
+def _run_file(config: Config, written: str) -> ModuleType:
+    """Once for the process, however many sessions there are."""
+    path = config.resolve(written)
+    name = f"capgate_hosted_{ijson.digest(ascii(path))[:12]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        if not (path.is_file() and spec and spec.loader):
+            raise ConfigError(f"{path}: no such file. Check `python`.")
+        # Last, so that its neighbours can be imported, but none can stand in for a package of ours.
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

@@ -1,0 +1,75 @@
+"""An upstream on Streamable HTTP. It gets the headers of its settings, and none of the agent's."""
+
+import asyncio
+import logging
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import httpx2
+from mcp.client.streamable_http import streamable_http_client
+
+from authz.common import limits
+from authz.common.config import Config
+from authz.common.errors import ConfigError
+from authz.common.text import quoted, visible
+from tool_server.settings import ServerSettings
+from tool_server.upstream.transport import Streams, Transport
+
+_CONNECT_SECONDS = 10
+
+# These log each URL, which may hold a key, and each MCP session's id.
+for _logger in ("httpx2", "mcp.client.streamable_http"):
+    logging.getLogger(_logger).setLevel(logging.CRITICAL)
+
+
+class HttpTransport(Transport):
+    def __init__(self, config: Config, settings: ServerSettings) -> None:
+        self._config = config
+        self._settings = settings
+        self._status = 0
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Streams]:
+        self._status = 0
+        url = self._url()
+        async with (
+            httpx2.AsyncClient(
+                headers=self._headers(),
+                timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
+                limits=httpx2.Limits(max_connections=None),
+                event_hooks={"response": [self._note_status]},
+            ) as client,
+            streamable_http_client(
+                url, http_client=client, max_sse_event_size=limits.RESULT_BYTES, keep_open_on_network_error=True
+            ) as (incoming, outgoing),
+        ):
+            yield Streams(incoming, outgoing, asyncio.Event())
+
+    def diagnosis(self, error: BaseException) -> str:
+        if self._status in (401, 403):
+            return f"It answered HTTP {self._status}. Check `headers`; a login by OAuth is not supported."
+        if self._status >= 300:
+            return f"It answered HTTP {self._status}. Check that `url` is its Streamable HTTP endpoint."
+        cause = f" ({visible(str(error.__cause__))})" if isinstance(error.__cause__, httpx2.ConnectError) else ""
+        return f"Check `url`, and that the server runs{cause}."
+
+    def _url(self) -> str:
+        url = self._config.expand(self._settings.url or "")
+        try:
+            if (parsed := httpx2.URL(url)).scheme in ("http", "https") and parsed.host:
+                return url
+        except httpx2.InvalidURL:
+            pass
+        raise ConfigError("Its `url` is not an http(s) URL. Write it as https://HOST/PATH.")
+
+    def _headers(self) -> dict[str, str]:
+        headers = {name: self._config.expand(value).strip() for name, value in self._settings.headers.items()}
+        for name, value in headers.items():
+            if not (re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) and re.fullmatch("[ -~]*", value)):
+                raise ConfigError(f"Its header {quoted(name)} cannot be sent. Keep it to one line of ASCII.")
+        return headers
+
+    async def _note_status(self, response: httpx2.Response) -> None:
+        if response.request.method == "POST":
+            self._status = response.status_code
