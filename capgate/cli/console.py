@@ -1,0 +1,53 @@
+"""`capgate console`: approvals, sessions and the log in a browser."""
+
+import contextlib
+import socket
+
+import click
+import uvicorn
+
+from authz.client import embedded
+from authz.common import platform
+from authz.common.config import Config
+from authz.common.errors import ConfigError, NotPermitted
+from authz.common.text import visible
+from authz.v1 import operator_pb2 as pb
+from capgate.cli.options import config_option
+from capgate.console.app import ROLES, Console
+from capgate.console.guard import HOST, Access
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="On 127.0.0.1. Default: any free one.")
+@config_option
+def console(config: Config, port: int) -> None:
+    """Serve the console on loopback, acting with your credential. It prints a link that works once."""
+    try:
+        listener = socket.create_server((HOST, port))
+    except OSError as error:
+        raise ConfigError(f"Cannot listen on {HOST}:{port}: {error.strerror}. Choose another --port.") from None
+    with listener, contextlib.suppress(KeyboardInterrupt):
+        platform.run(_serve(config, listener))
+
+
+async def _serve(config: Config, listener: socket.socket) -> None:
+    async with embedded.connect(config) as connection:
+        caller = await connection.operator.GetCaller(pb.GetCallerRequest())
+        if caller.role not in ROLES:
+            raise NotPermitted(f"This certificate is a {caller.role}'s. Use an approver's, an auditor's or an admin's.")
+        access = Access(listener.getsockname()[1])
+        settings = uvicorn.Config(
+            Console(config, connection, caller, access).app(),
+            lifespan="off",
+            ws="none",
+            proxy_headers=False,
+            server_header=False,
+            # An access log would hold the link's code and the secret path.
+            access_log=False,
+            log_level="error",
+        )
+        # The link is not handed to a browser: other users can read a process's arguments.
+        click.echo(f"The console acts as {visible(caller.name)} ({caller.role}). This link works once:", err=True)
+        click.echo(access.link)
+        click.echo("Ctrl-C ends it.", err=True)
+        await uvicorn.Server(settings).serve([listener])
