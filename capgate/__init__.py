@@ -1,1 +1,46 @@
-"""Capability-token authorization for the tool calls of AI agents."""
+"""Capability-token authorization for the tool calls of AI agents.
+
+What this module exports is the whole public Python API. Each name is imported when it is first used.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from authz.common.errors import CapgateError, ConfigError, Refused, Unavailable
+    from capgate.api import BudgetUse, Observation, Session, Summary, ToolSpec, session
+    from capgate.guarding import Guard
+    from launcher.errors import BudgetExhausted
+
+__all__ = [
+    "BudgetExhausted",
+    "BudgetUse",
+    "CapgateError",
+    "ConfigError",
+    "Guard",
+    "Observation",
+    "Refused",
+    "Session",
+    "Summary",
+    "ToolSpec",
+    "Unavailable",
+    "session",
+]
+
+_HOMES = {
+    **dict.fromkeys(("CapgateError", "ConfigError", "Refused", "Unavailable"), "authz.common.errors"),
+    **dict.fromkeys(("BudgetUse", "Observation", "Session", "Summary", "ToolSpec", "session"), "capgate.api"),
+    "BudgetExhausted": "launcher.errors",
+    "Guard": "capgate.guarding",
+}
+
+if not TYPE_CHECKING:  # So that a type checker still reports a misspelt name.
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'capgate' has no attribute {name!r}")
+        return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,84 @@
+"""What the commands that start a session share: the GRANT options, and stopping in good order at a signal."""
+
+import asyncio
+import functools
+import logging
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+import click
+
+from authz.common import platform
+from authz.common.text import quoted
+from launcher.grant import Grant
+
+T = TypeVar("T")
+
+
+def _once(ctx: click.Context, option: click.Parameter, values: tuple[str, ...]) -> str | None:
+    """Click would let the last one win, and a session would silently act for someone else."""
+    if len(set(values)) > 1:
+        raise click.BadParameter("a session has one. Give it once.")
+    return values[0] if values else None
+
+
+def _context(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, list[str]]:
+    context: dict[str, list[str]] = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not (key and equals):
+            raise click.BadParameter(f"{quoted(pair)} is not KEY=VALUE.")
+        context.setdefault(key, []).append(value)
+    return context
+
+
+def grant_options(command: Callable[..., T]) -> Callable[..., T]:
+    """Passes `grant`."""
+
+    @click.option("--profile", metavar="NAME", multiple=True, callback=_once, help="The profile in the policy.")
+    @click.option(
+        "--principal",
+        metavar="USER",
+        multiple=True,
+        callback=_once,
+        help="Whom the agent acts for. Embedded, the default is the OS user.",
+    )
+    @click.option("--ticket", "tickets", metavar="ID", multiple=True, help="A ticket that it works on. May repeat.")
+    @click.option("--tool", "tools", metavar="SERVER/TOOL", multiple=True, help="Only this tool. May repeat.")
+    @click.option(
+        "--context", metavar="KEY=VALUE", multiple=True, callback=_context, help="A fact of this task. May repeat."
+    )
+    @functools.wraps(command)
+    def with_grant(
+        profile: str | None,
+        principal: str | None,
+        tickets: tuple[str, ...],
+        tools: tuple[str, ...],
+        context: dict[str, list[str]],
+        **arguments: Any,
+    ) -> T:
+        if profile is None and not arguments.get("parent"):
+            raise click.UsageError("Missing option '--profile'.")
+        return command(grant=Grant(profile, principal, tickets or None, tools or None, context), **arguments)
+
+    return with_grant
+
+
+def run_until_signal(main: Coroutine[Any, Any, int]) -> int:
+    """The exit status of `main`. Ctrl-C or SIGTERM cancels it, once, so that it can clear up; that gives 128 + N."""
+    logging.basicConfig(format="capgate: %(message)s")
+    received: list[int] = []
+
+    async def watched() -> int:
+        task = asyncio.create_task(main)
+
+        def stop(number: int) -> None:
+            if not received:
+                task.cancel()
+            received.append(number)
+
+        platform.on_stop_signal(stop)
+        await asyncio.wait([task])
+        return 128 + received[0] if task.cancelled() and received else task.result()
+
+    return platform.run(watched())

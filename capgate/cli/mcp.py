@@ -1,0 +1,27 @@
+"""`capgate mcp`."""
+
+import sys
+
+import click
+
+from authz.common.config import Config
+from capgate.cli.grant import grant_options, run_until_signal
+from capgate.cli.options import config_option
+from launcher.grant import Grant
+
+
+@click.command()
+@grant_options
+@config_option
+def mcp(config: Config, grant: Grant) -> None:
+    """A session as an MCP server on stdio: the line that goes into a desktop client's config."""
+    sys.exit(run_until_signal(_serve(config, grant)))
+
+
+async def _serve(config: Config, grant: Grant) -> int:
+    from launcher.opening import Use
+    from launcher.session import launch_session
+
+    async with launch_session(config, grant, Use("capgate mcp"), serves_mcp=True) as session:
+        await session.server.serve_stdio()
+    return 0

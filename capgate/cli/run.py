@@ -1,0 +1,64 @@
+"""`capgate run`."""
+
+import sys
+from contextlib import suppress
+
+import click
+
+from authz.common.config import Config
+from authz.common.errors import Unavailable
+from authz.common.text import visible
+from authz.common.times import format_duration
+from authz.v1 import operator_pb2 as pb
+from capgate.cli.grant import grant_options, run_until_signal
+from capgate.cli.options import config_option
+from launcher.agents.launch import AGENTS, has_relay, starts_turns
+from launcher.enforcement import Ability
+from launcher.grant import Grant
+from launcher.opening import Use
+from launcher.running import AgentCommand, run_agent
+from launcher.session import launch_session
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@grant_options
+@click.option("--sandbox", is_flag=True, help="No network, no files and no way out but the session's tools (Linux).")
+@click.option("--agent", type=click.Choice(AGENTS), help="Start this agent; COMMAND is then its arguments.")
+@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
+@config_option
+def run(config: Config, grant: Grant, sandbox: bool, agent: str | None, command: tuple[str, ...]) -> None:
+    """Run an agent in a session, and exit with its status.
+
+    The agent reaches its tools by starting `capgate connect` as an MCP server on stdio.
+    """
+    sys.exit(run_until_signal(_run(config, grant, AgentCommand(command, agent, sandbox))))
+
+
+async def _run(config: Config, grant: Grant, command: AgentCommand) -> int:
+    abilities = Ability.SANDBOX
+    if starts_turns(command.agent, command.argv):
+        abilities |= Ability.TURNS
+    if has_relay(config):
+        abilities |= Ability.MODEL_REQUESTS
+    session = None
+    try:
+        async with launch_session(config, grant, Use("capgate run", abilities), serves_mcp=True) as session:
+            return await run_agent(session, command)
+    finally:
+        if session:
+            with suppress(Unavailable, OSError):  # The warden has said so, or the terminal is gone.
+                click.echo(_summary(await session.record()), err=True)
+
+
+def _summary(record: pb.Session) -> str:
+    text = f"capgate: session {record.id}: {record.allowed} allowed, {record.denied} denied, {record.pending} pending."
+    if record.budgets:
+        text += visible(f" Budget used: {', '.join(map(_budget, record.budgets))}.")
+    if record.pending:
+        text += "\ncapgate: see what waits with `capgate approvals list`."
+    return text
+
+
+def _budget(use: pb.BudgetUse) -> str:
+    used, most = (format_duration(float(n)) if use.name == "duration" else n for n in (use.used, use.max))
+    return f"{use.name} {used} of {most}"

@@ -1,0 +1,36 @@
+"""What an agent on the host inherits of the launcher's environment: everything but Capgate's secrets."""
+
+import json
+import os
+import re
+import shutil
+import sysconfig
+from collections.abc import Mapping
+from pathlib import Path
+
+from authz.common.config import Config
+
+_CREDENTIALS = frozenset({"CAPGATE_CONFIG", "VAULT_TOKEN", "VAULT_CLIENT_CERT", "VAULT_CLIENT_KEY"})
+_STORE_CREDENTIALS = frozenset({"PGPASSWORD", "PGPASSFILE", "PGSERVICE", "PGSERVICEFILE", "PGSSLCERT", "PGSSLKEY"})
+_NEVER_SECRET = frozenset(
+    {"HOME", "LANG", "LOGNAME", "PATH", "PWD", "SHELL", "TERM", "TMPDIR", "TZ", "USER"}
+    | {"APPDATA", "LOCALAPPDATA", "SYSTEMROOT", "TEMP", "TMP", "USERNAME", "USERPROFILE"}
+)
+_REFERENCE = re.compile(r"\$\{(\w+)\}")
+
+
+def without_secrets(config: Config, environment: Mapping[str, str]) -> dict[str, str]:
+    """A secret's name stays only where it has been given another value, such as the relay's stand-in for a key."""
+    names = _CREDENTIALS | set(_REFERENCE.findall(json.dumps(config.data)))
+    if config.data.get("store"):
+        names |= _STORE_CREDENTIALS
+    names = {name.upper() for name in names} - _NEVER_SECRET  # Windows ignores case.
+    return {
+        name: value for name, value in environment.items() if name.upper() not in names or value != os.environ.get(name)
+    }
+
+
+def search_path(path: str, endpoint_folder: Path) -> str:
+    """`path`, extended so that `capgate connect` is found, and finds its endpoint."""
+    scripts = [] if shutil.which("capgate", path=path) else [sysconfig.get_path("scripts")]
+    return os.pathsep.join(filter(None, [path, *scripts, str(endpoint_folder)]))

@@ -1,0 +1,7 @@
+"""Errors of a session, beside the common ones."""
+
+from authz.common.errors import Refused
+
+
+class BudgetExhausted(Refused):
+    """The session has used up its turns, its model requests or its time."""

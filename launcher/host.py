@@ -1,0 +1,79 @@
+"""The launcher of one process: its authz, its keys and its warden, which all of its sessions share."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+from authz.client import Connection
+from authz.client.embedded import EmbeddedAuthz
+from authz.client.policy import apply_policy, policy_sections
+from authz.client.settings import configured_endpoint
+from authz.common.config import Config
+from authz.policy.model import PolicyDocument
+from launcher.keyring import KeyRing
+from launcher.sandbox.servers import SandboxHook
+from launcher.signers import signer_settings
+from launcher.warden import Warden
+
+
+class WatchedServers(SandboxHook):
+    """Puts each upstream's process in the warden's care."""
+
+    def __init__(self, config: Config, warden: Warden) -> None:
+        super().__init__(config)
+        self._warden = warden
+
+    def started(self, group: int) -> None:
+        self._warden.hold("group", group)
+
+    def ended(self, group: int) -> None:
+        self._warden.release("group", group)
+
+
+@dataclass(frozen=True)
+class Launcher:
+    config: Config
+    connection: Connection
+    embedded: bool
+    keys: KeyRing
+    warden: Warden
+    hook: WatchedServers
+
+    async def adopt_config(self) -> None:
+        """Embedded, the config is the policy: pins the servers that are new here, and puts it in force."""
+        from tool_server.pinning import pin_new_servers
+
+        await apply_policy(self.connection, self.config, await pin_new_servers(self.config, hook=self.hook))
+
+
+@asynccontextmanager
+async def start_launcher(config: Config, meanwhile: Callable[[], object] = lambda: None) -> AsyncIterator[Launcher]:
+    """`meanwhile` is slow work, such as an import, to do while an embedded authz loads."""
+    async with AsyncExitStack() as stack:
+        authz = configured_endpoint(config) or EmbeddedAuthz(config)
+        embedded = authz if isinstance(authz, EmbeddedAuthz) else None
+        if embedded:
+            stack.push_async_callback(embedded.stop)
+        _check_sections(config, policy=embedded is None)
+        meanwhile()
+        endpoint = await authz.endpoint() if isinstance(authz, EmbeddedAuthz) else authz
+        connection = await stack.enter_async_context(Connection(endpoint))
+        warden = Warden(endpoint.to_json(), embedded.lifeline if embedded else None)
+        stack.push_async_callback(asyncio.to_thread, warden.close)
+        keys = KeyRing(config, connection)
+        yield Launcher(config, connection, embedded is not None, keys, warden, WatchedServers(config, warden))
+
+
+def _check_sections(config: Config, policy: bool) -> None:
+    """A mistake should stop the start, not the first call that reads it. An embedded authz checks its own sections."""
+    from tool_server.settings import server_settings
+
+    signer_settings(config)
+    server_settings(config)
+    if config.data.get("model") is not None:
+        from launcher.relay.provider import ModelSettings
+
+        config.section("model", ModelSettings)
+    if policy and (sections := policy_sections(config)):
+        config.validate(PolicyDocument, sections)

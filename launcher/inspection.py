@@ -1,0 +1,55 @@
+"""Reading a token that someone hands us. Whether it is any good, only authz can say."""
+
+import base64
+import json
+import re
+from typing import NamedTuple
+
+import msgspec
+
+from authz.client import Connection
+from authz.client.wire import REASONS
+from authz.common.errors import ConfigError, Refused
+from authz.common.ijson import JsonObject
+from authz.common.reasons import Reason
+from authz.token.claims import Claims
+from authz.v1.decision_pb2 import ListToolsRequest
+
+_JWT = re.compile(r"[\w-]+\.[\w-]+\.[\w-]*", re.ASCII)
+
+
+class Unverified(NamedTuple):
+    token: str
+    header: JsonObject
+    claims: JsonObject
+
+
+class Verdict(NamedTuple):
+    reason: Reason
+    message: str
+
+
+def parse_token(text: str, source: str) -> Unverified:
+    """Takes a token as it was pasted: wrapped over lines, in quotes, or after `Bearer`. Errors never quote it."""
+    token = "".join(re.sub(r"^bearer\s", "", text.strip().strip("\"'"), flags=re.IGNORECASE).split())
+    try:
+        parts = token.split(".")[:2] if _JWT.fullmatch(token) else ()
+        header, claims = (json.loads(base64.urlsafe_b64decode(part + "==")) for part in parts)
+    except (ValueError, RecursionError):
+        header = claims = None
+    if not (isinstance(header, dict) and isinstance(claims, dict)):
+        raise ConfigError(f"{source}: this is not a token. It should hold what `capgate token mint` printed, alone.")
+    return Unverified(token, header, claims)
+
+
+async def verdict_on(connection: Connection, token: str) -> Verdict:
+    """Covers the signature, the times, the key's state and the revocations."""
+    answer = await connection.decisions.ListTools(ListToolsRequest(token=token))
+    return Verdict(REASONS.from_wire.get(answer.reason, Reason.UNAVAILABLE), answer.message)
+
+
+async def verified_claims(connection: Connection, token: str, what: str) -> Claims:
+    verdict = await verdict_on(connection, token)
+    if verdict.reason is not Reason.ALLOWED:
+        raise Refused(f"{what} was refused ({verdict.reason}). {verdict.message}")
+    return msgspec.convert(parse_token(token, what).claims, Claims)

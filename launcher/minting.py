@@ -1,0 +1,158 @@
+"""A session's tokens: the first one, and each renewal."""
+
+import asyncio
+import json
+import logging
+import time
+from typing import NamedTuple
+
+import msgspec
+
+from authz.client import Connection
+from authz.common import limits
+from authz.common.errors import CapgateError, ConfigError
+from authz.common.ids import new_id
+from authz.common.text import quoted
+from authz.policy.model import Profile
+from authz.token.claims import ALGORITHM, TOKEN_TYPE, Claims
+from authz.token.keys import base64url
+from authz.v1 import operator_pb2 as pb
+from launcher.grant import Grant
+from launcher.keyring import KeyRing
+
+log = logging.getLogger(__name__)
+
+# Shares of a token's life.
+_RENEW_AT = 0.5
+_STALE_AT = 0.9
+_RETRY_SECONDS = 1
+
+
+class Terms(NamedTuple):
+    """A profile as authz has it now."""
+
+    profile: Profile
+    tools: tuple[str, ...]
+    audience: str
+
+
+async def fetch_terms(connection: Connection, profile: str) -> Terms:
+    answer = await connection.operator.GetProfile(pb.GetProfileRequest(profile=profile))
+    # The grants are for authz alone to read, and may be of a later release than this one.
+    written = {name: value for name, value in json.loads(answer.profile_json).items() if name != "limits"}
+    try:
+        return Terms(Profile.model_validate(written | {"tools": {}}), tuple(answer.tools), answer.audience)
+    except ValueError:
+        raise ConfigError(
+            f"Profile {quoted(profile)} asks for more than this release knows. Upgrade Capgate."
+        ) from None
+
+
+class _Minted(NamedTuple):
+    token: str
+    kid: str
+    claims: Claims
+
+    def life_used(self) -> float:
+        """By the wall clock, which unlike a timer runs while a laptop sleeps. A clock set back uses it all."""
+        age = time.time() - self.claims.iat
+        return age / (self.claims.exp - self.claims.iat) if age >= 0 else 1
+
+
+class SessionTokens:
+    """The tool server's TokenSource. It renews when it is asked, so an idle session signs nothing."""
+
+    def __init__(
+        self, connection: Connection, keys: KeyRing, grant: Grant, parent: Claims | None, ttl: int | None
+    ) -> None:
+        self.session = new_id("s")
+        self.started = round(time.time(), 3)
+        self._connection = connection
+        self._keys = keys
+        self._grant = grant
+        self._parent = parent
+        self._ttl = ttl
+        self._minted: _Minted
+        self._renewal: asyncio.Task[CapgateError | None] | None = None
+        self._failed_at = 0.0
+
+    async def begin(self, terms: Terms) -> str:
+        self._minted = await self._mint(terms, await self._keys.signing_key())
+        return self._minted.token
+
+    @property
+    def claims(self) -> Claims:
+        return self._minted.claims
+
+    async def current(self) -> str:
+        """Halfway through its life a token is renewed in the background; near its end, the caller waits."""
+        used = self._minted.life_used()
+        if used >= _STALE_AT:
+            if (error := await asyncio.shield(self._start_renewal())) and self._minted.life_used() >= 1:
+                raise error
+        elif used >= _RENEW_AT and abs(time.time() - self._failed_at) >= _RETRY_SECONDS:
+            self._start_renewal()
+        return self._minted.token
+
+    async def refresh(self) -> str:
+        """A new token if the key, the profile's tools or the time call for one; else the same."""
+        if self._renewal and not self._renewal.done():
+            await asyncio.shield(self._renewal)  # It may have read the keys before the change that brings us here.
+        if error := await asyncio.shield(self._start_renewal()):
+            raise error
+        return self._minted.token
+
+    def close(self) -> None:
+        if self._renewal:
+            self._renewal.cancel()
+
+    def _start_renewal(self) -> asyncio.Task[CapgateError | None]:
+        if self._renewal is None or self._renewal.done():
+            self._renewal = asyncio.create_task(self._renew())
+        return self._renewal
+
+    async def _renew(self) -> CapgateError | None:
+        old = self._minted
+        try:
+            terms, key = await fetch_terms(self._connection, old.claims.profile), await self._keys.signing_key()
+            if old.life_used() >= _RENEW_AT or (key.kid, self._tools(terms)) != (old.kid, old.claims.tools):
+                self._minted = await self._mint(terms, key)
+        except CapgateError as error:
+            if not self._failed_at:
+                log.warning("The session's token could not be renewed: %s", error)
+            self._failed_at = time.time()
+            return error
+        self._failed_at = 0
+        return None
+
+    def _tools(self, terms: Terms) -> tuple[str, ...]:
+        tools = terms.tools if self._grant.tools is None else self._grant.tools
+        return tuple(sorted({tool for tool in tools if self._parent is None or tool in self._parent.tools}))
+
+    async def _mint(self, terms: Terms, key: pb.Key) -> _Minted:
+        now, grant = int(time.time()), self._grant
+        claims = Claims(
+            iss=self._keys.issuer,
+            aud=terms.audience,
+            iat=now,
+            nbf=now,
+            exp=now + (self._ttl or terms.profile.ttl),
+            jti=new_id("t"),
+            sub=grant.principal or "",
+            profile=grant.profile or "",
+            sid=self.session,
+            auth_time=self.started,
+            tickets=tuple(dict.fromkeys(grant.tickets or ())),
+            tools=self._tools(terms),
+            context=grant.context_claim,
+            parent=self._parent.sid if self._parent else None,
+        )
+        header = {"alg": ALGORITHM, "typ": TOKEN_TYPE, "kid": key.kid}
+        signed = ".".join(base64url(msgspec.json.encode(part)) for part in (header, claims))
+        token = f"{signed}.{base64url(await self._keys.sign(key, signed.encode()))}"
+        if len(token) > limits.TOKEN_BYTES:
+            raise ConfigError(
+                f"The token would take {len(token):,} bytes, and the limit is {limits.TOKEN_BYTES:,}. "
+                "Give it fewer tools or tickets, or less context."
+            )
+        return _Minted(token, key.kid, claims)

@@ -1,0 +1,141 @@
+"""Running an agent's command in a session, and stopping it with all that it started."""
+
+import asyncio
+import os
+import shutil
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+from authz.common import platform
+from authz.common.errors import ConfigError, did_you_mean
+from authz.common.sandbox import Sandbox
+from authz.common.text import quoted
+from launcher.agents.launch import AGENTS, Host, has_relay, prepare
+from launcher.connect import ENDPOINT_VARIABLE
+from launcher.endpoint import Endpoint, private_endpoint
+from launcher.enforcement import Ability
+from launcher.environment import search_path, without_secrets
+from launcher.errors import BudgetExhausted
+from launcher.opening import record_session
+from launcher.session import Session
+from launcher.warden import GRACE_SECONDS
+
+Stream = IO[Any] | int | None
+
+_CLOCK_CHECK_SECONDS = 1
+"""A timer stands still while a laptop sleeps, so the deadline is held against the wall clock this often."""
+
+
+@dataclass(frozen=True)
+class AgentCommand:
+    argv: Sequence[str]
+    """With `agent`, that agent's arguments."""
+    agent: str | None = None
+    sandbox: bool = False
+    env: Mapping[str, str] = field(default_factory=dict)
+    cwd: str | os.PathLike[str] | None = None
+    stdin: Stream = None
+    stdout: Stream = None
+    stderr: Stream = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.argv, str) or not (self.argv or self.agent):
+            raise ConfigError("Give the agent's command as a program and its arguments: `-- COMMAND...`, or a list.")
+        if self.agent not in (None, *AGENTS):
+            raise ConfigError(f"{quoted(self.agent)} is not a known agent.{did_you_mean(str(self.agent), AGENTS)}")
+
+
+async def run_agent(session: Session, command: AgentCommand) -> int:
+    """The agent's exit status. However this returns, nothing that the agent started is left running."""
+    launcher, config = session.launcher, session.launcher.config
+    session.require("Session.run", Ability.ALL if has_relay(config) else ~Ability.MODEL_REQUESTS)
+    sandbox = _sandbox_of(session, command)
+    if command.cwd and (sandbox or command.agent):
+        raise ConfigError("A sandbox, or `agent`, sets the working folder itself. Leave `cwd` out.")
+    async with (
+        private_endpoint(session.server.serve_stream, launcher.warden) as endpoint,
+        prepare(config, _host(session, endpoint, command), list(command.argv), command.agent, sandbox) as launch,
+    ):
+        await record_session(
+            launcher, await session.tokens.current(), {"command": session.use.command} | launch.runtime
+        )
+        env = without_secrets(config, launch.env)
+        if sandbox is None:
+            env |= command.env
+            env["PATH"] = search_path(env.get("PATH", os.defpath), endpoint.socket.parent)
+        _check_time_left(session)
+        job = _start(
+            launch.argv,
+            env=env,
+            cwd=command.cwd or launch.cwd,
+            stdin=command.stdin if launch.stdin is None else launch.stdin,
+            stdout=command.stdout if launch.stdout is None else launch.stdout,
+            stderr=command.stderr,
+        )
+        return await _supervise(session, job)
+
+
+def _sandbox_of(session: Session, command: AgentCommand) -> Sandbox | None:
+    """A sub-agent gets the nearest sandbox of its line, with only the mounts that every such sandbox has."""
+    sandboxes = [profile.sandbox for profile in session.profiles.values() if profile.sandbox is not None]
+    if not sandboxes:
+        return Sandbox() if command.sandbox else None
+    mounts = {
+        "read": [path for path in sandboxes[0].read if all(path in (*each.read, *each.write) for each in sandboxes)],
+        "write": [path for path in sandboxes[0].write if all(path in each.write for each in sandboxes)],
+    }
+    return sandboxes[0].model_copy(update=mounts)
+
+
+def _host(session: Session, endpoint: Endpoint, command: AgentCommand) -> Host:
+    async def tool_names() -> list[str]:
+        return [tool["name"] for tool in await session.server.list_tools()]
+
+    addresses = session.launcher.connection.endpoint.addresses
+    return Host(
+        socket=endpoint.socket,
+        env={**command.env, ENDPOINT_VARIABLE: endpoint.address, "CAPGATE_SESSION": session.id},
+        tools=tool_names,
+        start_turn=session.start_turn,
+        spend_model_request=session.spend_model_request,
+        private=[Path(address.removeprefix("unix:")) for address in addresses if address.startswith("unix:")],
+    )
+
+
+def _start(argv: Sequence[str], **options: Any) -> platform.Job:
+    # Windows finds npm's `.cmd` programs only by their full names.
+    program = (platform.WINDOWS and shutil.which(argv[0], path=options["env"].get("PATH"))) or argv[0]
+    try:
+        return platform.Job([program, *argv[1:]], **options)
+    except OSError as error:
+        name = quoted(os.fspath(error.filename or argv[0]), 200)
+        raise ConfigError(f"The agent cannot be started: {name}: {error.strerror}. Check the command.") from None
+
+
+async def _supervise(session: Session, job: platform.Job) -> int:
+    group, warden = job.process.pid, session.launcher.warden
+    warden.hold("group", group)
+    # Not the loop's executor: agents that run for hours would fill it.
+    status: Future[int] = Future()
+    threading.Thread(target=lambda: status.set_result(job.wait()), daemon=True).start()
+    exited = asyncio.wrap_future(status)
+    try:
+        while not exited.done():
+            _check_time_left(session)
+            await asyncio.wait([exited], timeout=min(session.deadline - time.time(), _CLOCK_CHECK_SECONDS))
+        return exited.result()
+    finally:
+        await asyncio.to_thread(platform.stop_trees, [group], GRACE_SECONDS)
+        warden.release("group", group)
+        await asyncio.wait([exited], timeout=GRACE_SECONDS)
+
+
+def _check_time_left(session: Session) -> None:
+    session.require("Session.run")
+    if time.time() >= session.deadline:
+        raise BudgetExhausted("The session's `duration` budget is used up, so the agent was stopped.")

@@ -1,0 +1,109 @@
+"""A live session: its tokens and its tool server, from its opening to its end."""
+
+import logging
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+from tool_server.session import ToolServer, preload
+
+from authz.client.wire import REASONS
+from authz.common import ijson
+from authz.common.config import Config
+from authz.common.errors import CapgateError, ConfigError, NotFound, Refused, Unavailable
+from authz.common.reasons import Reason
+from authz.token.claims import Claims
+from authz.v1 import operator_pb2 as pb
+from launcher.enforcement import Ability, require_enforceable
+from launcher.errors import BudgetExhausted
+from launcher.grant import Grant
+from launcher.host import Launcher, start_launcher
+from launcher.opening import Admission, Use, admit, record_session, unsandboxed
+
+log = logging.getLogger(__name__)
+
+_END_SECONDS = 5
+
+
+class Session:
+    def __init__(self, launcher: Launcher, admission: Admission, use: Use) -> None:
+        self.launcher = launcher
+        self.use = use
+        self.tokens = admission.tokens
+        self.id = admission.tokens.session
+        self.profiles = admission.profiles
+        self.deadline = admission.deadline
+        self.server = ToolServer(launcher.config, launcher.connection, self.tokens, hook=launcher.hook)
+        self.over = False
+        self._last_record: pb.Session | None = None
+
+    def require(self, command: str, abilities: Ability = Ability.ALL) -> None:
+        """Raises unless the session is live, and `command` can enforce its profiles with those abilities."""
+        if self.over:
+            raise Refused(f"Session {self.id} has ended. Use it inside its `async with` block, or start another.")
+        require_enforceable(self.profiles, command, abilities)
+
+    async def start_turn(self, chosen: Sequence[Any] = ()) -> None:
+        try:
+            if isinstance(chosen, str | bytes):
+                raise TypeError
+            request = pb.StartTurnRequest(session=self.id, chosen_json=ijson.dump(list(chosen)))
+        except (TypeError, ValueError):
+            raise ConfigError("`chosen` must be a list of JSON values.") from None
+        _raise_unless_allowed(await self.launcher.connection.operator.StartTurn(request))
+
+    async def spend_model_request(self) -> None:
+        request = pb.SpendModelRequestRequest(session=self.id)
+        _raise_unless_allowed(await self.launcher.connection.operator.SpendModelRequest(request))
+
+    async def record(self) -> pb.Session:
+        """What authz has on the session: now, or when it ended."""
+        if not self.over:
+            return (await self.launcher.connection.operator.GetSession(pb.GetSessionRequest(session=self.id))).session
+        if self._last_record is None:
+            raise Unavailable("authz gave no answer when the session ended. See `capgate sessions show` later.")
+        return self._last_record
+
+    async def end(self) -> None:
+        self.over = True
+        self.tokens.close()
+        request = pb.EndSessionRequest(session=self.id)
+        try:
+            answer = await self.launcher.connection.operator.EndSession(request, timeout=_END_SECONDS)
+            self._last_record = answer.session
+        except NotFound:
+            pass  # authz refused to open it.
+        except CapgateError as error:
+            log.debug("Session %s is left to the warden: %s", self.id, error)
+            return
+        self.launcher.warden.release("session", self.id)
+
+
+@asynccontextmanager
+async def open_session(
+    launcher: Launcher, grant: Grant, use: Use, parent: Claims | None = None
+) -> AsyncIterator[Session]:
+    session = Session(launcher, await admit(launcher, grant, use, parent), use)
+    async with AsyncExitStack() as stack:
+        launcher.warden.hold("session", session.id)
+        stack.push_async_callback(session.end)
+        await record_session(launcher, await session.tokens.current(), unsandboxed(use))
+        await stack.enter_async_context(session.server)
+        yield session
+
+
+@asynccontextmanager
+async def launch_session(config: Config, grant: Grant, use: Use, serves_mcp: bool = False) -> AsyncIterator[Session]:
+    """A session with a launcher of its own."""
+    async with start_launcher(config, meanwhile=preload if serves_mcp else lambda: None) as launcher:
+        if launcher.embedded:
+            await launcher.adopt_config()
+        async with open_session(launcher, grant, use) as session:
+            yield session
+
+
+def _raise_unless_allowed(answer: pb.StartTurnResponse | pb.SpendModelRequestResponse) -> None:
+    reason = REASONS.from_wire.get(answer.reason, Reason.UNAVAILABLE)
+    if reason is not Reason.ALLOWED:
+        kind = {Reason.BUDGET_EXHAUSTED: BudgetExhausted, Reason.UNAVAILABLE: Unavailable}.get(reason, Refused)
+        raise kind(answer.message)
