@@ -75,5 +75,9 @@ def _check_sections(config: Config, policy: bool) -> None:
         from launcher.relay.provider import ModelSettings
 
         config.section("model", ModelSettings)
+    if config.data.get("http") is not None:
+        from tool_server.http.settings import HttpSettings
+
+        config.section("http", HttpSettings)
     if policy and (sections := policy_sections(config)):
         config.validate(PolicyDocument, sections)

@@ -3,10 +3,12 @@
 import asyncio
 import os
 import shutil
+import subprocess
 import threading
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -55,15 +57,16 @@ async def run_agent(session: Session, command: AgentCommand) -> int:
     launcher, config = session.launcher, session.launcher.config
     session.require("Session.run", Ability.ALL if has_relay(config) else ~Ability.MODEL_REQUESTS)
     sandbox = _sandbox_of(session, command)
-    if command.cwd and (sandbox or command.agent):
-        raise ConfigError("A sandbox, or `agent`, sets the working folder itself. Leave `cwd` out.")
-    async with (
-        private_endpoint(session.server.serve_stream, launcher.warden) as endpoint,
-        prepare(config, _host(session, endpoint, command), list(command.argv), command.agent, sandbox) as launch,
-    ):
-        await record_session(
-            launcher, await session.tokens.current(), {"command": session.use.command} | launch.runtime
+    async with AsyncExitStack() as stack:
+        stdin, stdout = _descriptor(command.stdin, 0, stack), _descriptor(command.stdout, 1, stack)
+        stderr = None if command.stderr is None else _descriptor(command.stderr, 2, stack)
+        endpoint = await stack.enter_async_context(private_endpoint(session.server.serve_stream, launcher.warden))
+        host, cwd = _host(session, endpoint, command), Path(command.cwd) if command.cwd else None
+        launch = await stack.enter_async_context(
+            prepare(config, host, list(command.argv), command.agent, sandbox, cwd, stdin, stdout)
         )
+        runtime = {"command": session.use.command} | launch.runtime
+        await record_session(launcher, await session.tokens.current(), runtime)
         env = without_secrets(config, launch.env)
         if sandbox is None:
             env |= command.env
@@ -72,12 +75,23 @@ async def run_agent(session: Session, command: AgentCommand) -> int:
         job = _start(
             launch.argv,
             env=env,
-            cwd=command.cwd or launch.cwd,
-            stdin=command.stdin if launch.stdin is None else launch.stdin,
-            stdout=command.stdout if launch.stdout is None else launch.stdout,
-            stderr=command.stderr,
+            cwd=launch.cwd,
+            stdin=stdin if launch.stdin is None else launch.stdin,
+            stdout=stdout if launch.stdout is None else launch.stdout,
+            stderr=stderr,
         )
         return await _supervise(session, job)
+
+
+def _descriptor(stream: Stream, inherited: int, stack: AsyncExitStack) -> int:
+    if stream is None:
+        return inherited
+    if stream == subprocess.DEVNULL:
+        stream = stack.enter_context(Path(os.devnull).open("r+b"))  # noqa: SIM115
+    descriptor = stream if isinstance(stream, int) else stream.fileno()
+    if descriptor < 0:
+        raise ConfigError("An agent's stream is a file, a descriptor or subprocess.DEVNULL. For a pipe, use os.pipe().")
+    return descriptor
 
 
 def _sandbox_of(session: Session, command: AgentCommand) -> Sandbox | None:

@@ -5,8 +5,6 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
-from tool_server.session import ToolServer, preload
-
 from authz.client.wire import REASONS
 from authz.common import ijson
 from authz.common.config import Config
@@ -27,6 +25,8 @@ _END_SECONDS = 5
 
 class Session:
     def __init__(self, launcher: Launcher, admission: Admission, use: Use) -> None:
+        from tool_server.session import ToolServer
+
         self.launcher = launcher
         self.use = use
         self.tokens = admission.tokens
@@ -95,7 +95,14 @@ async def open_session(
 @asynccontextmanager
 async def launch_session(config: Config, grant: Grant, use: Use, serves_mcp: bool = False) -> AsyncIterator[Session]:
     """A session with a launcher of its own."""
-    async with start_launcher(config, meanwhile=preload if serves_mcp else lambda: None) as launcher:
+
+    def load_tool_server() -> None:
+        from tool_server.session import preload
+
+        if serves_mcp:
+            preload()
+
+    async with start_launcher(config, meanwhile=load_tool_server) as launcher:
         if launcher.embedded:
             await launcher.adopt_config()
         async with open_session(launcher, grant, use) as session:

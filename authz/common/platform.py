@@ -27,9 +27,10 @@ if sys.platform == "win32":
     def os_user() -> str:
         return getpass.getuser()
 
-    def try_lock(descriptor: int) -> bool:
+    def try_lock(descriptor: int, shared: bool = False) -> bool:
         try:
-            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+            if not shared:  # msvcrt has no shared locks.
+                msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
         except OSError:
             return False
         return True
@@ -81,10 +82,10 @@ else:
         except KeyError:
             return f"uid-{os.geteuid()}"
 
-    def try_lock(descriptor: int) -> bool:
-        """Takes the file's exclusive lock if it is free. It dies with the process."""
+    def try_lock(descriptor: int, shared: bool = False) -> bool:
+        """Takes the file's lock if it is free. It dies with the process."""
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
         return True
@@ -162,9 +163,7 @@ else:
         def __init__(self, argv: list[str], **options: Any) -> None:
             self._terminal: int | None = None
             self._modes: list[Any] | None = None
-            self._interactive = all(
-                options.get(stream) is None and os.isatty(number) for number, stream in enumerate(("stdin", "stdout"))
-            )
+            self._interactive = os.isatty(options["stdin"]) and os.isatty(options["stdout"])
             self.process = subprocess.Popen(argv, process_group=0, **options)
 
         def wait(self) -> int:

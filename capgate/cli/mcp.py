@@ -8,6 +8,8 @@ from authz.common.config import Config
 from capgate.cli.grant import grant_options, run_until_signal
 from capgate.cli.options import config_option
 from launcher.grant import Grant
+from launcher.opening import Use
+from launcher.session import launch_session
 
 
 @click.command()
@@ -19,9 +21,6 @@ def mcp(config: Config, grant: Grant) -> None:
 
 
 async def _serve(config: Config, grant: Grant) -> int:
-    from launcher.opening import Use
-    from launcher.session import launch_session
-
     async with launch_session(config, grant, Use("capgate mcp"), serves_mcp=True) as session:
         await session.server.serve_stdio()
     return 0
