@@ -51,7 +51,7 @@ async def revoke(config: Config, block: bool, listing: bool, as_json: bool, **ta
         print_json({"target": name, "value": value, "block": block} | report)
         return
     click.echo(f"Revoked {name} {quoted(value)}. No new call of its sessions is allowed.")
-    print_sessions(report["sessions"], "authz has seen no such session. Check the spelling: it must match exactly.")
+    print_sessions(report["sessions"], "No open session matches. If one should, check the spelling.")
     if len(report["sessions"]) == MOST_LISTED:
         click.echo(f"These are the newest {MOST_LISTED:,}. The rest are revoked too.")
     if report["voided_approvals"]:

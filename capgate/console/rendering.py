@@ -40,6 +40,7 @@ def environment(prefix: str) -> Environment:
         "standing": approving.standing,
         "who_must_approve": approving.who_must_approve,
         "new_in_preview": approving.new_in_preview,
+        "ending": records.ending,
         "verdict": records.verdict,
         "particulars": records.particulars,
     }

@@ -5,14 +5,17 @@ import time
 from typing import NamedTuple
 
 from authz.client.connection import Connection
+from authz.client.policy import apply_policy, policy_sections
 from authz.client.settings import configured_endpoint
 from authz.client.wire import plain
 from authz.common.config import Config
+from authz.common.errors import ConfigError
 from authz.common.ijson import JsonObject
 from authz.common.reasons import ApprovalState, Effect, Outcome
 from authz.v1 import operator_pb2 as pb
+from capgate.oversight.records import audit_request, read_entries
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.2
 _PATIENCE_SECONDS = 60
 """How long to wait for another tool server that has the call."""
 
@@ -62,19 +65,42 @@ def waits_to_run(approval: JsonObject) -> bool:
 
 
 async def see_through(config: Config, connection: Connection, id: str) -> Result:
-    """Runs an approved deferred call, or waits for the tool server that got to it first."""
-    from tool_server.deferred import run_deferred
-
+    """With embedded authz: runs an approved deferred call, or waits for the tool server that got to it first."""
     give_up = time.monotonic() + _PATIENCE_SECONDS
-    while True:
-        run = await run_deferred(config, connection, id)
+    approval, _ = await get_approval(connection, id)
+    said = None
+    while said is None and waits_to_run(approval) and time.monotonic() < give_up:
+        if (said := await _run(config, connection, id)) is None:
+            # A call that is held open gets the first chance to spend its approval.
+            await asyncio.sleep(_POLL_SECONDS)
         approval, _ = await get_approval(connection, id)
-        if run and (run.decision.effect == Effect.ALLOW or approval["state"] != ApprovalState.SPENT):
-            return Result(approval, run.text, stuck=waits_to_run(approval))
-        running = approval["state"] == ApprovalState.SPENT and approval["outcome"] is None
-        if not (running or waits_to_run(approval)) or time.monotonic() > give_up:
-            return Result(approval, stuck=waits_to_run(approval))
-        await asyncio.sleep(_POLL_SECONDS)
+    if approval["state"] == ApprovalState.SPENT:
+        outcome = audit_request(["outcome"], id=approval["decision"])
+        while not await read_entries(connection, outcome) and time.monotonic() < give_up:
+            await asyncio.sleep(_POLL_SECONDS)
+        approval, _ = await get_approval(connection, id)
+    return Result(approval, said or "", stuck=waits_to_run(approval))
+
+
+async def _run(config: Config, connection: Connection, id: str) -> str | None:
+    """What the tool said, or what kept it from running. None if the call is not this process's to run."""
+    from launcher.sandbox.servers import SandboxHook
+    from tool_server.deferred import run_deferred
+    from tool_server.lockfile import read_pins
+
+    try:
+        # As for every command that serves tools, the config is the policy: what it no longer grants must not run.
+        if policy_sections(config):
+            await apply_policy(connection, config, read_pins(config))
+        run = await run_deferred(config, connection, id, SandboxHook(config))
+    except ConfigError as error:
+        return str(error)
+    if run is None:
+        return None
+    if run.decision.effect == Effect.ALLOW:
+        return run.text
+    # The denial of a claim that merely came second, or that voided the request, adds nothing to the request's state.
+    return run.text if waits_to_run((await get_approval(connection, id))[0]) else ""
 
 
 def standing(approval: JsonObject) -> str:

@@ -11,6 +11,7 @@ from authz.common.reasons import Effect, Outcome
 from authz.common.text import quoted
 from authz.common.times import format_time
 from authz.v1 import operator_pb2 as pb
+from authz.v1.decision_pb2 import EFFECT_UNSPECIFIED
 
 KINDS = ("decision", "outcome", "session", "approval", "operator")
 TIMELINE_KINDS = ("decision", "session", "approval", "operator")
@@ -33,7 +34,7 @@ def audit_request(
 ) -> pb.ListAuditRequest:
     return pb.ListAuditRequest(
         kinds=() if "all" in kinds else kinds,
-        effect=EFFECTS.to_wire[Effect(effect)] if effect else None,
+        effect=EFFECTS.to_wire[Effect(effect)] if effect else EFFECT_UNSPECIFIED,
         since=timestamp(since),
         until=timestamp(until),
         **fields,  # type: ignore[arg-type]
@@ -56,8 +57,8 @@ def body_of(record: pb.AuditRecord) -> JsonObject:
 
 
 def outcome_of(record: pb.AuditRecord, body: JsonObject) -> str | None:
-    """An allowed call with no outcome is unknown, never done."""
-    if body.get("effect") == Effect.ALLOW:
+    """A decision's, or an outcome record's own."""
+    if body["kind"] == "decision":
         return OUTCOMES.from_wire.get(record.outcome, Outcome.UNKNOWN).value
     return body.get("outcome")
 
@@ -76,11 +77,15 @@ def verdict(entry: JsonObject) -> str:
     return str(entry.get("effect") or entry.get("outcome") or entry.get("action") or entry["kind"])
 
 
+def ending(decision: JsonObject) -> str:
+    """What became of an allowed call, or why another was not allowed."""
+    return str(decision["outcome" if decision["effect"] == Effect.ALLOW else "reason"])
+
+
 def particulars(entry: JsonObject) -> str:
     """The rest of a record, in a line. Not yet escaped."""
     if entry["kind"] == "decision":
-        became = entry["outcome"] or entry["reason"]
-        return f"{entry['tool']} {quoted(entry['arguments'])}: {became}"
+        return f"{entry['tool']} {quoted(entry['arguments'])}: {ending(entry)}"
     scope = entry.get("scope")
     parts = (
         entry.get("approval"),
