@@ -59,7 +59,7 @@ async def prepare(
 ) -> AsyncIterator[Launch]:
     """Raises before anything runs. Leave the block once the process has ended."""
     if sandbox:
-        _check_sandbox(sandbox)
+        check_agent_sandbox(sandbox)
     async with AsyncExitStack() as stack:
         scratch = tempfile.TemporaryDirectory(prefix="", dir=host.socket.parent, ignore_cleanup_errors=True)
         folder = Path(stack.enter_context(scratch))
@@ -95,7 +95,7 @@ async def prepare(
         )
 
 
-def _check_sandbox(sandbox: Sandbox) -> None:
+def check_agent_sandbox(sandbox: Sandbox) -> None:
     check_platform()
     if sandbox.network:
         raise ConfigError(

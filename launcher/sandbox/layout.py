@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from authz.common.errors import ConfigError
+from authz.common.text import visible
 
 _MAX_LINKS = 40
 MAX_ENTRIES_BESIDE_PRIVATE = 500
@@ -39,6 +40,13 @@ def follow(path: Path) -> Route:
             links[step] = str(step.readlink())
             remaining[:0] = Path(links[step]).parts
     return Route(real, links)
+
+
+def untrusted_link(link: Path) -> ConfigError:
+    return ConfigError(
+        f"{visible(str(link))} is a link in a writable mount, so an agent could point it anywhere. "
+        "Check where it leads, and name that path instead."
+    )
 
 
 class Layout:
@@ -85,10 +93,7 @@ class Layout:
         for link, target in self._links.items():
             above = _nearest(link, steps)
             if above and above.kind == "write":
-                raise ConfigError(
-                    f"{link} is a link in a writable mount, so an agent could point it anywhere. "
-                    "Check where it leads, and name that path instead."
-                )
+                raise untrusted_link(link)
             if not above or above.kind == "frozen":
                 steps[link] = Step("link", link, target)
         return [step for _, step in sorted(steps.items())]

@@ -1,5 +1,6 @@
 """Capgate's own files, which no sandbox may see."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +17,7 @@ _NAMING_A_FILE = {
     "authz.address": "unix:",
     "authz.address.*": "unix:",
     "authz.listen": "unix:",
-    "store": "sqlite:///",
+    "store": "sqlite:",
     "signer.folder": "",
     "signer.vault.token_file": "",
     "servers.*.database": "",
@@ -31,10 +32,18 @@ def private_paths(config: Config) -> list[Path]:
         for written in _values(config.data, key.split(".")):
             with suppress(UnsetVariable):
                 if (value := config.expand(written)).startswith(prefix) and value != prefix:
-                    path = config.resolve(value.removeprefix(prefix))
+                    path = config.resolve(value.removeprefix(prefix).removeprefix("//" if prefix else ""))
                     sides = _SQLITE_SIDE_FILES if key in ("store", "servers.*.database") else ()
                     paths += [path, *(Path(f"{path.resolve()}{side}") for side in sides)]
-    return paths
+    # Where `capgate certs` keeps its CA, it also writes the operators' keys.
+    folders = {config.folder / "certs", *(path.parent for path in paths)} - {config.folder}
+    return paths + sorted(folder for folder in folders if os.path.exists(folder / "ca.key"))  # noqa: PTH110 - never raises
+
+
+def agent_writable_paths(config: Config) -> list[Path]:
+    """What any of the config's sandboxes may change."""
+    keys = ([section, "*", "sandbox", "write", "*"] for section in ("profiles", "servers"))
+    return [config.resolve(written) for key in keys for written in _values(config.data, key)]
 
 
 def _values(node: Any, keys: list[str]) -> Iterator[str]:

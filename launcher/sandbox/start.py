@@ -21,8 +21,8 @@ from authz.common.sandbox import Sandbox
 from authz.common.text import visible
 from launcher.connect import ENDPOINT_VARIABLE
 from launcher.sandbox import bubblewrap, programs, support
-from launcher.sandbox.layout import Layout, Step
-from launcher.sandbox.private import private_paths
+from launcher.sandbox.layout import Layout, Step, follow, untrusted_link
+from launcher.sandbox.private import agent_writable_paths, private_paths
 
 log = logging.getLogger(__name__)
 
@@ -102,9 +102,10 @@ def _layout(config: Config, settings: Sandbox, job: Job, user: support.User) -> 
     layout = Layout([*private_paths(config), *job.private], user.uid)
     wanted = [(config.resolve(name), True) for name in settings.write]
     wanted += [(path, False) for path in (*map(config.resolve, settings.read), *job.read)]
+    changeable = [follow(path).real for path in agent_writable_paths(config)]
     for path, writable in wanted:
         layout.add(path, writable)
-        _check_mountable(path)
+        _check_mountable(path, changeable)
     for path in job.own:
         layout.add(path, writable=True)
     for path in (*programs.system(settings.network), *programs.capgate_itself()):
@@ -112,10 +113,13 @@ def _layout(config: Config, settings: Sandbox, job: Job, user: support.User) -> 
     return layout, [path.resolve() for path, _ in wanted]
 
 
-def _check_mountable(path: Path) -> None:
+def _check_mountable(path: Path, changeable: list[Path]) -> None:
     if not path.exists():
         raise ConfigError(visible(f"{path} is to be mounted in the sandbox, but does not exist. Make it first."))
-    real = path.resolve()
+    real, links = follow(path)
+    for link in links:
+        if any(map(link.is_relative_to, changeable)):
+            raise untrusted_link(link)
     # A read-only mount does not stop a connection, and these hold the sockets of other sessions and services.
     shared = ("/run", "/tmp", tempfile.gettempdir(), os.environ.get("XDG_RUNTIME_DIR") or "/run")
     kernel = ("/proc", "/sys", "/dev")

@@ -6,6 +6,8 @@ import os
 import pwd
 import subprocess
 
+import psutil
+
 from authz.common.config import Config
 from authz.common.sandbox import Sandbox
 from launcher.sandbox.start import Job, sandboxed
@@ -52,6 +54,13 @@ class Project:
         *numbers, last = await self.shell(f"{script}echo end", **settings)
         assert last == "end"
         return [commands[int(number)] for number in numbers]
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 async def finished(argv, **options):

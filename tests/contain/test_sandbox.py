@@ -12,7 +12,7 @@ import pytest
 
 from authz.common.errors import ConfigError
 from launcher.sandbox.support import SandboxError
-from tests.contain.project import AS_ROOT, SANDBOX_USER
+from tests.contain.project import AS_ROOT, SANDBOX_USER, is_alive
 from tests.support.programs import program
 from tests.support.waiting import eventually
 
@@ -81,14 +81,14 @@ async def test_sockets_that_no_namespace_separates_cannot_be_made(project):
 
 PRIVATE = {
     "env_file": "secrets/.env",
-    "store": "sqlite:///data/authz.db",
+    "store": "sqlite:data/authz.db",
     "signer": {"folder": "signing"},
     "authz": {"address": ["unix:data/authz.sock"], "ca": "pki/ca.pem", "cert": "pki/me.pem", "key": "pki/me.key"},
     "servers": {"desk": {"builtin": "desk", "database": "data/desk.db"}},
 }
 PRIVATE_FILES = [
     *("capgate.lock", ".capgate/keys/k", "secrets/.env", "signing/k", "pki/ca.pem", "pki/me.pem", "pki/me.key"),
-    *("data/authz.db", "data/authz.db-wal", "data/authz.sock", "data/desk.db"),
+    *("data/authz.db", "data/authz.db-wal", "data/authz.sock", "data/desk.db", "certs/ca.key", "certs/admin.key"),
 ]
 
 
@@ -156,13 +156,15 @@ async def test_a_script_that_an_agent_could_write_chooses_no_mount(project):
         ({"read": ["/proc/self"]}, "narrower"),
         ({"read": ["loop"]}, "form a loop"),
         ({"write": ["work"], "read": ["work/link"]}, "link in a writable mount"),
+        ({"read": ["of-another/link"]}, "link in a writable mount"),
         pytest.param({"user": "root"}, "root's user", marks=only_as_root),
         pytest.param({"user": "no-such-user"}, "no user", marks=only_as_root),
     ],
 )
 async def test_unsound_settings_are_refused(project, settings, message):
-    project.write("work/a")
-    (project.folder / "work/link").symlink_to(project.write("outside"))
+    project.configure(profiles={"another": {"sandbox": {"write": ["of-another"]}}})
+    for folder in ("work", "of-another"):
+        project.write(f"{folder}/a").with_name("link").symlink_to(project.write("outside"))
     (project.folder / "loop").symlink_to("loop")
     with pytest.raises(ConfigError, match=message):
         await project.run("true", **settings)
@@ -225,10 +227,3 @@ async def test_a_detached_process_ends_with_the_sandbox(project, ending):
             await eventually(lambda: not any(map(is_alive, inside)))
     assert await process.wait() == {"exit": 0, "term": 9, "kill": -9, "block left": 137}[ending]
     await eventually(lambda: not any(map(is_alive, inside)))
-
-
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False

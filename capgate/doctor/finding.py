@@ -1,0 +1,23 @@
+"""The result of one check."""
+
+from typing import Literal, NamedTuple
+
+from authz.common.errors import CapgateError
+from launcher.relay.provider import ProviderError
+from launcher.sandbox.support import SandboxError
+
+Status = Literal["ok", "warning", "fail", "skipped"]
+
+
+class Finding(NamedTuple):
+    check: str
+    status: Status
+    detail: str
+    fix: str = ""
+
+
+def failure(check: str, error: CapgateError, fix: str) -> Finding:
+    """`fix` is for an error that does not set its own apart."""
+    if isinstance(error, SandboxError | ProviderError):
+        return Finding(check, "fail", error.cause, error.fix)
+    return Finding(check, "fail", str(error), fix)

@@ -1,0 +1,23 @@
+"""The model endpoint, asked directly: no tools, authz or sandbox take part."""
+
+from collections.abc import AsyncIterator
+
+from authz.common.config import Config
+from authz.common.errors import CapgateError
+from authz.common.ijson import JsonObject
+from capgate.doctor.finding import Finding, failure
+from launcher.relay.provider import configured_provider
+
+
+async def check_model(config: Config) -> AsyncIterator[Finding]:
+    try:
+        if (provider := configured_provider(config)) is None:
+            yield Finding("endpoint", "skipped", "The config has no `model:` section.")
+            return
+        request: JsonObject = {"messages": [{"role": "user", "content": "Answer with the one word: OK"}]}
+        # Anthropic requires this field, and some of OpenAI's models refuse it.
+        await provider.complete(request | ({"max_tokens": 16} if provider.api == "anthropic" else {}))
+    except CapgateError as error:
+        yield failure("endpoint", error, "Correct `model:`.")
+    else:
+        yield Finding("endpoint", "ok", f"{provider.name} answered at {provider.url}.")

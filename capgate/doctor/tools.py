@@ -1,0 +1,120 @@
+"""The servers, the policy and authz. It needs no model, and pins, applies and calls nothing."""
+
+import json
+from collections.abc import AsyncIterator
+
+from authz.client import Connection
+from authz.client.embedded import connect
+from authz.client.policy import policy_sections
+from authz.client.settings import configured_endpoint
+from authz.client.wire import REASONS
+from authz.common.config import Config
+from authz.common.errors import CapgateError, NotFound, NotPermitted
+from authz.common.ijson import JsonObject
+from authz.common.reasons import Reason
+from authz.common.tools import Pins
+from authz.policy.policy import Policy, UnsoundPolicy
+from authz.v1 import operator_pb2 as pb
+from authz.v1.decision_pb2 import ListToolsRequest
+from capgate.doctor.finding import Finding, Status, failure
+from launcher.keyring import KeyRing, list_keys, newest
+from launcher.sandbox.servers import SandboxHook
+from tool_server.lockfile import read_pins
+from tool_server.pinning import check_names, discover
+from tool_server.settings import server_settings
+
+Verdict = tuple[Status, str, str]
+
+_MEND = "Correct the file, at the line given."
+
+
+async def check_tools(config: Config) -> AsyncIterator[Finding]:
+    pins: Pins = {}
+    try:
+        servers, pins = server_settings(config), read_pins(config)
+        found = await discover(config, servers, SandboxHook(config))
+        for name in servers:
+            if name in found.errors:
+                yield failure(f"server {name}", found.errors[name], f"Check servers.{name} in {config.name}.")
+            else:
+                yield _compare(name, found.definitions[name], pins.get(name))
+        pins = found.definitions | pins
+        check_names(config, servers, pins)
+    except CapgateError as error:
+        yield failure("servers", error, _MEND)
+    yield _policy(config, pins)
+    try:
+        async with connect(config) as connection:
+            async for finding in _authz(config, connection):
+                yield finding
+    except CapgateError as error:
+        fix = "Check `store:`, or with `authz.address` that `capgate serve authz` runs there and trusts `authz.cert`."
+        yield failure("authz", error, fix)
+
+
+def _compare(server: str, live: dict[str, JsonObject], pinned: dict[str, JsonObject] | None) -> Finding:
+    check, fix = f"server {server}", f"Review and record its tools: `capgate pin {server}`."
+    if pinned is None:
+        return Finding(check, "warning", f"It lists {len(live)} tools, which are not pinned yet.", fix)
+    if changed := sorted(name for name in pinned if live.get(name) != pinned[name]):
+        return Finding(check, "fail", f"Changed or gone since they were pinned: {', '.join(changed)}.", fix)
+    if new := sorted(live.keys() - pinned.keys()):
+        return Finding(check, "warning", f"New, and hidden until they are pinned: {', '.join(new)}.", fix)
+    return Finding(check, "ok", f"It lists {len(live)} tools, as pinned.")
+
+
+def _policy(config: Config, pins: Pins) -> Finding:
+    if not (sections := policy_sections(config)):
+        return Finding("policy", "skipped", "This config has no profiles.")
+    try:
+        policy = Policy(sections, pins)
+        problems = list(policy.hazards())
+    except UnsoundPolicy as unsound:
+        problems = unsound.problems
+    if problems:
+        return failure("policy", config.error(problems), _MEND)
+    return Finding("policy", "ok", f"It loads. Profiles: {', '.join(policy.profiles) or 'none'}.")
+
+
+async def _authz(config: Config, connection: Connection) -> AsyncIterator[Finding]:
+    shared = configured_endpoint(config)
+    where = f"At {', '.join(shared.addresses)}" if shared else "Embedded"
+    caller = await connection.operator.GetCaller(pb.GetCallerRequest())
+    yield Finding("authz", "ok", f"{where}. It answers, and knows this caller as {caller.role}.")
+    for check, run in (("tokens", _refuses_a_forgery), ("policy in force", _in_force), ("signer", _signer)):
+        try:
+            if shared or run is not _in_force:
+                yield Finding(check, *await run(config, connection))
+        except NotPermitted:
+            yield Finding(check, "skipped", f"The role {caller.role} may not ask.")
+        except CapgateError as error:
+            yield failure(check, error, "Check `signer:`." if run is _signer else "See the log of authz.")
+
+
+async def _refuses_a_forgery(config: Config, connection: Connection) -> Verdict:
+    answer = await connection.decisions.ListTools(ListToolsRequest(token="made.up.token"))
+    if REASONS.from_wire.get(answer.reason) is Reason.TOKEN_INVALID:
+        return "ok", "A made-up token is refused.", ""
+    return "fail", f"A made-up token was not refused as invalid. {answer.message}", "See the log of authz."
+
+
+async def _in_force(config: Config, connection: Connection) -> Verdict:
+    fix = "Run `capgate policy apply`."
+    try:
+        policy = (await connection.operator.GetPolicy(pb.GetPolicyRequest())).policy
+    except NotFound:
+        return "fail", "authz has no policy, so it allows nothing.", fix
+    if (written := policy_sections(config)) and written != json.loads(policy.policy_json):
+        return "warning", f"Version {policy.version} differs from this config's.", fix
+    return "ok", f"Version {policy.version}.", ""
+
+
+async def _signer(config: Config, connection: Connection) -> Verdict:
+    keys = KeyRing(config, connection)
+    if (key := newest(await list_keys(connection, keys.issuer), pb.KEY_STATE_ACTIVE)) is None:
+        return "skipped", "There is no active key yet. The first session makes one.", ""
+    if not await keys.holds(key):
+        fix = "Restore it, or run `capgate keys rotate --take-over`."
+        return "fail", f"The signer does not hold the active key, {key.kid}.", fix
+    await keys.sign(key, b"capgate doctor")
+    return "ok", f"It signs with the active key, {key.kid}.", ""
