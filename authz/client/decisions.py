@@ -8,6 +8,7 @@ from authz.client.connection import RECONNECT_SECONDS, RETRY_PAUSE_SECONDS, Conn
 from authz.client.stream import Request, Stream, settle
 from authz.client.wire import EFFECTS, OUTCOMES, REASONS
 from authz.common import limits
+from authz.common.admission import Admission
 from authz.common.errors import CapgateError, Refused, Unavailable
 from authz.common.ids import new_decision_id
 from authz.common.reasons import Effect, Outcome, Reason, denial_text
@@ -46,19 +47,25 @@ class DecisionClient:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._streams: dict[Replica, Stream] = {}
+        self._admission = Admission()
 
     async def check(self, request: pb.CheckRequest) -> Decision:
         """Gives the request an id if it has none. Raises nothing but cancellation."""
         request.id = request.id or new_decision_id()
         if request.ByteSize() > limits.RESOURCE_BYTES:
             _drop_what_is_too_large(request)
+        weight = (request.token, request.ByteSize())
+        if not self._admission.enter(*weight):
+            return Decision.unavailable(request.id)
         try:
             answer: pb.CheckResponse = await self._ask(request)
         except CapgateError as error:
             log.warning("No decision on %s: %s", request.id, error)
             return Decision.unavailable(request.id)
+        finally:
+            self._admission.leave(*weight)
         effect, reason = EFFECTS.from_wire.get(answer.effect), REASONS.from_wire.get(answer.reason)
-        if effect is None or reason is None:
+        if effect is None or reason is None or answer.id != request.id:
             return Decision.unavailable(request.id)
         return Decision(
             answer.id,

@@ -1,7 +1,8 @@
-"""One CheckStream to one replica. What is sent during a write goes out together in the next."""
+"""One CheckStream to one replica. Calls that come while it is busy go out together in the next message."""
 
 import asyncio
 from collections import deque
+from itertools import chain
 from typing import Any
 
 import grpc
@@ -14,63 +15,74 @@ from authz.v1.decision_pb2_grpc import DecisionServiceStub
 
 Request = pb.CheckRequest | pb.ReportOutcomeRequest
 
+_UNANSWERED_MESSAGES = 2
+"""One is being committed, and one waits at the server. More would only make the batches smaller."""
+
 
 class Stream:
     def __init__(self, replica: Replica) -> None:
         self.closed = False
         self._replica = replica
         self._call = DecisionServiceStub(replica.channel()).CheckStream()
-        self._outgoing: deque[Request] = deque()
-        self._has_outgoing = asyncio.Event()
-        self._decisions: dict[str, asyncio.Future[Any]] = {}
-        self._receipts: dict[str, asyncio.Future[Any]] = {}
+        self._outgoing: deque[tuple[Request, asyncio.Future[Any]]] = deque()
+        self._can_write = asyncio.Event()
+        self._unanswered: deque[list[asyncio.Future[Any]]] = deque()
+        """For each message, its checks' futures and then its outcomes'."""
         self._tasks = [asyncio.create_task(self._write()), asyncio.create_task(self._read())]
 
     def send(self, request: Request, answer: asyncio.Future[Any]) -> None:
         """Sets `answer` to the response, or to a CapgateError if the stream breaks first."""
-        waiting = self._decisions if isinstance(request, pb.CheckRequest) else self._receipts
-        waiting[request.id] = answer
-        self._outgoing.append(request)
-        self._has_outgoing.set()
+        while self._outgoing and self._outgoing[0][1].done():
+            self._outgoing.popleft()  # Given up on, so a replica that hangs costs no memory.
+        self._outgoing.append((request, answer))
+        if len(self._unanswered) < _UNANSWERED_MESSAGES:
+            self._can_write.set()
 
     def close(self, error: CapgateError) -> None:
         self.closed = True
         self._call.cancel()
         for task in self._tasks:
             task.cancel()
-        for answer in [*self._decisions.values(), *self._receipts.values()]:
+        for answer in chain(*self._unanswered, (answer for _, answer in self._outgoing)):
             settle(answer, error)
 
     async def _write(self) -> None:
         try:
             while True:
-                await self._has_outgoing.wait()
+                await self._can_write.wait()
                 await self._call.write(self._next_batch())
         except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
             return  # The reader learns why.
 
     def _next_batch(self) -> pb.CheckStreamRequest:
         batch, size = pb.CheckStreamRequest(), 0
+        decisions, receipts = [], []
         for _ in range(min(len(self._outgoing), limits.BATCH_CALLS)):
-            request = self._outgoing.popleft()
+            request, answer = self._outgoing.popleft()
+            if answer.done():
+                continue
             if isinstance(request, pb.CheckRequest):
                 batch.checks.append(request)
+                decisions.append(answer)
             else:
                 batch.outcomes.append(request)
+                receipts.append(answer)
             if (size := size + request.ByteSize()) > limits.MIB:
                 break
-        if not self._outgoing:
-            self._has_outgoing.clear()
+        self._unanswered.append(decisions + receipts)
+        if not self._outgoing or len(self._unanswered) >= _UNANSWERED_MESSAGES:
+            self._can_write.clear()
         return batch
 
     async def _read(self) -> None:
         error: CapgateError = Unavailable(f"authz at {self._replica.address} closed the stream.")
         try:
             async for batch in self._call:
-                for decision in batch.decisions:
-                    settle(self._decisions.pop(decision.id, None), decision)
-                for receipt in batch.receipts:
-                    settle(self._receipts.pop(receipt.id, None), receipt)
+                for answer, response in zip(self._unanswered[0], [*batch.decisions, *batch.receipts], strict=True):
+                    settle(answer, response)
+                self._unanswered.popleft()
+                if self._outgoing:
+                    self._can_write.set()
         except grpc.aio.AioRpcError as failure:
             error = translate(failure, self._replica)
         finally:
@@ -78,6 +90,6 @@ class Stream:
                 self.close(error)
 
 
-def settle(answer: asyncio.Future[Any] | None, value: object) -> None:
-    if answer is not None and not answer.done():
+def settle(answer: asyncio.Future[Any], value: object) -> None:
+    if not answer.done():
         answer.set_result(value)

@@ -49,8 +49,13 @@ def dump(value: Any) -> bytes:
 
 
 def digest(value: Any) -> str:
-    """SHA-256, in hex, of the canonical form. Raises ValueError if the value is not I-JSON."""
-    return hashlib.sha256(rfc8785.dumps(value)).hexdigest()
+    """SHA-256, in hex, of the canonical form. Raises ValueError for NaN, infinity or a lone surrogate."""
+    try:
+        canonical = rfc8785.dumps(value)
+    except rfc8785.IntegerDomainError:
+        # Real schemas have bounds such as 2^63 - 1. The RFC takes every number as a double.
+        canonical = rfc8785.dumps(json.loads(dump(value), parse_int=float))
+    return hashlib.sha256(canonical).hexdigest()
 
 
 def _object(pairs: list[tuple[str, Any]]) -> JsonObject:

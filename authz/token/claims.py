@@ -31,3 +31,16 @@ class Claims(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forb
     tools: tuple[Name, ...]
     context: dict[str, tuple[ContextValue, ...]] = {}
     parent: Name | None = None
+
+
+class Scope(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """What one session was granted. It outlives the tokens that said it."""
+
+    session: str
+    issuer: str
+    principal: str
+    profile: str
+    tickets: tuple[str, ...]
+    tools: tuple[str, ...]
+    context: dict[str, tuple[ContextValue, ...]] = {}
+    started: float

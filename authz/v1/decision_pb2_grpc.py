@@ -82,7 +82,8 @@ class DecisionServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def CheckStream(self, request_iterator, context):
-        """Check and ReportOutcome in batches. Answers come in any order; match them by id.
+        """Check and ReportOutcome in batches. Each message is one commit, and is answered by one message.
+        Keep about two unanswered, and gather what comes meanwhile into the next.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -36,7 +36,9 @@ class DecisionServiceStub:
     Check: _grpc.UnaryUnaryMultiCallable[_decision_pb2.CheckRequest, _decision_pb2.CheckResponse]
     """Decides one call, and commits the decision before it answers."""
     CheckStream: _grpc.StreamStreamMultiCallable[_decision_pb2.CheckStreamRequest, _decision_pb2.CheckStreamResponse]
-    """Check and ReportOutcome in batches. Answers come in any order; match them by id."""
+    """Check and ReportOutcome in batches. Each message is one commit, and is answered by one message.
+    Keep about two unanswered, and gather what comes meanwhile into the next.
+    """
     ReportOutcome: _grpc.UnaryUnaryMultiCallable[_decision_pb2.ReportOutcomeRequest, _decision_pb2.ReportOutcomeResponse]
     """Records what became of an allowed call. Sending it again changes nothing."""
     ListTools: _grpc.UnaryUnaryMultiCallable[_decision_pb2.ListToolsRequest, _decision_pb2.ListToolsResponse]
@@ -54,7 +56,9 @@ class DecisionServiceAsyncStub(DecisionServiceStub):
     Check: _aio.UnaryUnaryMultiCallable[_decision_pb2.CheckRequest, _decision_pb2.CheckResponse]  # type: ignore[assignment]
     """Decides one call, and commits the decision before it answers."""
     CheckStream: _aio.StreamStreamMultiCallable[_decision_pb2.CheckStreamRequest, _decision_pb2.CheckStreamResponse]  # type: ignore[assignment]
-    """Check and ReportOutcome in batches. Answers come in any order; match them by id."""
+    """Check and ReportOutcome in batches. Each message is one commit, and is answered by one message.
+    Keep about two unanswered, and gather what comes meanwhile into the next.
+    """
     ReportOutcome: _aio.UnaryUnaryMultiCallable[_decision_pb2.ReportOutcomeRequest, _decision_pb2.ReportOutcomeResponse]  # type: ignore[assignment]
     """Records what became of an allowed call. Sending it again changes nothing."""
     ListTools: _aio.UnaryUnaryMultiCallable[_decision_pb2.ListToolsRequest, _decision_pb2.ListToolsResponse]  # type: ignore[assignment]
@@ -81,7 +85,9 @@ class DecisionServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_decision_pb2.CheckStreamRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_decision_pb2.CheckStreamResponse], _abc.AsyncIterator[_decision_pb2.CheckStreamResponse]]:
-        """Check and ReportOutcome in batches. Answers come in any order; match them by id."""
+        """Check and ReportOutcome in batches. Each message is one commit, and is answered by one message.
+        Keep about two unanswered, and gather what comes meanwhile into the next.
+        """
 
     @_abc_1.abstractmethod
     def ReportOutcome(

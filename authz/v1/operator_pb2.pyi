@@ -1209,7 +1209,7 @@ class Approval(_message.Message):
     digest: _builtins.str
     """Covers all that an approver is shown."""
     decision: _builtins.str
-    """The decision that spent it, and what became of that call."""
+    """The decision that spent it, and what became of that call, once that is reported."""
     outcome: _decision_pb2.Outcome.ValueType
     rejected_by: _builtins.str
     @_builtins.property
@@ -1704,7 +1704,7 @@ class VerifyAuditRequest(_message.Message):
     CHECKPOINT_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def checkpoint(self) -> _containers.RepeatedCompositeFieldContainer[Global___ChainHead]:
-        """Heads that were kept outside the store."""
+        """Heads that were kept outside the store. A chain may have several."""
 
     def __init__(
         self,

@@ -1,0 +1,129 @@
+"""Searching the log, a page at a time, so that no reader holds the store or much memory."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple, cast
+
+from authz.audit import records
+from authz.audit.chain import position_of
+from authz.audit.records import DecisionRecord
+from authz.common.reasons import Effect, Outcome
+from authz.store.base import Row, Transaction
+
+PAGE_RECORDS = 128
+"""With the largest records, a page is still well within one gRPC message."""
+
+_SELECT = (
+    "SELECT a.time, a.position, a.body, a.hash, a.kind, a.result, o.result FROM audit a "
+    "LEFT JOIN audit o ON a.kind = 'decision' AND o.id = a.id AND o.kind = 'outcome'"
+)
+
+Cursor = tuple[float, int]
+"""A record's time and position."""
+
+
+class Found(NamedTuple):
+    cursor: Cursor
+    body: str
+    hash: str
+    outcome: Outcome | None
+    """Of a decision."""
+
+
+class Filter(NamedTuple):
+    kinds: Sequence[str] = ()
+    session: str = ""
+    principal: str = ""
+    ticket: str = ""
+    tool: str = ""
+    effect: str = ""
+    id: str = ""
+    since: float | None = None
+    until: float | None = None
+
+    def where(self) -> tuple[str, list[Any]]:
+        clauses = {
+            "a.kind IN ?": list(self.kinds),
+            "a.session = ?": self.session,
+            "a.principal = ?": self.principal,
+            "a.session IN (SELECT session FROM session_tickets WHERE ticket = ?)": self.ticket,
+            "a.tool = ?": self.tool,
+            "a.result = ?": self.effect,
+            "a.id = ?": self.id,
+            "a.time >= ?": self.since,
+            "a.time < ?": self.until,
+        }
+        used = {clause: value for clause, value in clauses.items() if value not in (None, "", [])}
+        return " AND ".join(used) or "TRUE", list(used.values())
+
+
+def page_after(tx: Transaction, filter: Filter, cursor: Cursor | None) -> list[Found]:
+    time, position = cursor or (filter.since or 0.0, -1)
+    where, parameters = filter._replace(since=time).where()
+    sql = f"{_SELECT} WHERE {where} AND (a.time > ? OR a.position > ?) ORDER BY a.time, a.position LIMIT ?"
+    return _found(tx.rows(sql, *parameters, time, position, PAGE_RECORDS))
+
+
+def page_of_chain(tx: Transaction, filter: Filter, chain: int, after_seq: int, last_seq: int) -> list[Found]:
+    where, parameters = filter.where()
+    sql = f"{_SELECT} WHERE {where} AND a.position > ? AND a.position <= ? ORDER BY a.position"
+    return _found(tx.rows(sql, *parameters, position_of(chain, after_seq), position_of(chain, last_seq)))
+
+
+def cursor_before_last(tx: Transaction, filter: Filter, count: int) -> Cursor | None:
+    """Where to begin so as to get only the newest `count` matches."""
+    where, parameters = filter.where()
+    sql = f"SELECT a.time, a.position FROM audit a WHERE {where} ORDER BY a.time DESC, a.position DESC LIMIT 1 OFFSET ?"
+    rows = tx.rows(sql, *parameters, count)
+    return (rows[0][0], rows[0][1]) if rows else None
+
+
+def count(tx: Transaction, filter: Filter) -> int:
+    where, parameters = filter.where()
+    return int(tx.rows(f"SELECT count(*) FROM audit a WHERE {where}", *parameters)[0][0])
+
+
+def count_by_time(tx: Transaction, since: float, bucket_seconds: int) -> list[Row]:
+    """Rows of bucket number, effect and count."""
+    # SQLite may lack floor(), and PostgreSQL rounds where SQLite truncates. Both round the same.
+    return tx.rows(
+        "SELECT round((time - ?) / ? - 0.4999999), result, count(*) FROM audit "
+        "WHERE time >= ? AND kind = 'decision' GROUP BY 1, 2 ORDER BY 1",
+        *(since, bucket_seconds, since),
+    )
+
+
+def count_by_session(tx: Transaction, sessions: Collection[str], kid: str = "") -> list[Row]:
+    """Rows of session, effect, tool and count."""
+    return tx.rows(
+        "SELECT session, result, tool, count(*) FROM audit WHERE session IN ? AND kind = 'decision' "
+        f"AND {'kid = ?' if kid else 'TRUE'} GROUP BY 1, 2, 3",
+        *(list(sessions), *filter(None, [kid])),
+    )
+
+
+def sessions_under_key(tx: Transaction, kid: str, since: float, limit: int) -> list[str]:
+    sql = "SELECT session FROM audit WHERE time >= ? AND kid = ? GROUP BY 1 ORDER BY max(time) DESC LIMIT ?"
+    return [session for (session,) in tx.rows(sql, since, kid, limit)]
+
+
+def read_decisions(tx: Transaction, ids: Collection[str]) -> tuple[dict[str, DecisionRecord], dict[str, Outcome]]:
+    """The decisions of these ids that exist, and the outcomes that were reported."""
+    rows = tx.rows("SELECT id, kind, result, body FROM audit WHERE id IN ?", list(ids)) if ids else []
+    return (
+        {id: cast("DecisionRecord", records.decode(body)) for id, kind, _, body in rows if kind == "decision"},
+        {id: Outcome(result) for id, kind, result, _ in rows if kind == "outcome"},
+    )
+
+
+def _found(rows: list[Row]) -> list[Found]:
+    return [
+        Found((time, position), body, hash, _outcome(effect, outcome) if kind == "decision" else None)
+        for time, position, body, hash, kind, effect, outcome in rows
+    ]
+
+
+def _outcome(effect: str, reported: str | None) -> Outcome:
+    """An allowed call that nothing was reported of may have run. It is never shown as done."""
+    if effect != Effect.ALLOW:
+        return Outcome.NOT_RUN
+    return Outcome(reported) if reported in set(Outcome) else Outcome.UNKNOWN

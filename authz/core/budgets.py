@@ -1,0 +1,93 @@
+"""A profile's `budget`. What a child spends, its ancestors spend."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import NamedTuple
+
+from authz.common.reasons import Denial, Reason
+from authz.common.times import format_duration
+from authz.core.call import Lineage
+from authz.core.memory import Key, Memory, exact, scope_of, session_key
+from authz.policy.policy import Policy
+from authz.policy.rules import LimitRule
+from authz.token.claims import Scope
+
+CALL = ("calls", "calls_per_turn")
+MODEL_REQUEST = ("model_requests", "model_requests_per_turn")
+TURN = ("turns",)
+
+_ONE = Decimal(1)
+
+
+class Use(NamedTuple):
+    name: str
+    used: Decimal
+    max: Decimal
+
+
+def check_duration(policy: Policy, lineage: Lineage, now: float) -> None:
+    for scope in lineage:
+        profile = policy.profiles.get(scope.profile)
+        if profile and (duration := profile.budget.duration) and now >= scope.started + duration:
+            cause = f"The session's time of {format_duration(duration)} is up."
+            raise Denial(Reason.BUDGET_EXHAUSTED, cause, f"profiles.{scope.profile}.budget.duration")
+
+
+def spend(policy: Policy, lineage: Lineage, memory: Memory, names: tuple[str, ...], now: float) -> None:
+    """One unit of each named budget, from every session in the lineage, or else none."""
+    check_duration(policy, lineage, now)
+    keys = []
+    for scope in lineage:
+        profile = policy.profiles.get(scope.profile)
+        for name in names if profile else ():
+            if (cap := getattr(profile and profile.budget, name)) is not None:
+                keys.append(session_key(scope.session, name))
+                if memory.used(keys[-1], now) >= cap:
+                    cause = f"The budget of {cap} {name.replace('_', ' ')} is used up."
+                    raise Denial(Reason.BUDGET_EXHAUSTED, cause, f"profiles.{scope.profile}.budget.{name}")
+    for key in keys:
+        memory.spend(key, _ONE, now)
+
+
+def start_turn(policy: Policy, lineage: Lineage, memory: Memory, chosen: list[str], now: float) -> None:
+    """A child's turn refills its own budgets, never its ancestors'."""
+    spend(policy, lineage, memory, TURN, now)
+    session = lineage[0].session
+    memory.replace(session_key(session, "calls_per_turn"))
+    memory.replace(session_key(session, "model_requests_per_turn"))
+    memory.choose(session, chosen)
+
+
+def limit_key(rule: LimitRule, owner: Scope, tickets: tuple[str, ...]) -> Key | None:
+    """None for a limit per ticket, unless there is exactly one."""
+    per = rule.limit.per
+    if per == "ticket":
+        return (scope_of(per, tickets[0]), rule.counter) if len(tickets) == 1 else None
+    return scope_of(per, owner.session if per == "session" else owner.principal), rule.counter
+
+
+def describe_limit(rule: LimitRule) -> str:
+    limit = rule.limit
+    window = f" in {format_duration(limit.window)}" if limit.window else ""
+    return f"{f'the sum of {limit.sum}' if limit.sum else 'calls'} per {limit.per}{window}"
+
+
+def scopes_of(policy: Policy, lineage: Lineage) -> Iterator[str]:
+    """The scopes of memory, beyond its sessions' own, that a call of this lineage may touch."""
+    for scope in lineage:
+        for per in policy.profiles[scope.profile].shared_scopes if scope.profile in policy.profiles else ():
+            yield from (scope_of(per, each) for each in (lineage[0].tickets if per == "ticket" else [scope.principal]))
+
+
+def usage(policy: Policy, scope: Scope, memory: Memory, now: float, ended: float | None) -> Iterator[Use]:
+    if (profile := policy.profiles.get(scope.profile)) is None:
+        return
+    for name in (*CALL, *TURN, *MODEL_REQUEST):
+        if (cap := getattr(profile.budget, name)) is not None:
+            yield Use(name, memory.used(session_key(scope.session, name), now), Decimal(cap))
+    if duration := profile.budget.duration:
+        yield Use("duration", Decimal(min(duration, max(0, int((ended or now) - scope.started)))), Decimal(duration))
+    for rule in profile.all_limits:
+        if key := limit_key(rule, scope, scope.tickets):
+            tool = f"{rule.location[3]}: " if rule not in profile.limits else ""
+            yield Use(tool + describe_limit(rule), memory.used(key, now), exact(rule.limit.max))

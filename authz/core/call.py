@@ -1,0 +1,71 @@
+"""What goes into a decision, and what comes out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from authz.common.errors import Location
+from authz.common.ijson import JsonObject
+from authz.common.reasons import Denial, Effect, Reason
+from authz.core.approvals import Ask, Request
+from authz.core.memory import Key
+from authz.policy.globs import Files
+from authz.token.claims import Scope
+
+Lineage = Sequence[Scope]
+"""The calling session, then its parent, and so on to the root."""
+
+
+class Call(NamedTuple):
+    tool: str
+    arguments: JsonObject
+    resource: JsonObject = {}
+    files: Files = Files()
+    definition_digest: str = ""
+    refusal: Denial | None = None
+    """Why the call could not be read, or why the tool server refused it."""
+    resume: str = ""
+    claim: str = ""
+
+
+class State(NamedTuple):
+    memory: Mapping[Key, Any] = {}
+    requests: Sequence[Request] = ()
+    """The session's requests for approval that are pending, approved or rejected."""
+
+
+class Step(NamedTuple):
+    """One check, in a trace."""
+
+    location: Location
+    """Where the rule stands in the config. Empty for the checks that every call passes."""
+    check: str
+    result: Literal["pass", "ask", "fail"]
+    value: Any = None
+    """What was looked at."""
+
+
+@dataclass(slots=True)
+class Verdict:
+    effect: Effect
+    reason: Reason
+    cause: str = ""
+    """Why, for the agent."""
+    rule: str = ""
+    detail: str = ""
+    """More, for operators alone."""
+    changes: dict[Key, Any] = field(default_factory=dict)
+    """To commit to the memory, whatever the effect."""
+    request: Request | None = None
+    """The earlier request that the call waits for, was refused by, or spends."""
+    ask: Ask | None = None
+    """A new request to open."""
+    void: tuple[Request, str] | None = None
+    """An earlier request that no longer holds, and why."""
+    watched: Sequence[str] = ()
+    """The fields of the result that the session must remember."""
+    spends_value: bool = False
+
+
+def rule_name(location: Location) -> str:
+    return ".".join(map(str, location))

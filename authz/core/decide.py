@@ -1,0 +1,147 @@
+"""The decision. What is allowed is the live policy ∩ the token ∩ every ancestor's grant."""
+
+from authz.common import limits
+from authz.common.reasons import ApprovalState, Denial, Effect, Reason
+from authz.core import budgets
+from authz.core.approvals import Ask, Request
+from authz.core.call import Call, Lineage, State, Step, Verdict, rule_name
+from authz.core.evaluation import Evaluation
+from authz.core.memory import Memory
+from authz.policy.policy import Policy, ToolRules
+
+
+def decide(
+    policy: Policy, lineage: Lineage, call: Call, state: State, now: float, trace: list[Step] | None = None
+) -> Verdict:
+    """Decides on a call from a session in good standing. Appends each check to `trace`, if there is one."""
+    evaluation = Evaluation(policy, lineage, call, Memory(state.memory), now, trace)
+    try:
+        verdict = _decide(evaluation, state)
+    except Denial as denial:
+        verdict = refusal(denial)
+        if trace is not None and not (trace and trace[-1].result == "fail"):
+            evaluation.note(tuple(denial.rule.split(".")) if denial.rule else (), denial.reason, "fail", denial.cause)
+    verdict.changes = evaluation.memory.changes
+    return verdict
+
+
+def refusal(denial: Denial) -> Verdict:
+    return Verdict(Effect.DENY, denial.reason, denial.cause, denial.rule, denial.detail)
+
+
+def check_issuers(policy: Policy, lineage: Lineage) -> None:
+    for scope in lineage:
+        if not policy.may_sign(scope.issuer, scope.profile):
+            cause = "The token is not valid: its issuer may not sign for its profile."
+            raise Denial(Reason.TOKEN_INVALID, cause, "issuers")
+
+
+def is_granted(policy: Policy, lineage: Lineage, tool: str) -> bool:
+    return all(tool in scope.tools and policy.grants(scope.profile, tool) for scope in lineage)
+
+
+def _decide(evaluation: Evaluation, state: State) -> Verdict:
+    policy, lineage, call, now = evaluation.policy, evaluation.lineage, evaluation.call, evaluation.now
+
+    # 1. The issuer may sign for this profile.
+    check_issuers(policy, lineage)
+
+    # 2. Every attempt counts as a call. Carrying out an earlier one is no new attempt.
+    if not call.claim:
+        resumes = call.resume and any(request.id == call.resume for request in state.requests)
+        budgets.spend(policy, lineage, evaluation.memory, () if resumes else budgets.CALL, now)
+        evaluation.note((), "budget", "pass")
+
+    # 3. The tool is granted, and is the one that was pinned.
+    granted = list(zip(lineage, _rules(policy, lineage, call), strict=True))
+    own = granted[0][1]
+    evaluation.note(own.grants[0].rule.location, "granted", "pass", call.tool)
+
+    # 4. The arguments fit its schema.
+    if call.refusal and call.refusal.reason is not Reason.ARGUMENT_NOT_ALLOWED:
+        raise call.refusal
+    own.definition.check(call.arguments)
+    evaluation.note((), "schema", "pass")
+
+    # 5. They meet every grant. This comes before anything that depends on the resource or the disk,
+    #    whose answer would tell the agent what exists outside its grant.
+    for scope, rules in granted:
+        for grant in rules.grants:
+            evaluation.check_arguments(scope, grant)
+    if call.refusal:
+        raise call.refusal
+
+    # 6. Nothing forbids the call, its conditions hold, and it is within its limits.
+    for scope, rules in granted:
+        for forbid in rules.forbids:
+            evaluation.check_forbid(scope, forbid)
+        for grant in rules.grants:
+            evaluation.check_conditions(scope, grant.rule)
+        for limit in rules.limits:
+            evaluation.check_limit(scope, rules, limit)
+
+    # 7. Nothing denied it. If a rule asked for approval, there must be one for this very call.
+    if evaluation.needs or call.claim or call.resume:
+        ask = Ask.of(call.tool, call.arguments, own.definition.digest, call.resource, evaluation.needs)
+        verdict = _settle(evaluation, ask, state)
+    else:
+        verdict = Verdict(Effect.ALLOW, Reason.ALLOWED)
+    verdict.rule = evaluation.needs[0].rule if evaluation.needs else rule_name(own.grants[0].rule.location)
+
+    # 8. Only an allowed call spends value and leaves marks.
+    if verdict.effect is Effect.ALLOW:
+        _take_effect(evaluation, verdict)
+    return verdict
+
+
+def _rules(policy: Policy, lineage: Lineage, call: Call) -> list[ToolRules]:
+    if not is_granted(policy, lineage, call.tool):
+        raise Denial(Reason.TOOL_NOT_GRANTED, "This session has no such tool.")
+    found = [rules for scope in lineage if (rules := policy.rules_for(scope.profile, call.tool))]
+    if len(found) < len(lineage):
+        raise Denial(Reason.TOOL_CHANGED, "This tool's definition is not pinned.")
+    if call.definition_digest and call.definition_digest != found[0].definition.digest:
+        raise Denial(Reason.TOOL_CHANGED, "This tool's definition has changed since it was pinned.")
+    return found
+
+
+def _settle(evaluation: Evaluation, ask: Ask, state: State) -> Verdict:
+    call, now = evaluation.call, evaluation.now
+    earlier = next((each for each in state.requests if each.ask.call == ask.call and now < each.expires), None)
+    if call.claim and not (earlier and earlier.id == call.claim and earlier.state is ApprovalState.APPROVED):
+        raise Denial(Reason.APPROVAL_REQUIRED, "No approved request matches this call.")
+    if earlier is None:
+        return _ask_anew(evaluation, ask, state, None)
+    if earlier.state is ApprovalState.REJECTED:
+        cause = f"A person rejected request {earlier.id}" + (f": {earlier.reason}" if earlier.reason else ".")
+        return Verdict(Effect.DENY, Reason.APPROVAL_REJECTED, cause, request=earlier)
+    if why := earlier.why_stale(ask):
+        if call.claim:
+            return Verdict(Effect.DENY, Reason.APPROVAL_REQUIRED, why, void=(earlier, why))
+        return _ask_anew(evaluation, ask, state, (earlier, why))
+    if earlier.state is ApprovalState.APPROVED and (
+        not earlier.ask.deferred or earlier.id in (call.claim, call.resume)
+    ):
+        return Verdict(Effect.ALLOW, Reason.APPROVED, request=earlier)
+    return Verdict(Effect.PENDING, Reason.APPROVAL_REQUIRED, request=earlier)
+
+
+def _ask_anew(evaluation: Evaluation, ask: Ask, state: State, void: tuple[Request, str] | None) -> Verdict:
+    if not evaluation.needs:
+        return Verdict(Effect.ALLOW, Reason.ALLOWED, void=void)
+    if not void and sum(each.is_open(evaluation.now) for each in state.requests) >= limits.OPEN_APPROVALS_PER_SESSION:
+        cause = f"This session has {limits.OPEN_APPROVALS_PER_SESSION} requests for approval open, which is the limit."
+        raise Denial(Reason.BUDGET_EXHAUSTED, cause)
+    cause = f"The earlier request {void[0].id} is void. {void[1]}" if void else ""
+    return Verdict(Effect.PENDING, Reason.APPROVAL_REQUIRED, cause, ask=ask, void=void)
+
+
+def _take_effect(evaluation: Evaluation, verdict: Verdict) -> None:
+    for key, (cost, window) in evaluation.costs.items():
+        evaluation.memory.spend(key, cost, evaluation.now, window)
+        verdict.spends_value = True
+    if evaluation.marks:
+        evaluation.memory.add(evaluation.labels_key, evaluation.marks)
+    for scope in evaluation.lineage:
+        if fields := evaluation.policy.profiles[scope.profile].watched.get(evaluation.call.tool):
+            verdict.watched = sorted({*verdict.watched, *fields})

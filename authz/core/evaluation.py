@@ -1,0 +1,201 @@
+"""The checks that `decide` runs. Each raises a Denial, notes a need for approval, or passes."""
+
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any, Literal
+
+from authz.common.errors import Location
+from authz.common.reasons import Denial, Reason
+from authz.common.text import quoted
+from authz.core import budgets
+from authz.core.approvals import Need
+from authz.core.call import Call, Lineage, Step, rule_name
+from authz.core.memory import LABELS, Key, Memory, exact, session_key, total
+from authz.policy import model
+from authz.policy.conditions import Condition, ConditionError
+from authz.policy.constraints import Check, Fit, Setting
+from authz.policy.fields import elements, values_at
+from authz.policy.placeholders import Lacking
+from authz.policy.policy import BoundGrant, NameTree, Policy, ToolRules
+from authz.policy.rules import ArgumentRule, ForbidRule, GrantRule, LimitRule
+from authz.token.claims import Scope
+
+
+class Evaluation:
+    def __init__(
+        self, policy: Policy, lineage: Lineage, call: Call, memory: Memory, now: float, trace: list[Step] | None
+    ) -> None:
+        self.policy = policy
+        self.lineage = lineage
+        self.call = call
+        self.memory = memory
+        self.now = now
+        self.trace = trace
+        self.needs: list[Need] = []
+        self.costs: dict[Key, tuple[Decimal, int | None]] = {}
+        """What the call spends if it is allowed, with each counter's window."""
+        self.marks: list[str] = []
+
+    @property
+    def labels_key(self) -> Key:
+        """The root holds them, so that they are shared along the delegation chain both ways."""
+        return session_key(self.lineage[-1].session, LABELS)
+
+    def note(self, location: Location, check: str, result: Literal["pass", "ask", "fail"], value: Any = None) -> None:
+        if self.trace is not None:
+            self.trace.append(Step(location, check, result, value))
+
+    def check_arguments(self, scope: Scope, grant: BoundGrant) -> None:
+        arguments, files = self.call.arguments, self.call.files
+        if grant.named is not None and (name := _unnamed(arguments, grant.named)) is not None:
+            cause = f"The argument {quoted(name)} is not allowed here."
+            raise self._deny(Reason.ARGUMENT_NOT_ALLOWED, cause, (*grant.rule.location, "args"), "named", name)
+        for name, steps, rules in grant.arguments:
+            values = [arguments.get(name)] if len(steps) == 1 else values_at(arguments, steps)
+            setting = Setting(scope, files if name in files.arguments else None, self._remembers)
+            for rule in rules:
+                self._check_argument(grant.rule, rule, name, values, setting)
+
+    def check_forbid(self, scope: Scope, rule: ForbidRule) -> None:
+        inputs = self._inputs(rule.when, scope)
+        if self._holds(rule.when, inputs):
+            self.note(rule.location, "forbid", "fail", inputs)
+            raise Denial(Reason.FORBIDDEN, "The policy forbids this call.", f"forbid.{rule.written.name}")
+        self.note(rule.location, "forbid", "pass", inputs)
+
+    def check_conditions(self, scope: Scope, grant: GrantRule) -> None:
+        if grant.when:
+            inputs = self._inputs(grant.when, scope)
+            if not self._holds(grant.when, inputs):
+                cause = "The call does not meet the condition of its grant."
+                raise self._deny(Reason.CONDITION_FAILED, cause, grant.when.location, "when", inputs)
+            self.note(grant.when.location, "when", "pass", inputs)
+        if terms := grant.written.approval:
+            at, when = (*grant.location, "approval"), grant.approval_when
+            inputs = self._inputs(when, scope)
+            if self._holds(when, inputs):
+                why = f"This condition holds: {when.source}" if when else "This tool always needs approval."
+                self._ask(at, "approval", inputs, why, terms)
+            else:
+                self.note(at, "approval", "pass", inputs)
+        for label, when in grant.marks:
+            if self._holds(when, self._inputs(when, scope)):
+                self.marks.append(label)
+
+    def check_limit(self, scope: Scope, rules: ToolRules, rule: LimitRule) -> None:
+        limit, at = rule.limit, rule.location
+        if (key := budgets.limit_key(rule, scope, self.lineage[0].tickets)) is None:
+            cause = "This tool has a limit per ticket, so it needs a session with exactly one."
+            raise self._deny(Reason.TICKET_OUT_OF_SCOPE, cause, at, "one_ticket", list(self.lineage[0].tickets))
+        cost = Decimal(1)
+        if limit.sum:
+            amounts = list(elements(values_at(self.call.arguments, rules.definition.steps_of(limit.sum))))
+            if any(type(amount) not in (int, float) for amount in amounts):
+                cause = f"The argument {quoted(limit.sum)} must be a number."
+                raise self._deny(Reason.ARGUMENT_NOT_ALLOWED, cause, at, "sum", amounts)
+            cost = total(exact(amount) for amount in amounts if amount > 0)
+        self.costs[key] = (cost, limit.window)
+        after = total((self.memory.used(key, self.now), cost))
+        if after <= exact(limit.max):
+            self.note(at, "limit", "pass", str(after))
+            return
+        cause = f"This call would take {budgets.describe_limit(rule)} to {after:f}, and the limit is {limit.max}."
+        if limit.otherwise == "deny":
+            raise self._deny(Reason.BUDGET_EXHAUSTED, cause, at, "limit", str(after))
+        for grant in [each for each in rules.grants if each.rule.written.approval] or rules.grants:
+            self._ask(at, "limit", str(after), cause, grant.rule.written.approval)
+
+    def _check_argument(
+        self, grant: GrantRule, rule: ArgumentRule, name: str, values: list[Any], setting: Setting
+    ) -> None:
+        if not rule.checks:
+            return
+        items = values if len(values) == 1 and type(values[0]) is not list else list(elements(values))
+        if None in items:
+            if rule.required:
+                cause = f"The argument {quoted(name)} must be given, and not null."
+                raise self._deny(Reason.ARGUMENT_NOT_ALLOWED, cause, rule.location, "present", name)
+            values, items = ([each for each in found if each is not None] for found in (values, items))
+        for check in rule.checks:
+            self._check_values(grant, rule, name, check, values if check.name == "max_items" else items, setting)
+
+    def _check_values(
+        self, grant: GrantRule, rule: ArgumentRule, name: str, check: Check, values: list[Any], setting: Setting
+    ) -> None:
+        reason = Reason.TICKET_OUT_OF_SCOPE if check.name == "ticket" else Reason.ARGUMENT_NOT_ALLOWED
+        failed = []
+        for value in values:
+            try:
+                fit = check.fit(value, setting)
+            except Lacking as lacking:
+                raise self._deny(reason, str(lacking), (*rule.location, check.name), "placeholder", value) from None
+            if fit is Fit.HOLDS:
+                continue
+            if fit is Fit.MISFIT or not rule.asks:
+                cause = f"The argument {quoted(name)} must {check.demand}."
+                raise self._deny(reason, cause, (*rule.location, check.name), check.name, value)
+            failed.append(value)
+        if failed:
+            why = f"Without approval, the argument {quoted(name)} must {check.demand}."
+            self._ask((*rule.location, check.name), check.name, failed[0], why, grant.written.approval)
+        elif self.trace is not None:
+            self.note((*rule.location, check.name), check.name, "pass", values[0] if len(values) == 1 else values)
+
+    def _remembers(self, fact: str, fingerprint: str) -> bool:
+        return any(fingerprint in self.memory.get(session_key(scope.session, fact)) for scope in self.lineage)
+
+    def _inputs(self, condition: Condition | None, scope: Scope) -> dict[str, Any]:
+        return condition.inputs(lambda name: self._variable(name, scope)) if condition else {}
+
+    def _variable(self, name: str, scope: Scope) -> Any:
+        match name:
+            case "args":
+                return self.call.arguments
+            case "resource":
+                return self.call.resource
+            case "principal":
+                return {**self.policy.written.principals.get(scope.principal, {}), "id": scope.principal}
+            case "tickets":
+                return list(scope.tickets)
+            case "context":
+                return {key: list(values) for key, values in scope.context.items()}
+            case "session":
+                return {
+                    "id": scope.session,
+                    "profile": scope.profile,
+                    "issuer": scope.issuer,
+                    "started": datetime.fromtimestamp(scope.started, UTC),
+                    "labels": self.memory.get(self.labels_key),
+                }
+            case "tool":
+                return self.call.tool
+            case _:
+                return datetime.fromtimestamp(self.now, UTC)
+
+    def _holds(self, condition: Condition | None, inputs: dict[str, Any]) -> bool:
+        if condition is None:
+            return True
+        try:
+            return condition.holds(inputs)
+        except ConditionError as error:
+            cause = "A rule for this tool could not be evaluated."
+            raise self._deny(Reason.POLICY_ERROR, cause, condition.location, "error", inputs, str(error)) from None
+
+    def _ask(self, at: Location, check: str, value: Any, why: str, terms: model.Approval | None) -> None:
+        self.note(at, check, "ask", value)
+        self.needs.append(Need(rule_name(at), why, terms or model.Approval()))
+
+    def _deny(self, reason: Reason, cause: str, at: Location, check: str, value: Any, detail: str = "") -> Denial:
+        self.note(at, check, "fail", value)
+        return Denial(reason, cause, rule_name(at), detail)
+
+
+def _unnamed(value: Any, named: NameTree) -> str | None:
+    """The first argument that the grant does not name. Below a name with no nested names, anything passes."""
+    for item in elements(value):
+        for name, child in item.items() if isinstance(item, dict) else ():
+            if name not in named:
+                return str(name)
+            if named[name] and (inner := _unnamed(child, named[name])) is not None:
+                return f"{name}.{inner}"
+    return None

@@ -1,0 +1,125 @@
+"""Whether a session may still act: its first sight, its ancestors, and the revocations."""
+
+from collections.abc import Mapping
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+import msgspec
+
+from authz.common import limits
+from authz.common.reasons import Denial, Reason
+from authz.token.claims import Scope
+from authz.token.verify import SignedToken
+
+
+class Target(StrEnum):
+    SESSION = auto()
+    PRINCIPAL = auto()
+    TICKET = auto()
+    ISSUER = auto()
+    KEY = auto()
+    CERTIFICATE = auto()
+
+
+class Revocation(NamedTuple):
+    target: Target
+    value: str
+    time: float
+    block: bool
+    actor: str
+
+
+Revocations = Mapping[tuple[Target, str], Revocation]
+
+
+class Session(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    scope: Scope
+    """As its newest token has it."""
+    ancestors: tuple[str, ...] = ()
+    """Its parent first."""
+    began: float
+    """By our clock. A revocation at or after this time covers it."""
+    issued: float
+    ended: float | None = None
+
+    @property
+    def root(self) -> str:
+        return self.ancestors[-1] if self.ancestors else self.scope.session
+
+
+def session_of(token: SignedToken, known: Mapping[str, Session], now: float, opening: bool = False) -> Session:
+    """The token's session: as it is known, renewed, or at first sight. Raises a Denial if the token contradicts it."""
+    scope = token.scope
+    if (session := known.get(scope.session)) is None:
+        # Clocks differ. Only a launcher that opens the session, and so vouches for it, gets the benefit of the doubt.
+        leeway = limits.CLOCK_LEEWAY_SECONDS
+        began = min(now, scope.started + leeway) if opening else scope.started - leeway
+        return Session(scope=scope, ancestors=_ancestors(token, known), began=began, issued=token.issued)
+    first, parent = session.scope, session.ancestors[0] if session.ancestors else None
+    if scope == first and token.parent == parent:
+        return session
+    fixed = ("issuer", "principal", "profile", "tickets")
+    if token.parent != parent or any(getattr(scope, name) != getattr(first, name) for name in fixed):
+        raise Denial(Reason.TOKEN_INVALID, "The token is not valid: it contradicts the start of its session.")
+    if token.issued < session.issued:
+        return session
+    renewed = msgspec.structs.replace(scope, started=first.started)
+    return msgspec.structs.replace(session, scope=renewed, issued=token.issued)
+
+
+def line_of(session: Session, known: Mapping[str, Session]) -> list[Session]:
+    """The session, then its ancestors."""
+    try:
+        return [session, *(known[ancestor] for ancestor in session.ancestors)]
+    except KeyError:
+        raise Denial(Reason.TOKEN_EXPIRED, "An ancestor of this session is long over.") from None
+
+
+def lineage_of(scope: Scope, line: list[Session]) -> list[Scope]:
+    """The grants that must all hold. The caller's is what its token says, less any ticket that an ancestor lacks."""
+    if len(line) == 1 and scope.started == line[0].scope.started:
+        return [scope]
+    ancestors = [session.scope for session in line[1:]]
+    tickets = tuple(ticket for ticket in scope.tickets if all(ticket in each.tickets for each in ancestors))
+    return [msgspec.structs.replace(scope, tickets=tickets, started=line[0].scope.started), *ancestors]
+
+
+def check_not_revoked(line: list[Session], revocations: Revocations) -> None:
+    for session in line if revocations else ():
+        if revocation := revocation_of(session, revocations):
+            what = "This session" if revocation.target is Target.SESSION else f"This session's {revocation.target}"
+            raise Denial(Reason.REVOKED, f"{what} was revoked.", detail=f"{revocation.target} {revocation.value}")
+
+
+def check_not_over(line: list[Session], now: float) -> None:
+    for session in line:
+        if session.ended is not None:
+            raise Denial(Reason.REVOKED, "This session has ended.")
+        if now >= session.scope.started + limits.SESSION_SECONDS:
+            raise Denial(Reason.TOKEN_EXPIRED, "This session has reached the longest life that a session has.")
+
+
+def revocation_of(session: Session, revocations: Revocations) -> Revocation | None:
+    scope = session.scope
+    if revocation := revocations.get((Target.SESSION, scope.session)):
+        return revocation
+    tickets = ((Target.TICKET, ticket) for ticket in scope.tickets)
+    for key in ((Target.PRINCIPAL, scope.principal), (Target.ISSUER, scope.issuer), *tickets):
+        if (revocation := revocations.get(key)) and (revocation.block or session.began <= revocation.time):
+            return revocation
+    return None
+
+
+def _ancestors(token: SignedToken, known: Mapping[str, Session]) -> tuple[str, ...]:
+    if token.parent is None:
+        return ()
+    parent = known.get(token.parent)
+    if parent is None:
+        why = "its parent session has not been seen"
+    elif (parent.scope.issuer, parent.scope.principal) != (token.scope.issuer, token.scope.principal):
+        why = "a child must have its parent's issuer and principal"
+    elif len(parent.ancestors) >= limits.DELEGATION_DEPTH:
+        why = f"delegation goes at most {limits.DELEGATION_DEPTH} deep"
+    else:
+        return (token.parent, *parent.ancestors)
+    raise Denial(Reason.TOKEN_INVALID, f"The token is not valid: {why}.")

@@ -1,0 +1,42 @@
+"""The host of a URL and the domain of an email address.
+
+Only plain forms are read. Parsers disagree about the rest (user info, backslashes, escapes, quoted local
+parts), and an upstream that disagreed with us would reach a host that was never allowed.
+"""
+
+import re
+
+from authz.common.text import quoted
+
+_LABEL = r"[a-z0-9_](?:[a-z0-9_-]{0,61}[a-z0-9_])?"
+_DOMAIN = rf"{_LABEL}(?:\.{_LABEL}){{0,126}}"
+_HOST = rf"{_DOMAIN}|\[[0-9a-f:.]{{2,45}}\]"
+_ATOM = r"[a-z0-9#$&'*+/=^_`{|}~-]+"  # No % or !, which route mail onward, and no ?, which begins an encoded word.
+
+_FLAGS = re.IGNORECASE | re.ASCII
+_URL = re.compile(rf"https?://({_HOST})\.?(?::[0-9]{{1,5}})?(?:[/?#][^\x00-\x20\x7f-\x9f\\\u2028\u2029]*)?", _FLAGS)
+_EMAIL = re.compile(rf"{_ATOM}(?:\.{_ATOM})*@({_DOMAIN})", _FLAGS)
+_LISTED = re.compile(rf"(?:\*\.)?(?:{_HOST})", _FLAGS)
+_MAX_EMAIL_CHARACTERS = 254
+
+
+def host_of(url: str) -> str | None:
+    match = _URL.fullmatch(url)
+    return match[1].lower() if match else None
+
+
+def domain_of(address: str) -> str | None:
+    match = _EMAIL.fullmatch(address) if len(address) <= _MAX_EMAIL_CHARACTERS else None
+    return match[1].lower() if match else None
+
+
+def check_listed(name: str) -> None:
+    if not _LISTED.fullmatch(name):
+        raise ValueError(
+            f"{quoted(name)} is not a host name. Write example.com or *.example.com, "
+            "with no scheme, port or @, and other scripts in their xn-- form."
+        )
+
+
+def is_within(host: str, listed: str, subdomains: bool) -> bool:
+    return host.endswith(f".{listed.lower()}") if subdomains else host == listed.lower()

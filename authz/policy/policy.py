@@ -1,0 +1,161 @@
+"""A policy with its pinned definitions, ready to decide on."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from authz.common.errors import Problem, did_you_mean
+from authz.common.model import problems_of
+from authz.common.tools import Pins, server_of
+from authz.policy import model
+from authz.policy.constraints import sources_of
+from authz.policy.fields import Steps
+from authz.policy.globs import matches_tool
+from authz.policy.rules import ArgumentRule, Compiler, ForbidRule, GrantRule, LimitRule
+from authz.policy.schema import Definition
+
+NameTree = dict[str, "NameTree"]
+
+
+class UnsoundPolicy(Exception):
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = list(problems)
+
+
+class BoundGrant(NamedTuple):
+    """A grant, for one pinned tool."""
+
+    rule: GrantRule
+    arguments: tuple[tuple[str, Steps, tuple[ArgumentRule, ...]], ...]
+    named: NameTree | None
+    """The arguments that it lets through, or None for all."""
+
+
+class ToolRules(NamedTuple):
+    """All that one profile, and `forbid`, say about one pinned tool."""
+
+    definition: Definition
+    grants: tuple[BoundGrant, ...]
+    forbids: tuple[ForbidRule, ...]
+    limits: tuple[LimitRule, ...]
+
+
+class Profile:
+    def __init__(self, name: str, written: model.Profile, compiler: Compiler) -> None:
+        self.name = name
+        self.written = written
+        self.budget = written.budget
+        self.grants = [compiler.grant(name, pattern, grant) for pattern, grant in written.tools.items()]
+        self.limits = compiler.limits(("profiles", name), name, written.limits)
+        self.all_limits = [*self.limits, *(limit for grant in self.grants for limit in grant.limits)]
+        self.shared_scopes = {rule.limit.per for rule in self.all_limits} - {"session"}
+        self.watched: dict[str, set[str]] = {}
+        """By tool, the fields of its results that a `seen_in` reads."""
+        for grant in written.tools.values():
+            for source in (s for maps in (grant.args or {}).values() for each in maps for s in sources_of(each)):
+                self.watched.setdefault(source.tool, set()).add(source.field)
+
+    def grants_for(self, tool: str) -> list[GrantRule]:
+        return [grant for grant in self.grants if matches_tool(grant.pattern, tool)]
+
+
+class Policy:
+    """Raises UnsoundPolicy, with every problem that it can find at once."""
+
+    def __init__(self, sections: Any, pins: Pins, version: int = 0) -> None:
+        self.version = version
+        self.sections = sections
+        self.pins = pins
+        try:
+            self.written = model.PolicyDocument.model_validate(sections)
+        except ValidationError as error:
+            raise UnsoundPolicy(problems_of(error)) from None
+        self.definitions = {
+            f"{server}/{tool}": Definition(f"{server}/{tool}", pinned)
+            for server, tools in pins.items()
+            for tool, pinned in tools.items()
+        }
+        compiler = Compiler()
+        self.profiles = {name: Profile(name, written, compiler) for name, written in self.written.profiles.items()}
+        self.forbids = [compiler.forbid(index, rule) for index, rule in enumerate(self.written.forbid)]
+        if compiler.problems:
+            raise UnsoundPolicy(compiler.problems)
+        self._rules: dict[tuple[str, str], ToolRules] = {}
+
+    def rules_for(self, profile: str, tool: str) -> ToolRules | None:
+        """None unless the tool is both granted and pinned."""
+        if rules := self._rules.get((profile, tool)):
+            return rules
+        definition, owner = self.definitions.get(tool), self.profiles.get(profile)
+        if definition is None or owner is None or not (grants := owner.grants_for(tool)):
+            return None
+        forbids = (rule for rule in self.forbids if any(matches_tool(p, tool) for p in _patterns_of(rule.written)))
+        # A profile's sum covers the tools that have that argument.
+        limits = [
+            rule
+            for rule in owner.limits
+            if rule.limit.sum is None or definition.steps_of(rule.limit.sum)[0] in definition.shape.fields
+        ]
+        limits += [rule for grant in grants for rule in grant.limits]
+        bound = tuple(_bind(grant, definition) for grant in grants)
+        rules = self._rules[profile, tool] = ToolRules(definition, bound, tuple(forbids), tuple(limits))
+        return rules
+
+    def grants(self, profile: str, tool: str) -> bool:
+        """Pinned or not."""
+        return (profile, tool) in self._rules or (
+            profile in self.profiles and bool(self.profiles[profile].grants_for(tool))
+        )
+
+    def tools_of(self, profile: str) -> list[str]:
+        """The tools that it names, and the pinned ones that its globs match."""
+        named = (grant.pattern for grant in self.profiles[profile].grants if "*" not in grant.pattern)
+        return sorted({*named, *(tool for tool in self.definitions if self.grants(profile, tool))})
+
+    def may_sign(self, issuer: str, profile: str) -> bool:
+        issuers = self.written.issuers
+        return issuers is None or (issuer in issuers and profile in issuers[issuer].profiles)
+
+    def redacted(self, tool: str, profiles: Iterable[str]) -> list[str]:
+        return [
+            name
+            for profile in profiles
+            for grant in self._redacting.get(profile, ())
+            if matches_tool(grant.pattern, tool)
+            for name in grant.written.redact
+        ]
+
+    @cached_property
+    def _redacting(self) -> dict[str, list[GrantRule]]:
+        return {name: [g for g in profile.grants if g.written.redact] for name, profile in self.profiles.items()}
+
+    def hazards(self) -> Iterator[Problem]:
+        """Mistakes that would let more through than the author meant. A policy with one is never applied."""
+        for tool, definition in self.definitions.items():
+            for profile in self.profiles.values() if definition.deferred_only else ():
+                grants = profile.grants_for(tool)
+                approvals = (grant.written.approval for grant in grants)
+                if grants and not any(each and each.deferred and each.when is None for each in approvals):
+                    message = f'"{tool}" runs only after a deferred approval. Add `approval: {{deferred: true}}`.'
+                    yield Problem(grants[0].location, message)
+        for rule in self.forbids:
+            for index, pattern in enumerate(rule.written.tools or ()):
+                if server_of(pattern) in self.pins and not any(matches_tool(pattern, t) for t in self.definitions):
+                    message = f'"{pattern}" is not a tool of server "{server_of(pattern)}", so this forbids nothing.'
+                    yield Problem((*rule.location, "tools", index), message + did_you_mean(pattern, self.definitions))
+
+
+def _patterns_of(rule: model.Forbid) -> list[str]:
+    return ["*/*"] if rule.tools is None else rule.tools
+
+
+def _bind(grant: GrantRule, definition: Definition) -> BoundGrant:
+    arguments = tuple((name, definition.steps_of(name), rules) for name, rules in grant.arguments.items())
+    named: NameTree = {}
+    for _, steps, _ in arguments:
+        node = named
+        for step in steps:
+            node = node.setdefault(step, {})
+    return BoundGrant(grant, arguments, None if grant.written.args is None or grant.written.other_args else named)

@@ -1,0 +1,91 @@
+"""One grant, compiled. Every rule knows where it stands in the config, for the log and for errors."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from authz.common.errors import Location, Problem
+from authz.policy import model
+from authz.policy.conditions import Condition
+from authz.policy.constraints import Check, build_check, names_in
+
+T = TypeVar("T")
+
+
+class ArgumentRule(NamedTuple):
+    """One map of constraints."""
+
+    location: Location
+    checks: tuple[Check, ...]
+    required: bool
+    asks: bool
+
+
+class LimitRule(NamedTuple):
+    location: Location
+    limit: model.Limit
+    counter: str
+    """Its name in the store. It leaves out `max`, so that changing the cap keeps what was spent."""
+
+
+class GrantRule(NamedTuple):
+    location: Location
+    pattern: str
+    written: model.Grant
+    arguments: dict[str, tuple[ArgumentRule, ...]]
+    when: Condition | None
+    approval_when: Condition | None
+    limits: tuple[LimitRule, ...]
+    marks: tuple[tuple[str, Condition | None], ...]
+
+
+class ForbidRule(NamedTuple):
+    location: Location
+    written: model.Forbid
+    when: Condition | None
+
+
+class Compiler:
+    """Collects every problem, instead of stopping at the first. Its rules are sound only if it found none."""
+
+    def __init__(self) -> None:
+        self.problems: list[Problem] = []
+
+    def grant(self, profile: str, pattern: str, grant: model.Grant) -> GrantRule:
+        at = ("profiles", profile, "tools", pattern)
+        return GrantRule(
+            at,
+            pattern,
+            grant,
+            {name: self._argument((*at, "args", name), maps) for name, maps in (grant.args or {}).items()},
+            self._condition((*at, "when"), grant.when),
+            self._condition((*at, "approval", "when"), grant.approval.when if grant.approval else None),
+            self.limits(at, f"{profile} {pattern}", grant.limits),
+            tuple((mark.label, self._condition((*at, "marks", i), mark.when)) for i, mark in enumerate(grant.marks)),
+        )
+
+    def forbid(self, index: int, rule: model.Forbid) -> ForbidRule:
+        return ForbidRule(("forbid", index), rule, self._condition(("forbid", index, "when"), rule.when))
+
+    def limits(self, at: Location, owner: str, limits: list[model.Limit]) -> tuple[LimitRule, ...]:
+        return tuple(
+            LimitRule((*at, "limits", index), limit, f"limit {owner} {limit.sum or ''} {limit.window or ''}")
+            for index, limit in enumerate(limits)
+        )
+
+    def _argument(self, at: Location, maps: list[model.Constraint]) -> tuple[ArgumentRule, ...]:
+        return tuple(self._constraint((*at, index) if len(maps) > 1 else at, each) for index, each in enumerate(maps))
+
+    def _constraint(self, at: Location, constraint: model.Constraint) -> ArgumentRule:
+        built = (self._attempt((*at, name), build_check, constraint, name) for name in names_in(constraint))
+        checks = tuple(check for check in built if check)
+        return ArgumentRule(at, checks, bool(checks) and not constraint.optional, constraint.otherwise == "ask")
+
+    def _condition(self, at: Location, source: str | None) -> Condition | None:
+        return None if source is None else self._attempt(at, Condition, source, at)
+
+    def _attempt(self, at: Location, build: Callable[..., T], *arguments: object) -> T | None:
+        try:
+            return build(*arguments)
+        except ValueError as error:
+            self.problems.append(Problem(at, str(error)))
+            return None

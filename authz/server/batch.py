@@ -1,0 +1,257 @@
+"""A batch of checks and outcomes, as one transaction with a fixed number of statements."""
+
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from authz.audit import queries
+from authz.audit.records import FORMAT_VERSION, DecisionRecord, OutcomeRecord, SessionRecord
+from authz.client.wire import OUTCOMES
+from authz.common import ijson, limits
+from authz.common.errors import NotPermitted
+from authz.common.ids import new_decision_id, new_id
+from authz.common.reasons import ApprovalState, Denial, Effect, Reason
+from authz.core.approvals import Ask, Request
+from authz.core.call import Lineage, Verdict
+from authz.core.decide import decide, refusal
+from authz.core.memory import Memory, seen_values
+from authz.server.books import Books
+from authz.server.callers import Caller
+from authz.server.checks import Check, answer_of, is_id, message_for, no_answer
+from authz.server.throttle import Throttle
+from authz.store import approvals as approval_tables
+from authz.token.claims import Scope
+from authz.token.verify import SignedToken
+from authz.v1 import decision_pb2 as pb
+
+log = logging.getLogger("capgate.authz")
+
+
+class Report(NamedTuple):
+    request: pb.ReportOutcomeRequest
+    caller: Caller
+
+
+Job = Check | Report
+Answer = pb.CheckResponse | pb.ReportOutcomeResponse | NotPermitted
+
+
+class Batch:
+    def __init__(self, books: Books, jobs: Sequence[Job], throttle: Throttle) -> None:
+        self._books = books
+        self._jobs = jobs
+        self._checks = [job for job in jobs if isinstance(job, Check)]
+        self._throttle = throttle
+        self._scopes: set[str] = set()
+
+    def run(self) -> list[Answer]:
+        books = self._books
+        books.begin(None, self._plan)
+        books.load_memory(self._scopes)
+        books.requests |= approval_tables.read_live(books.tx, {s.root for s in books.sessions.values()}, books.now)
+        return [self._answer(job) for job in self._jobs]
+
+    def _plan(self) -> set[str]:
+        books = self._books
+        ids = [job.request.id for job in self._jobs if is_id(job.request.id)]
+        self._decisions, self._outcomes = queries.read_decisions(books.tx, ids)
+        books.requests = approval_tables.read_requests(books.tx, [c.call.claim for c in self._checks if c.call.claim])
+
+        callers: list[tuple[Scope, str | None]] = [(request.scope, None) for request in books.requests.values()]
+        for check in self._checks:
+            check.verify(books.verifier, books.authority.keys)
+            if isinstance(check.token, SignedToken):
+                callers.append((check.token.scope, check.token.parent))
+        watching = [decision.session for decision in self._decisions.values() if decision.watched]
+        books.load_sessions([*watching, *(id for scope, parent in callers for id in (scope.session, parent) if id)])
+
+        self._scopes = {name for scope, parent in callers for name in books.scopes_for(scope, parent)}
+        self._scopes.update(books.lock_of(books.sessions[id].root) for id in watching if id in books.sessions)
+        return self._scopes
+
+    def _answer(self, job: Job) -> Answer:
+        try:
+            job.caller.check_current(self._books.authority.revocations, self._books.now)
+        except NotPermitted as error:
+            return error
+        return self._check(job) if isinstance(job, Check) else self._report(job)
+
+    def _check(self, check: Check) -> Answer:
+        id, lineage = check.request.id, None
+        earlier = self._decisions.get(id)
+        try:
+            if earlier and earlier.request == check.digest:
+                self._check_may_repeat(check, earlier)
+                return answer_of(earlier, id)
+            if earlier or not is_id(id):
+                raise Denial(Reason.INVALID_ARGUMENTS, "The check's id is malformed, or was used for another call.")
+            lineage = self._lineage(check)
+            verdict = self._decide(check, lineage)
+        except Denial as denial:
+            verdict = refusal(denial)
+        request = self._apply(check, verdict, lineage)
+        if verdict.effect is not Effect.ALLOW and not verdict.ask and self._is_throttled(check):
+            return no_answer(check.request, "This session has had too many refusals in a short time.")
+        record = self._record(check, id if is_id(id) and not earlier else new_decision_id(), verdict, request, lineage)
+        self._decisions[record.id] = record
+        self._books.records.append(record)
+        return answer_of(record, id)
+
+    def _check_may_repeat(self, check: Check, earlier: DecisionRecord) -> None:
+        """A stored allow does not outlast a revocation."""
+        if earlier.effect is Effect.ALLOW:
+            if check.call.claim:
+                self._books.lineage_of_request(self._books.requests[check.call.claim])
+            else:
+                self._lineage(check)
+
+    def _lineage(self, check: Check) -> Lineage:
+        if isinstance(check.token, Denial):
+            raise Denial(check.token.reason, check.token.cause)
+        if check.token is None:
+            if (request := self._claimed(check)) is None:
+                raise Denial(Reason.APPROVAL_REQUIRED, "No approved call waits under this id.")
+            return self._books.lineage_of_request(request)
+        own, *ancestors = self._books.admit(check.token)
+        return [own if check.caller.serves(check.call.tool) else msgspec.structs.replace(own, tools=()), *ancestors]
+
+    def _claimed(self, check: Check) -> Request | None:
+        request = self._books.requests.get(check.call.claim)
+        waits = request and request.ask.deferred and request.state_at(self._books.now) is ApprovalState.APPROVED
+        return request if request and waits and check.caller.serves(request.ask.tool) else None
+
+    def _decide(self, check: Check, lineage: Lineage) -> Verdict:
+        books = self._books
+        try:
+            return decide(books.authority.policy, lineage, check.call, books.state_for(lineage[0].session), books.now)
+        except Exception as error:
+            # A fault of ours denies this call, and spares the rest of the batch.
+            log.exception("Deciding on %s failed.", check.request.id)
+            return refusal(Denial(Reason.POLICY_ERROR, "The call could not be decided.", detail=type(error).__name__))
+
+    def _apply(self, check: Check, verdict: Verdict, lineage: Lineage | None) -> Request | None:
+        """Makes the verdict's changes, and returns the request for approval that it concerns."""
+        books = self._books
+        if verdict.changes:
+            books.remember(verdict.changes)
+        books.tx.must_sync |= verdict.spends_value
+        if verdict.void:
+            books.void(*verdict.void)
+        if verdict.ask and lineage and isinstance(check.token, SignedToken):
+            return self._open_request(check, check.token, verdict.ask, lineage)
+        if verdict.request and verdict.effect is Effect.ALLOW:
+            books.put_request(verdict.request.become(ApprovalState.SPENT, books.now, decision=check.request.id))
+        elif verdict.reason is not Reason.UNAVAILABLE and (claimed := self._claimed(check)):
+            books.void(claimed, f"When it was about to run, it was denied ({verdict.reason}). {verdict.cause}")
+        return verdict.request
+
+    def _open_request(self, check: Check, token: SignedToken, ask: Ask, lineage: Lineage) -> Request:
+        books, id = self._books, new_id("a", 6)
+        arguments, preview = ijson.dump(check.call.arguments).decode(), check.request.preview_json.decode()
+        request = Request(
+            id=id,
+            ask=ask,
+            scope=lineage[0],
+            root=lineage[-1].session,
+            kid=token.kid,
+            created=books.now,
+            digest=ijson.digest([id, lineage[0].session, ask.call, ask.definition, ask.resource, preview]),
+        )
+        policy, profiles = books.authority.policy, [scope.profile for scope in lineage]
+        redacted = None
+        if policy.redacted(check.call.tool, profiles):
+            redacted = ijson.dump(check.audited_arguments(policy, profiles)[0]).decode()
+        books.put_request(request)
+        books.new_contents.append(approval_tables.Contents(id, arguments, preview, redacted))
+        return request
+
+    def _is_throttled(self, check: Check) -> bool:
+        books, (scope, _) = self._books, self._origin(check)
+        session = scope.session if scope else ""
+        size = len(check.request.arguments_json) + len(check.request.resource_json)
+        if self._throttle.admits(session or check.caller.actor, size, books.now):
+            return False
+        if self._throttle.is_news(session or check.caller.actor, books.now):
+            books.records.append(
+                SessionRecord(
+                    v=FORMAT_VERSION,
+                    time=books.now,
+                    session=session,
+                    principal=scope.principal if scope else "",
+                    action="throttled",
+                    actor=check.caller.actor,
+                )
+            )
+        return True
+
+    def _origin(self, check: Check) -> tuple[Scope | None, str]:
+        """The session and the key, as far as a signature vouches for them."""
+        source = check.token or self._books.requests.get(check.call.claim)
+        return (source.scope, source.kid) if isinstance(source, SignedToken | Request) else (None, "")
+
+    def _record(
+        self, check: Check, id: str, verdict: Verdict, request: Request | None, lineage: Lineage | None
+    ) -> DecisionRecord:
+        call, policy, (scope, kid) = check.call, self._books.authority.policy, self._origin(check)
+        profiles = [each.profile for each in lineage] if lineage else policy.profiles
+        arguments, redacted = check.audited_arguments(policy, profiles)
+        return DecisionRecord(
+            v=FORMAT_VERSION,
+            time=self._books.now,
+            session=scope.session if scope else "",
+            principal=scope.principal if scope else "",
+            id=id,
+            tool=call.tool,
+            arguments=arguments,
+            effect=verdict.effect,
+            reason=verdict.reason,
+            policy=policy.version,
+            rule=verdict.rule,
+            message=message_for(verdict, request),
+            detail=verdict.detail,
+            profile=scope.profile if scope else "",
+            kid=kid,
+            redacted=redacted,
+            resource=call.resource,
+            files=call.files._asdict() if call.files.arguments else {},
+            refused=call.refusal is not None,
+            approval=request.id if request else "",
+            resume=call.resume,
+            claim=call.claim,
+            wait=request.ask.wait if request and verdict.effect is Effect.PENDING else 0,
+            watched=list(verdict.watched),
+            caller=check.caller.actor,
+            request=check.digest,
+        )
+
+    def _report(self, report: Report) -> pb.ReportOutcomeResponse:
+        books, request = self._books, report.request
+        decision, outcome = self._decisions.get(request.id), OUTCOMES.from_wire.get(request.outcome)
+        if decision is None or decision.effect is not Effect.ALLOW or not report.caller.serves(decision.tool):
+            return pb.ReportOutcomeResponse(id=request.id, error="No call of yours was allowed under this id.")
+        if outcome is None:
+            return pb.ReportOutcomeResponse(id=request.id, error="The outcome is not one that this release knows.")
+        if request.id not in self._outcomes:
+            self._outcomes[request.id] = outcome
+            fits = len(request.result_json) <= limits.REPORTED_RESULT_BYTES
+            seen = seen_values(request.result_json if fits else b"", decision.watched) if decision.watched else {}
+            if seen:
+                memory = Memory(books.memory)
+                memory.see(decision.session, decision.tool, seen)
+                books.remember(memory.changes)
+            books.records.append(
+                OutcomeRecord(
+                    v=FORMAT_VERSION,
+                    time=books.now,
+                    session=decision.session,
+                    principal=decision.principal,
+                    id=request.id,
+                    tool=decision.tool,
+                    outcome=outcome,
+                    detail=request.detail[: limits.KIB],
+                    seen=seen,
+                )
+            )
+        return pb.ReportOutcomeResponse(id=request.id, recorded=True)

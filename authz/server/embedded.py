@@ -1,0 +1,81 @@
+"""The authz process of an embedded set-up: `python -m authz.server.embedded CONFIG`.
+
+It prints its private endpoint, or its error, as one line of JSON, and serves until stdin is closed.
+"""
+
+import asyncio
+import json
+import logging
+import os
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+from authz.client.connection import Endpoint, TlsFiles
+from authz.common import limits, platform
+from authz.common.config import Config
+from authz.common.errors import CapgateError
+from authz.server.assembly import assembled
+from authz.server.callers import local_caller
+from authz.server.listening import listen_on_socket, listen_on_tcp
+
+_MAX_SOCKET_PATH_BYTES = 100
+
+
+async def serve(config: Config, folder: Path) -> None:
+    async with assembled(config, local_caller) as service:
+        socket = folder / "authz.sock"
+        if platform.WINDOWS or len(bytes(socket)) > _MAX_SOCKET_PATH_BYTES:
+            own, clients = _throwaway_certificates(folder)
+            endpoint = Endpoint((f"127.0.0.1:{listen_on_tcp(service.server, '127.0.0.1:0', own)}",), clients)
+        else:
+            listen_on_socket(service.server, socket)
+            endpoint = Endpoint((f"unix:{socket}",))
+        await service.server.start()
+        print(endpoint.to_json(), flush=True)
+        await _stdin_closed()
+
+
+def _throwaway_certificates(folder: Path) -> tuple[TlsFiles, TlsFiles]:
+    """The service's and its client's. The CA's key is never written, so there can be no third."""
+    from authz.common.pki import Authority, Role
+
+    authority = Authority.create()
+    platform.write_private(folder / "ca.pem", authority.cert)
+
+    def issue(role: Role, hosts: list[str]) -> TlsFiles:
+        files = TlsFiles(folder / "ca.pem", folder / f"{role}.pem", folder / f"{role}.key")
+        issued = authority.issue(role, ["embedded"], hosts=hosts, seconds=365 * limits.DAY)
+        platform.write_private(files.cert, issued.cert)
+        platform.write_private(files.key, issued.key)
+        return files
+
+    return issue(Role.AUTHZ, ["127.0.0.1"]), issue(Role.ADMIN, [])
+
+
+async def _stdin_closed() -> None:
+    loop, closed = asyncio.get_running_loop(), asyncio.Event()
+
+    def watch() -> None:
+        while os.read(sys.stdin.fileno(), 4096):
+            pass
+        loop.call_soon_threadsafe(closed.set)
+
+    threading.Thread(target=watch, daemon=True).start()
+    await closed.wait()
+
+
+def main() -> None:
+    logging.basicConfig(format="capgate authz: %(message)s")
+    try:
+        with tempfile.TemporaryDirectory(prefix="capgate-") as folder:
+            platform.run(serve(Config(sys.argv[1]), Path(folder)))
+    except CapgateError as error:
+        print(json.dumps({"error": {"message": str(error), "exit_code": error.exit_code}}), flush=True)
+    except BrokenPipeError:
+        os._exit(0)  # Whoever started us has gone, and has no use for an endpoint.
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,156 @@
+"""Searching, verifying and pruning the log."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from authz.audit import queries
+from authz.audit.chain import Head, chain_and_seq, read_chains
+from authz.audit.prune import PRUNE_ACTION, prune_step, pruned_heads
+from authz.audit.verify import Fault, Verification
+from authz.client.wire import EFFECTS, OUTCOMES, seconds_of, timestamp
+from authz.common import limits
+from authz.common.errors import ConfigError
+from authz.common.reasons import Effect
+from authz.common.text import visible
+from authz.server.authority import ADMINISTRATION
+from authz.server.books import Books
+from authz.server.callers import Caller
+from authz.server.engine import Engine
+from authz.store import approvals as approval_tables
+from authz.store import sessions as session_tables
+from authz.v1 import operator_pb2 as pb
+from authz.v1.decision_pb2 import OUTCOME_UNSPECIFIED
+
+T = TypeVar("T")
+
+_FOLLOW_SECONDS = 0.25
+_COUNT_FIELDS = {Effect.ALLOW: "allowed", Effect.DENY: "denied", Effect.PENDING: "pending"}
+
+
+async def list_audit(
+    engine: Engine, caller: Caller, request: pb.ListAuditRequest
+) -> AsyncIterator[pb.ListAuditResponse]:
+    filter = _filter_of(request)
+    read = partial(_read, engine, caller)
+    if request.count:
+        total = await read(queries.count, filter)
+        yield pb.ListAuditResponse(total=min(total, request.last or total))
+
+    # The log as it stands now, in order of time.
+    reached = {number: chain.head.seq for number, chain in (await read(read_chains)).items()}
+    cursor = await read(queries.cursor_before_last, filter, request.last) if request.last > 0 else None
+    while page := await read(queries.page_after, filter, cursor):
+        cursor = page[-1].cursor
+        records = [each for each in map(record_message, page) if each.seq <= reached.get(each.chain, 0)]
+        for some in _within_one_message(records):
+            yield pb.ListAuditResponse(records=some)
+        if not records or len(page) < queries.PAGE_RECORDS:
+            break
+
+    # What comes after, chain by chain: among replicas, time is not the order of commits.
+    while request.follow:
+        await asyncio.sleep(_FOLLOW_SECONDS)
+        for number, chain in (await read(read_chains)).items():
+            for after in range(reached.get(number, 0), chain.head.seq, queries.PAGE_RECORDS):
+                last = reached[number] = min(after + queries.PAGE_RECORDS, chain.head.seq)
+                page = await read(queries.page_of_chain, filter, number, after, last)
+                for some in _within_one_message(list(map(record_message, page))):
+                    yield pb.ListAuditResponse(records=some)
+
+
+def count_decisions(books: Books, _: Caller, request: pb.CountDecisionsRequest) -> pb.CountDecisionsResponse:
+    since, size = seconds_of(request.since), request.bucket_seconds
+    if size <= 0:
+        raise ConfigError("bucket_seconds must be above zero.")
+    buckets: dict[int, pb.DecisionCount] = {}
+    for number, effect, count in queries.count_by_time(books.tx, since, size):
+        bucket = buckets.setdefault(int(number), pb.DecisionCount(start=timestamp(since + int(number) * size)))
+        setattr(bucket, _COUNT_FIELDS[effect], count)
+    return pb.CountDecisionsResponse(buckets=buckets.values())
+
+
+def get_checkpoint(books: Books, _: Caller, __: pb.GetCheckpointRequest) -> pb.GetCheckpointResponse:
+    return pb.GetCheckpointResponse(heads=[pb.ChainHead(**c.head._asdict()) for c in read_chains(books.tx).values()])
+
+
+async def verify_audit(
+    engine: Engine, caller: Caller, request: pb.VerifyAuditRequest
+) -> AsyncIterator[pb.VerifyAuditResponse]:
+    await engine.read(lambda books: books.begin(caller, lock=False))
+    checkpoint = [Head(head.chain, head.seq, head.hash) for head in request.checkpoint]
+    verification = await asyncio.to_thread(Verification, engine.store, checkpoint)
+    steps, fault = verification.steps(), ""
+    try:
+        while await asyncio.to_thread(next, steps, None):
+            yield pb.VerifyAuditResponse(checked=verification.checked, total=verification.total)
+    except Fault as found:
+        fault = str(found)
+    yield pb.VerifyAuditResponse(
+        checked=verification.checked,
+        total=verification.total,
+        done=True,
+        fault=fault,
+        pruned_past_checkpoint=verification.pruned_past_checkpoint,
+    )
+
+
+async def prune_audit(engine: Engine, caller: Caller, request: pb.PruneAuditRequest) -> pb.PruneAuditResponse:
+    if not request.HasField("before"):
+        raise ConfigError("Say before which time to prune.")
+    # Never past the start of this prune, or it would chase its own records.
+    before = min(seconds_of(request.before), await engine.read(lambda books: books.now))
+
+    def step(books: Books) -> int:
+        books.begin(caller, lambda: [ADMINISTRATION])
+        if removed := prune_step(books.tx, before):
+            detail = {"before": before, "removed": removed, "pruned": pruned_heads(read_chains(books.tx))}
+            books.record_operator(caller, PRUNE_ACTION, detail)
+        else:
+            approval_tables.forget_requests(books.tx, before)
+            session_tables.forget_sessions(books.tx, books.now - limits.SESSION_SECONDS - limits.APPROVAL_SECONDS)
+        return removed
+
+    total = 0
+    while removed := await engine.write(step):
+        total += removed
+    return pb.PruneAuditResponse(removed=total)
+
+
+def record_message(found: queries.Found) -> pb.AuditRecord:
+    chain, seq = chain_and_seq(found.cursor[1])
+    outcome = OUTCOMES.to_wire[found.outcome] if found.outcome else OUTCOME_UNSPECIFIED
+    return pb.AuditRecord(chain=chain, seq=seq, body_json=found.body.encode(), hash=found.hash, outcome=outcome)
+
+
+def _within_one_message(records: list[pb.AuditRecord]) -> list[list[pb.AuditRecord]]:
+    if sum(len(record.body_json) for record in records) > limits.GRPC_MESSAGE_BYTES // 2:
+        return [[record] for record in records]
+    return [records] if records else []
+
+
+async def _read(engine: Engine, caller: Caller, query: Callable[..., T], *arguments: Any) -> T:
+    """The caller's certificate is checked for every page, so that a revoked one cannot go on following."""
+
+    def work(books: Books) -> T:
+        books.begin(caller, lock=False)
+        return query(books.tx, *arguments)
+
+    return await engine.read(work)
+
+
+def _filter_of(request: pb.ListAuditRequest) -> queries.Filter:
+    if request.effect and request.effect not in EFFECTS.from_wire:
+        raise ConfigError("The effect is not known to this release of authz.")
+    return queries.Filter(
+        kinds=list(request.kinds),
+        session=request.session,
+        principal=request.principal,
+        ticket=request.ticket,
+        tool=visible(request.tool),
+        effect=EFFECTS.from_wire[request.effect].value if request.effect else "",
+        id=request.id,
+        since=seconds_of(request.since) if request.HasField("since") else None,
+        until=seconds_of(request.until) if request.HasField("until") else None,
+    )

@@ -1,0 +1,112 @@
+"""Publishing keys, and moving them through their states."""
+
+import base64
+import re
+from dataclasses import replace
+
+from authz.client.wire import EnumMap, timestamp
+from authz.common import limits
+from authz.common.errors import ConfigError, NotFound, Refused
+from authz.common.text import quoted
+from authz.core.standing import Target
+from authz.server.authority import ADMINISTRATION
+from authz.server.books import Books
+from authz.server.callers import Caller
+from authz.server.handlers.inputs import name_of
+from authz.store import authority as tables
+from authz.token.keys import TRANSITIONS, VERIFYING, KeyState, TrustedKey, base64url, thumbprint
+from authz.v1 import operator_pb2 as pb
+
+_STATES = EnumMap(KeyState, pb.KeyState)
+
+
+def publish_key(books: Books, caller: Caller, request: pb.PublishKeyRequest) -> pb.PublishKeyResponse:
+    books.begin(caller, lambda: [ADMINISTRATION])
+    issuer, x = name_of(request.issuer, "issuer"), request.x
+    _check_may_sign(books, caller, issuer)
+    # Only the one canonical spelling, or a revoked key could come back under another kid.
+    if not re.fullmatch(r"[\w-]{43}", x, re.ASCII) or base64url(base64.urlsafe_b64decode(x + "=")) != x:
+        raise ConfigError("`x` is not an Ed25519 public key. Send its 32 bytes in base64url, with no padding.")
+    key = books.authority.keys.get(thumbprint(x))
+    if key is None:
+        key = TrustedKey(thumbprint(x), issuer, x, KeyState.NEXT, books.now)
+        tables.put_key(books.tx, key)
+        books.record_operator(caller, "key_publish", {"kid": key.kid, "issuer": issuer})
+    elif key.issuer != issuer:
+        raise Refused(f"Key {key.kid} belongs to the issuer {quoted(key.issuer)}. Make a new key.")
+    elif key.state_at(books.now) not in VERIFYING:
+        raise Refused(f"Key {key.kid} is {key.state_at(books.now)}, and can never come back. Make a new key.")
+    return pb.PublishKeyResponse(key=_message(key, books.now))
+
+
+def activate_key(books: Books, caller: Caller, request: pb.ActivateKeyRequest) -> pb.ActivateKeyResponse:
+    books.begin(caller, lambda: [ADMINISTRATION])
+    key = key_named(books, request.kid)
+    _check_may_sign(books, caller, key.issuer)
+    if key.state is not KeyState.ACTIVE:
+        siblings = [each for each in books.authority.keys.values() if each.issuer == key.issuer and each != key]
+        active = next((each for each in siblings if each.state is KeyState.ACTIVE), None)
+        if (active.kid if active else "") != request.replaces:
+            now_active = f"key {active.kid}" if active else "no key"
+            raise Refused(f"The issuer's keys changed meanwhile: {now_active} is active. See `capgate keys list`.")
+        if active:
+            # Its last token was minted just now at the latest. We cannot know its life, so assume the longest.
+            last_expiry = books.now + limits.TOKEN_SECONDS + 2 * limits.CLOCK_LEEWAY_SECONDS
+            move(books, active, KeyState.RETIRING, retires=last_expiry)
+        for unused in (each for each in siblings if each.state is KeyState.NEXT):
+            move(books, unused, KeyState.RETIRED, retires=books.now)
+        key = move(books, key, KeyState.ACTIVE, activated=books.now, retires=None)
+        books.record_operator(
+            caller, "key_activate", {"kid": key.kid, "issuer": key.issuer, "replaces": request.replaces}
+        )
+    return pb.ActivateKeyResponse(key=_message(key, books.now))
+
+
+def retire_key(books: Books, caller: Caller, request: pb.RetireKeyRequest) -> pb.RetireKeyResponse:
+    books.begin(caller, lambda: [ADMINISTRATION])
+    key = key_named(books, request.kid)
+    caller.check_issuer(key.issuer)
+    if key.state_at(books.now) is not KeyState.RETIRED:
+        key = move(books, key, KeyState.RETIRED, retires=books.now)
+        books.record_operator(caller, "key_retire", {"kid": key.kid, "issuer": key.issuer})
+    return pb.RetireKeyResponse(key=_message(key, books.now))
+
+
+def list_keys(books: Books, _: Caller, request: pb.ListKeysRequest) -> pb.ListKeysResponse:
+    keys = tables.read_keys(books.tx).values()
+    return pb.ListKeysResponse(keys=[_message(key, books.now) for key in keys if request.issuer in ("", key.issuer)])
+
+
+def key_named(books: Books, kid: str) -> TrustedKey:
+    if kid not in books.authority.keys:
+        raise NotFound(f"There is no key {quoted(kid)}. `capgate keys list` shows them.")
+    return books.authority.keys[kid]
+
+
+def move(books: Books, key: TrustedKey, state: KeyState, **times: float | None) -> TrustedKey:
+    if state not in TRANSITIONS[current := key.state_at(books.now)]:
+        raise Refused(f"Key {key.kid} is {current}, and cannot become {state}. `capgate keys rotate` makes a new key.")
+    moved = replace(key, state=state, **times)  # type: ignore[arg-type]
+    tables.put_key(books.tx, moved)
+    return moved
+
+
+def _check_may_sign(books: Books, caller: Caller, issuer: str) -> None:
+    caller.check_issuer(issuer)
+    if (revocation := books.authority.revocations.get((Target.ISSUER, issuer))) and revocation.block:
+        raise Refused(
+            f"The issuer {quoted(issuer)} is blocked. The security team can lift that with `capgate unblock`."
+        )
+
+
+def _message(key: TrustedKey, now: float) -> pb.Key:
+    return pb.Key(
+        kid=key.kid,
+        issuer=key.issuer,
+        state=_STATES.to_wire[key.state_at(now)],
+        x=key.x,
+        created=timestamp(key.created),
+        activated=timestamp(key.activated),
+        retires=timestamp(key.retires),
+        last_used=timestamp(key.last_used),
+    )

@@ -1,0 +1,77 @@
+"""Every RPC, the roles that may call it, and what answers it. An RPC with no row here is not served."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+from authz.server.books import Books
+from authz.server.callers import ADMIN, APPROVER, AUDITOR, LAUNCHER, TOOL_SERVER, Caller
+from authz.server.engine import Engine
+from authz.server.handlers import approvals, audit, keys, policies, revocations, sessions, tools
+from authz.v1 import operator_pb2
+
+Handler = Callable[[Engine, Caller, Any], Any]
+"""Returns an awaitable or, for a stream, an async iterator."""
+
+
+class Rpc(NamedTuple):
+    roles: tuple[str, ...]
+    handler: Handler | None
+    """None where the batcher answers."""
+
+
+def _reads(function: Callable[[Books, Caller, Any], Any]) -> Handler:
+    def handle(engine: Engine, caller: Caller, request: Any) -> Awaitable[Any]:
+        def work(books: Books) -> Any:
+            books.begin(caller, lock=False)
+            return function(books, caller, request)
+
+        return engine.read(work)
+
+    return handle
+
+
+def _writes(function: Callable[[Books, Caller, Any], Any]) -> Handler:
+    """The function begins the books itself, since it knows which locks it needs."""
+    return lambda engine, caller, request: engine.write(lambda books: function(books, caller, request))
+
+
+def _get_caller(_: Books, caller: Caller, __: Any) -> operator_pb2.GetCallerResponse:
+    return operator_pb2.GetCallerResponse(role=caller.role, name=caller.name)
+
+
+RPCS = {
+    "Check": Rpc((TOOL_SERVER,), None),
+    "CheckStream": Rpc((TOOL_SERVER,), None),
+    "ReportOutcome": Rpc((TOOL_SERVER,), None),
+    "ListTools": Rpc((TOOL_SERVER,), _reads(tools.list_tools)),
+    "GetPolicyVersion": Rpc((TOOL_SERVER,), _reads(tools.get_policy_version)),
+    "GetApprovalState": Rpc((TOOL_SERVER,), _reads(tools.get_approval_state)),
+    "ListDeferred": Rpc((TOOL_SERVER,), _reads(tools.list_deferred)),
+    "GetCaller": Rpc((ADMIN, AUDITOR, APPROVER, LAUNCHER, TOOL_SERVER), _reads(_get_caller)),
+    "ApplyPolicy": Rpc((ADMIN,), policies.apply_policy),
+    "GetPolicy": Rpc((ADMIN, AUDITOR), _reads(policies.get_policy)),
+    "ListPolicies": Rpc((ADMIN, AUDITOR), _reads(policies.list_policies)),
+    "GetProfile": Rpc((ADMIN, AUDITOR, LAUNCHER), _reads(policies.get_profile)),
+    "PublishKey": Rpc((ADMIN, LAUNCHER), _writes(keys.publish_key)),
+    "ActivateKey": Rpc((ADMIN, LAUNCHER), _writes(keys.activate_key)),
+    "RetireKey": Rpc((ADMIN, LAUNCHER), _writes(keys.retire_key)),
+    "ListKeys": Rpc((ADMIN, AUDITOR, LAUNCHER), _reads(keys.list_keys)),
+    "Revoke": Rpc((ADMIN,), revocations.revoke),
+    "Unblock": Rpc((ADMIN,), _writes(revocations.unblock)),
+    "ListRevocations": Rpc((ADMIN, AUDITOR), _reads(revocations.list_revocations)),
+    "OpenSession": Rpc((ADMIN, LAUNCHER), _writes(sessions.open_session)),
+    "EndSession": Rpc((ADMIN, LAUNCHER), _writes(sessions.end_session)),
+    "StartTurn": Rpc((ADMIN, LAUNCHER), _writes(sessions.start_turn)),
+    "SpendModelRequest": Rpc((ADMIN, LAUNCHER), _writes(sessions.spend_model_request)),
+    "GetSession": Rpc((ADMIN, AUDITOR, APPROVER, LAUNCHER), _reads(sessions.get_session)),
+    "ListSessions": Rpc((ADMIN, AUDITOR), _reads(sessions.list_sessions)),
+    "ListApprovals": Rpc((ADMIN, AUDITOR, APPROVER), _reads(approvals.list_approvals)),
+    "GetApproval": Rpc((ADMIN, AUDITOR, APPROVER), _reads(approvals.get_approval)),
+    "Approve": Rpc((ADMIN, APPROVER), approvals.approve),
+    "Reject": Rpc((ADMIN, APPROVER), _writes(approvals.reject)),
+    "ListAudit": Rpc((ADMIN, AUDITOR), audit.list_audit),
+    "CountDecisions": Rpc((ADMIN, AUDITOR), _reads(audit.count_decisions)),
+    "GetCheckpoint": Rpc((ADMIN, AUDITOR), _reads(audit.get_checkpoint)),
+    "VerifyAudit": Rpc((ADMIN, AUDITOR), audit.verify_audit),
+    "PruneAudit": Rpc((ADMIN,), audit.prune_audit),
+}

@@ -1,0 +1,62 @@
+"""What an engine must offer. SQL is written once: `?` is a parameter, and `IN ?` takes a list."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from authz.common.errors import Unavailable
+
+Row = tuple[Any, ...]
+
+
+class Conflict(Unavailable):
+    """Nothing was committed, and the same work may succeed at once."""
+
+
+class Busy(Exception):
+    """The transaction would have had to wait, and was asked not to."""
+
+
+class Transaction(ABC):
+    locks_rows: bool
+    """False where a writer has the whole store to itself, so that there is nothing to plan."""
+    must_sync = False
+    """Set it to have the commit reach the disk, whatever `audit.sync` says."""
+
+    @abstractmethod
+    def rows(self, sql: str, *parameters: Any) -> list[Row]: ...
+
+    @abstractmethod
+    def run(self, sql: str, *parameters: Any) -> int:
+        """Returns the number of rows changed."""
+
+    @abstractmethod
+    def insert(self, into: str, rows: Sequence[Row], on_conflict: str = "") -> None:
+        """`INSERT INTO {into} VALUES ... {on_conflict}`, in one round trip. No two rows may share a key."""
+
+    @abstractmethod
+    def lock(self, names: Collection[str]) -> None:
+        """Holds the names until the end. Call it once, before reading what they guard."""
+
+    @abstractmethod
+    def take_chain(self) -> Row:
+        """The number, last seq and last hash of an audit chain that no one else is writing to."""
+
+
+class Store(ABC):
+    """Its methods block, may be called from any thread, and raise Unavailable for any fault of the engine."""
+
+    writers: int
+    """How many write transactions are worth running at once."""
+
+    @abstractmethod
+    def write(self, wait: bool = True) -> AbstractContextManager[Transaction]:
+        """Commits on a clean exit. Without `wait`, raises Busy unless the whole transaction can be local and quick."""
+
+    @abstractmethod
+    def read(self) -> AbstractContextManager[Transaction]:
+        """Each statement sees all that was committed before it began."""
+
+    @abstractmethod
+    def close(self) -> None: ...

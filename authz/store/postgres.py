@@ -1,0 +1,159 @@
+"""The store on PostgreSQL, shared by any number of replicas.
+
+READ COMMITTED, with advisory locks taken in sorted order: a statement after the locks sees all that their last
+holder committed.
+"""
+
+import hashlib
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg
+from psycopg import errors
+from psycopg.conninfo import conninfo_to_dict
+
+from authz.common import limits
+from authz.common.errors import ConfigError, Unavailable
+from authz.store import schema
+from authz.store.base import Busy, Conflict, Row, Store, Transaction
+
+_MAX_PARAMETERS = 65_535
+_CONNECTION_DEFAULTS = {
+    "connect_timeout": 2,
+    "tcp_user_timeout": 5000,
+    "keepalives_idle": 5,
+    "application_name": "capgate",
+}
+_SETTINGS = f"""
+    SET default_transaction_isolation = 'read committed';
+    SET lock_timeout = '{limits.STORE_WAIT_SECONDS}s';
+    -- A replica that is paused while it holds locks loses them before the others give up.
+    SET idle_in_transaction_session_timeout = '{limits.STORE_WAIT_SECONDS * 500}ms';
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+"""
+
+
+class PostgresTransaction(Transaction):
+    locks_rows = True
+
+    def __init__(self, connection: psycopg.Connection[Row]) -> None:
+        self._connection = connection
+
+    def rows(self, sql: str, *parameters: Any) -> list[Row]:
+        return self._execute(sql, parameters).fetchall()
+
+    def run(self, sql: str, *parameters: Any) -> int:
+        return self._execute(sql, parameters).rowcount
+
+    def insert(self, into: str, rows: Sequence[Row], on_conflict: str = "") -> None:
+        # One statement, not a pipeline: the server's idle time-out does not run in the middle of a pipeline.
+        if not rows:
+            return
+        per_statement, one_row = _MAX_PARAMETERS // len(rows[0]), f"({', '.join('?' * len(rows[0]))})"
+        for start in range(0, len(rows), per_statement):
+            some = rows[start : start + per_statement]
+            sql = f"INSERT INTO {into} VALUES {', '.join([one_row] * len(some))} {on_conflict}"
+            self._execute(sql, [value for row in some for value in row], prepare=None if len(some) < 4 else False)
+
+    def lock(self, names: Collection[str]) -> None:
+        keys = {int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True) for name in names}
+        if keys:
+            self.rows("SELECT pg_advisory_xact_lock(key) FROM unnest(?::bigint[]) AS key", sorted(keys))
+
+    def take_chain(self) -> Row:
+        free = self.rows("SELECT chain, seq, hash FROM audit_chains ORDER BY chain LIMIT 1 FOR UPDATE SKIP LOCKED")
+        if not free:
+            raise Conflict("Every audit chain is being written to. Try again.")
+        return free[0]
+
+    def _execute(self, sql: str, parameters: Sequence[Any], prepare: bool | None = None) -> psycopg.Cursor[Row]:
+        native = sql.replace("IN ?", "= ANY(?)").replace("?", "%s")
+        return self._connection.execute(native, parameters, prepare=prepare)
+
+
+class PostgresStore(Store):
+    writers = 3
+
+    def __init__(self, url: str, upgrade: bool = False) -> None:
+        try:
+            self._parameters: dict[str, Any] = _CONNECTION_DEFAULTS | conninfo_to_dict(url)
+        except psycopg.Error:
+            # Its message may quote the password.
+            raise ConfigError("The store's URL is malformed. Percent-encode any odd character in it.") from None
+        self._where = f"The database {self._parameters.get('dbname', '')}".rstrip()
+        self._idle: list[psycopg.Connection[Row]] = []
+        self._prepare(upgrade)
+
+    @contextmanager
+    def write(self, wait: bool = True) -> Iterator[Transaction]:
+        if not wait:
+            raise Busy
+        with self._connection() as connection:
+            connection.execute("BEGIN", prepare=False)
+            yield PostgresTransaction(connection)
+            try:
+                connection.execute("COMMIT", prepare=False)
+            except psycopg.Error as error:
+                raise Unavailable(f"The store did not confirm a commit: {_first_line(error)}.") from None
+
+    @contextmanager
+    def read(self) -> Iterator[Transaction]:
+        with self._connection() as connection:
+            yield PostgresTransaction(connection)
+
+    def close(self) -> None:
+        idle, self._idle = self._idle, []
+        for connection in idle:
+            connection.close()
+
+    @contextmanager
+    def _connection(self) -> Iterator[psycopg.Connection[Row]]:
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = self._connect()
+        try:
+            yield connection
+        except psycopg.Error as error:
+            if connection.broken:
+                self.close()  # After a restart of the server, the idle ones are dead too.
+            passing = connection.broken or isinstance(error, errors.UniqueViolation | errors.DeadlockDetected)
+            raise (Conflict if passing else Unavailable)(f"The store failed: {_first_line(error)}.") from None
+        finally:
+            try:
+                connection.rollback()
+                self._idle.append(connection)
+            except psycopg.Error:
+                connection.close()
+
+    def _connect(self) -> psycopg.Connection[Row]:
+        try:
+            connection = psycopg.connect(**self._parameters, autocommit=True)
+            connection.execute(_SETTINGS)
+        except psycopg.Error as error:
+            raise Unavailable(f"The store cannot be reached: {_first_line(error)}. Check `store:`.") from None
+        return connection
+
+    def _prepare(self, upgrade: bool) -> None:
+        with self.read() as transaction:
+            exists = transaction.rows("SELECT to_regclass('schema_versions')")[0][0]
+            version = schema.version_of(transaction) if exists else 0
+        schema.check_version(version, self._where)
+        if version == len(schema.MIGRATIONS):
+            return
+        if version and not upgrade:
+            raise ConfigError(f"{self._where} has an older schema. Back it up, then run `capgate store migrate`.")
+        with self.write() as transaction:
+            transaction.run("SET LOCAL lock_timeout = 0")
+            transaction.lock(["schema"])
+            schema.migrate(transaction, self._where, _in_dialect)
+
+
+def _in_dialect(statement: str) -> str:
+    return re.sub(r"\bINTEGER\b", "BIGINT", statement).replace("WITHOUT ROWID", "")
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0].rstrip(".")

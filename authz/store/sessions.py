@@ -1,0 +1,80 @@
+"""The tables of sessions and of what they remember."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import msgspec
+
+from authz.core.memory import Key
+from authz.core.standing import Session, Target
+from authz.store.base import Row, Transaction
+
+_decode = msgspec.json.Decoder(Session).decode
+_MATCHING = {
+    Target.SESSION: "id = ?",
+    Target.PRINCIPAL: "principal = ?",
+    Target.ISSUER: "issuer = ?",
+    Target.TICKET: "id IN (SELECT session FROM session_tickets WHERE ticket = ?)",
+}
+
+
+def read_sessions(tx: Transaction, ids: Collection[str]) -> dict[str, Session]:
+    return _by_id(tx.rows("SELECT id, body FROM sessions WHERE id IN ?", list(ids))) if ids else {}
+
+
+def find_sessions(tx: Transaction, filters: Mapping[Target, str], limit: int) -> dict[str, Session]:
+    """The newest first."""
+    where = " AND ".join(_MATCHING[target] for target in filters) or "TRUE"
+    return _by_id(
+        tx.rows(f"SELECT id, body FROM sessions WHERE {where} ORDER BY began DESC LIMIT ?", *filters.values(), limit)
+    )
+
+
+def find_trees(tx: Transaction, target: Target, value: str, since: float) -> dict[str, Session]:
+    """Every session of each delegation tree in which one matches, the newest first."""
+    roots = f"SELECT root FROM sessions WHERE {_MATCHING[target]} AND began >= ?"
+    return _by_id(tx.rows(f"SELECT id, body FROM sessions WHERE root IN ({roots}) ORDER BY began DESC", value, since))
+
+
+def read_runtimes(tx: Transaction, ids: Collection[str]) -> dict[str, str | None]:
+    return dict(tx.rows("SELECT id, runtime FROM sessions WHERE id IN ?", list(ids)))
+
+
+def put_sessions(tx: Transaction, sessions: Collection[Session]) -> None:
+    tx.insert(
+        "sessions (id, root, issuer, principal, began, body)",
+        [(s.scope.session, s.root, s.scope.issuer, s.scope.principal, s.began, _json(s)) for s in sessions],
+        "ON CONFLICT (id) DO UPDATE SET body = excluded.body",
+    )
+    tickets = [(ticket, session.scope.session) for session in sessions for ticket in session.scope.tickets]
+    tx.insert("session_tickets (ticket, session)", tickets, "ON CONFLICT DO NOTHING")
+
+
+def put_runtime(tx: Transaction, session: str, runtime: Any) -> None:
+    tx.run("UPDATE sessions SET runtime = ? WHERE id = ?", _json(runtime), session)
+
+
+def read_memory(tx: Transaction, scopes: Collection[str]) -> dict[Key, Any]:
+    rows = tx.rows("SELECT scope, name, value FROM memory WHERE scope IN ?", list(scopes)) if scopes else []
+    return {(scope, name): msgspec.json.decode(value) for scope, name, value in rows}
+
+
+def put_memory(tx: Transaction, changes: Mapping[Key, Any]) -> None:
+    rows = [(scope, name, _json(value)) for (scope, name), value in changes.items()]
+    tx.insert("memory (scope, name, value)", rows, "ON CONFLICT (scope, name) DO UPDATE SET value = excluded.value")
+
+
+def forget_sessions(tx: Transaction, began_before: float) -> None:
+    """Those that the log no longer mentions."""
+    old = "FROM sessions WHERE began < ? AND NOT EXISTS (SELECT 1 FROM audit WHERE audit.session = sessions.id)"
+    tx.run(f"DELETE FROM memory WHERE scope IN (SELECT 'session:' || id {old})", began_before)
+    tx.run(f"DELETE FROM session_tickets WHERE session IN (SELECT id {old})", began_before)
+    tx.run(f"DELETE {old}", began_before)
+
+
+def _by_id(rows: list[Row]) -> dict[str, Session]:
+    return {id: _decode(body) for id, body in rows}
+
+
+def _json(value: Any) -> str:
+    return msgspec.json.encode(value).decode()

@@ -1,0 +1,28 @@
+"""`capgate serve`: the long-running services."""
+
+import click
+
+from authz.common.config import Config
+from authz.common.logs import log_as_json
+from capgate.cli.options import config_option, coroutine
+from capgate.cli.serve_tools import tools
+
+
+@click.group()
+def serve() -> None:
+    """Run authz or a shared tool server."""
+
+
+@serve.command()
+@click.option("--listen", metavar="ADDRESS", help="HOST:PORT or unix:PATH. Default: `authz.listen`, else its address.")
+@config_option
+@coroutine
+async def authz(config: Config, listen: str | None) -> None:
+    """Run the decision service, until SIGTERM."""
+    from authz.server.serve import serve as serve_authz
+
+    log_as_json()
+    await serve_authz(config, listen)
+
+
+serve.add_command(tools)
