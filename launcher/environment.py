@@ -21,7 +21,7 @@ _REFERENCE = re.compile(r"\$\{(\w+)\}")
 
 def without_secrets(config: Config, environment: Mapping[str, str]) -> dict[str, str]:
     """A secret's name stays only where it has been given another value, such as the relay's stand-in for a key."""
-    names = _CREDENTIALS | set(_REFERENCE.findall(json.dumps(config.data)))
+    names = {*_CREDENTIALS, *_REFERENCE.findall(json.dumps(config.data))}
     if config.data.get("store"):
         names |= _STORE_CREDENTIALS
     names = {name.upper() for name in names} - _NEVER_SECRET  # Windows ignores case.

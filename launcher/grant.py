@@ -36,13 +36,13 @@ class Grant:
                 _check_name(what, name)
         for key, values in self.context_claim.items():
             _check_name("context key", key)
-            if not all(map(_is_context_value, values)):
+            if isinstance(self.context[key], bytes) or not all(map(_is_context_value, values)):
                 raise ConfigError(f"Context {quoted(key)}: each value must be text, a JSON number or a boolean.")
 
     @property
     def context_claim(self) -> dict[str, tuple[ContextValue, ...]]:
         return {
-            key: tuple(value) if isinstance(value, Sequence) and not isinstance(value, str | bytes) else (value,)
+            key: tuple(value) if isinstance(value, Sequence) and not isinstance(value, str) else (value,)
             for key, value in self.context.items()
         }
 
