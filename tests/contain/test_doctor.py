@@ -1,13 +1,19 @@
 import json
 import os
+import subprocess
+import tempfile
+from pathlib import Path
 
+from authz.client.embedded import connect
+from authz.client.policy import apply_policy
 from authz.common.sandbox import Sandbox
 from capgate.doctor import isolation
 from tests.contain import desk
 from tests.contain.project import finished
-from tests.support.cli import capgate, capgate_json
+from tests.support.cli import CAPGATE, capgate, capgate_json
 from tests.support.model import ScriptedModel
 from tests.support.programs import free_port
+from tests.support.waiting import eventually
 
 
 def statuses(report):
@@ -69,6 +75,28 @@ def test_services_that_are_down_are_told_apart_and_an_unused_sandbox_only_warns(
         ["fail", "endpoint"],
     ]
     assert all(fix in text for fix in ("capgate serve authz", "install bubblewrap", "Check model.url"))
+
+
+async def test_a_shared_authz_is_asked_for_its_policy(project):
+    def configure(**profiles):
+        project.configure(authz={"address": f"unix:{folder}/authz.sock"}, profiles=profiles)
+
+    def in_force(status):
+        return statuses(capgate_json(project.folder, "doctor", "tools", status=status))["tools", "policy in force"]
+
+    with tempfile.TemporaryDirectory() as folder:
+        configure(first={"tools": {}})
+        with subprocess.Popen([*CAPGATE, "serve", "authz"], cwd=project.folder) as service:
+            try:
+                await eventually(Path(folder, "authz.sock").exists)
+                assert in_force(status=1) == "fail"
+                async with connect(project.config) as connection:
+                    await apply_policy(connection, project.config, {})
+                assert in_force(status=0) == "ok"
+                configure(second={"tools": {}})
+                assert in_force(status=0) == "warning"
+            finally:
+                service.terminate()
 
 
 async def test_outside_a_sandbox_the_probe_finds_every_hole(project, bwrap):

@@ -147,6 +147,7 @@ def test_rpc_mode_has_no_shell_and_each_prompt_is_a_turn(project, pi_on_path):
                 assert (refusal["id"], refusal["success"], "not passed on" in refusal["error"]) == ("7", False, True)
             assert pi.send("not json")["success"] is False
             assert pi.send({"type": "get_state"})["success"] is True
+            assert pi.send({"type": "new_session"})["success"] is True  # Pi loads the extension again.
             pi.prompt("First")
             pi.prompt("Second")
             assert "turn" in pi.send({"type": "prompt", "message": "Third"})["error"]
@@ -165,6 +166,13 @@ def test_a_looping_model_is_stopped_by_the_request_budget(project, bwrap, pi_on_
     assert all(text in json.dumps(model.requests[0].body) for text in ("From the file.", "From the pipe."))
     (session,) = capgate_json(project.folder, "sessions", "list")
     assert (session["runtime"]["agent"], session["runtime"]["sandboxed"]) == ("pi", True)
+
+
+async def test_in_the_terminal_a_turn_budget_is_refused(project):
+    desk.set_up(project, budget={"calls_per_turn": 1})
+    with on_terminal(desk.run_command("--agent", "pi"), cwd=project.folder) as terminal:
+        await terminal.shows("cannot enforce")
+        assert await terminal.status() == 2
 
 
 def test_the_extension_refuses_other_tools_than_the_launcher_expects(project, pi_on_path):

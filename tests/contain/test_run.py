@@ -74,10 +74,9 @@ def test_the_record_tells_a_run_on_the_host_from_one_that_never_started(project)
     assert "nothing was run" in done.stderr
     assert not (project.folder / "ran").exists()
     runtimes = [session["runtime"] for session in capgate_json(project.folder, "sessions", "list")]
-    assert {(each["sandboxed"], each.get("program"), each.get("network")) for each in runtimes} == {
-        (False, "true", "host"),
-        (False, None, None),
-    }
+    (ran,) = (each for each in runtimes if "program" in each)
+    assert (ran["program"], ran["sandboxed"], ran["network"]) == ("true", False, "host")
+    assert [bool(each.get("sandboxed")) for each in runtimes] == [False, False]
 
 
 @pytest.mark.parametrize("ending", ["launcher killed", "launcher stopped"])
