@@ -42,7 +42,7 @@ class Unreadable(NamedTuple):
         after = rb'(?:\s*,\s*"\w+"\s*:\s*[^{}\[\],]+|\s*\})+\s*$'
         match = re.search(key + _SCALAR, before) or re.search(key + _SCALAR + after, self.tail)
         with suppress(ValueError):
-            return json.loads(match[1]) if match else None  # type: ignore[no-any-return]
+            return json.loads(match[1]) if match else None
         return None
 
 

@@ -7,6 +7,7 @@ import click
 
 from authz.common import platform
 from authz.common.config import Config
+from authz.common.logs import log_as_json
 from capgate.cli.options import config_option, coroutine
 
 log = logging.getLogger("tool_server")
@@ -32,8 +33,7 @@ async def tools(config: Config, listen: str | None) -> None:
     from tool_server.service import Service
     from tool_server.settings import server_settings
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    log.setLevel(logging.INFO)
+    log_as_json()
     servers, pins = server_settings(config), read_pins(config)
     check_names(config, servers, pins)
     listener, stop = Listener.open(config, listen), asyncio.Event()

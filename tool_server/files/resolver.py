@@ -18,13 +18,13 @@ from authz.common.text import quoted
 from authz.v1 import decision_pb2 as pb
 from tool_server.files.lock import ReadWriteLock
 from tool_server.files.names import folded, folded_path, is_within
+from tool_server.files.private import private_paths
 from tool_server.settings import PathArgument, Paths, Servers
 
 _CONTROL = re.compile("[\x00-\x1f\x7f]")
 _WILDCARD = re.compile(r"[*?\[$]|\{.*(,|\.\.).*\}")
 # Servers trim names, and read a backslash as a slash. On Windows, a colon opens a stream of another file.
 _AMBIGUOUS = re.compile(r"[\s\ufeff]$|[. ](\\|$)|^.{2,}:" if platform.WINDOWS else r"[\s\ufeff]$|\\")
-_SECRET_FILES = (("authz", "key"), ("http", "key"), ("signer", "folder"), ("signer", "vault", "token_file"))
 _OUT_OF_REACH = "is not a path that this server may use"
 
 
@@ -102,7 +102,7 @@ class FileGuard:
 
 def file_guards(config: Config, servers: Servers) -> dict[str, FileGuard]:
     """For each server with `paths`, but one that an unset variable disables."""
-    disk, guards = _Disk(config, servers), {}
+    disk, guards = _Disk(config), {}
     for name, server in servers.items():
         if server.paths:
             with suppress(UnsetVariable):
@@ -119,10 +119,9 @@ def roots_of(config: Config, paths: Paths) -> list[str]:
 class _Disk:
     """What the servers have in common: Capgate's own files, and one lock for each tree of roots."""
 
-    def __init__(self, config: Config, servers: Servers) -> None:
+    def __init__(self, config: Config) -> None:
         self.roots: set[str] = set()
         self._config = config
-        self._servers = servers
         self._locks: dict[str, ReadWriteLock] = {}
 
     def locks_over(self, roots: list[str]) -> list[ReadWriteLock]:
@@ -149,31 +148,13 @@ class _Disk:
 
     @cached_property
     def _own(self) -> list[Path]:
-        config = self._config
-        named = [_setting(config.data, keys) for keys in _SECRET_FILES]
-        if isinstance(store := config.data.get("store"), str) and store.startswith("sqlite:"):
-            databases = [re.sub("^sqlite:(///)?", "", store)]
-        else:
-            databases = []
-        for database in filter(None, databases + [server.database for server in self._servers.values()]):
-            named += [database + suffix for suffix in ("", "-wal", "-shm")]
-        own = [config.path, config.lock_path, config.state_path, *filter(None, [config.env_file])]
-        for name in named:
-            with suppress(UnsetVariable):
-                own += [config.resolve(config.expand(name))] if isinstance(name, str) else []
-        return own
+        return private_paths(self._config)
 
     @cached_property
     def _own_spellings(self) -> set[str]:
         """Where each one stands, and where it leads if it is a link."""
         places = [place for own in self._own for place in (own.parent.resolve() / own.name, own.resolve())]
         return {folded_path(str(place)) for place in places}
-
-
-def _setting(data: Any, keys: tuple[str, ...]) -> Any:
-    for key in keys:
-        data = data.get(key) if isinstance(data, dict) else None
-    return data
 
 
 def _replace(node: Any, name: str, change: Callable[[Any], Any]) -> None:

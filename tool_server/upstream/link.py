@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import mcp_types as types
 from mcp.client.session import ClientSession
@@ -17,7 +17,7 @@ from tool_server.source import Definitions, OnProgress, definitions_of
 from tool_server.tasks import Tasks
 from tool_server.upstream.transport import Transport
 
-_AS_IT_CAME = TypeAdapter(JsonObject)
+_AS_IT_CAME: Any = TypeAdapter(JsonObject)
 _MAX_PAGES = 1000
 _RELIST_SECONDS = 60
 """Not every server announces a change."""
@@ -72,7 +72,8 @@ class Link:
         """Not the SDK's `call_tool`, which raises after the tool has run if the result misses its schema."""
         request = types.CallToolRequest(params=types.CallToolRequestParams(name=tool, arguments=arguments))
         async with asyncio.timeout(seconds):
-            return await self._session.send_request(request, _AS_IT_CAME, progress_callback=on_progress)
+            result: Any = await self._session.send_request(request, _AS_IT_CAME, None, None, cast("Any", on_progress))
+        return cast("JsonObject", result)
 
     async def _live(self) -> None:
         try:
@@ -119,7 +120,7 @@ class Link:
         cursor = None
         for _ in range(_MAX_PAGES):
             request = types.ListToolsRequest(params=types.PaginatedRequestParams(cursor=cursor))
-            page = await self._session.send_request(request, _AS_IT_CAME, self._start_seconds)
+            page: Any = await self._session.send_request(request, _AS_IT_CAME, self._start_seconds)
             tools += page["tools"]
             if not (cursor := page.get("nextCursor")):
                 return definitions_of(tools)
@@ -128,6 +129,8 @@ class Link:
     async def _hear(self, message: Any) -> None:
         if isinstance(message, types.ToolListChangedNotification):
             await self._relist()
+        elif isinstance(message, types.LoggingMessageNotification):
+            self._transport.log(message.params.data)  # It belongs to no call, so no decision covers it.
 
     async def _listen(self) -> None:
         if self._session.protocol_version in MODERN_PROTOCOL_VERSIONS:

@@ -62,6 +62,9 @@ class StdioTransport(Transport):
         status = f"It exited with status {self._status}. " if self._status else ""
         return status + self._log.summary()
 
+    def log(self, message: object) -> None:
+        self._log.add(str(message).encode())
+
     def _command(self) -> Command:
         config, written = self._config, self._settings.command or []
         env = {name: os.environ[name] for name in _INHERITED if name in os.environ}

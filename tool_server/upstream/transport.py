@@ -1,11 +1,13 @@
 """What the ways of reaching an upstream have in common."""
 
 import asyncio
+import logging
 from abc import ABC, abstractmethod
 from contextlib import AbstractAsyncContextManager
 from typing import Any, NamedTuple
 
 from authz.common.ijson import JsonObject
+from authz.common.text import quoted
 from tool_server.source import Definition, Definitions
 
 
@@ -24,6 +26,10 @@ class Transport(ABC):
     @abstractmethod
     def diagnosis(self, error: BaseException) -> str:
         """For operators: why the last attempt failed, and what to check. It holds no secret of the config's."""
+
+    def log(self, message: object) -> None:
+        """Keeps what the server has sent as an MCP log message."""
+        logging.getLogger(__name__).info("%s", quoted(message, 1000))
 
     def check(self, definitions: Definitions) -> None:  # noqa: B027
         """Raises a ConfigError if the tools that it started with do not fit its settings."""

@@ -1,0 +1,56 @@
+"""Capgate's own files, which no path argument may name and no sandbox may see."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from authz.common.config import Config, UnsetVariable
+
+# Keys that name a file, and what comes before the file's name. `*` is every key of a map, or every item of a list.
+# They are read as written, since a process that does not use a section must still hide what it names.
+_NAMING_A_FILE = {
+    "authz.ca": "",
+    "authz.cert": "",
+    "authz.key": "",
+    "authz.address": "unix:",
+    "authz.address.*": "unix:",
+    "authz.listen": "unix:",
+    "store": "sqlite:",
+    "signer.folder": "",
+    "signer.vault.token_file": "",
+    "servers.*.database": "",
+    "http.key": "",
+}
+_SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")
+
+
+def private_paths(config: Config) -> list[Path]:
+    paths = [config.path, config.lock_path, config.state_path, *([config.env_file] if config.env_file else [])]
+    for key, prefix in _NAMING_A_FILE.items():
+        for written in _values(config.data, key.split(".")):
+            with suppress(UnsetVariable):
+                if (value := config.expand(written)).startswith(prefix) and value != prefix:
+                    path = config.resolve(value.removeprefix(prefix).removeprefix("//" if prefix else ""))
+                    sides = _SQLITE_SIDE_FILES if key in ("store", "servers.*.database") else ()
+                    paths += [path, *(Path(f"{path.resolve()}{side}") for side in sides)]
+    # Where `capgate certs` keeps its CA, it also writes the operators' keys.
+    folders = {config.folder / "certs", *(path.parent for path in paths)} - {config.folder}
+    return paths + sorted(folder for folder in folders if os.path.exists(folder / "ca.key"))  # noqa: PTH110 - never raises
+
+
+def agent_writable_paths(config: Config) -> list[Path]:
+    """What any of the config's sandboxes may change."""
+    keys = ([section, "*", "sandbox", "write", "*"] for section in ("profiles", "servers"))
+    return [config.resolve(written) for key in keys for written in _values(config.data, key)]
+
+
+def _values(node: Any, keys: list[str]) -> Iterator[str]:
+    if not keys:
+        if isinstance(node, str):
+            yield node
+    elif isinstance(node, dict | list):
+        for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+            if keys[0] in ("*", key):
+                yield from _values(child, keys[1:])
