@@ -59,6 +59,8 @@ async def list_approvals(config: Config, states: tuple[str, ...], session: str, 
         for each in listed
     )
     print_table((*columns, "arguments"), rows, "No requests.")
+    if len(listed) == _MOST_LISTED:
+        click.echo(f"These are the newest {_MOST_LISTED:,}. See --state and --session.", err=True)
     if configured_endpoint(config) is None:
         for each in filter(waits_to_run, listed):
             click.echo(f"{each['id']} is approved, but has not run. {_how_to_run(each)}", err=True)

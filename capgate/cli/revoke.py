@@ -44,6 +44,7 @@ async def revoke(config: Config, block: bool, listing: bool, as_json: bool, **ta
         await _list_revocations(config, as_json)
         return
     name, value = _one_target(targets)
+    block = block and name != "session"  # A session is revoked for good anyway, and has no successors to refuse.
     async with embedded.connect(config) as connection:
         request = pb.RevokeRequest(target=_TARGETS[name][0], value=value, block=block)
         report = plain(await connection.operator.Revoke(request))

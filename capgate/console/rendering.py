@@ -12,6 +12,7 @@ from markupsafe import Markup, escape
 
 from authz.common import limits
 from authz.common.text import quoted, visible
+from authz.common.times import format_time
 from capgate.oversight import approving, records
 
 _UNITS = ((limits.DAY, "d"), (limits.HOUR, "h"), (limits.MINUTE, "min"))
@@ -34,6 +35,7 @@ def environment(prefix: str) -> Environment:
     templates.globals["url"] = partial(url_under, prefix)
     templates.filters |= {
         "exact": exact,
+        "clock": clock,
         "relative": relative,
         "quoted": quoted,
         "number": "{:,}".format,
@@ -52,6 +54,11 @@ def exact(value: Any) -> Markup:
     if isinstance(value, str):
         return Markup('<mark class="break">\\n</mark>\n').join(map(_marked, value.split("\n")))
     return Markup("\n").join(map(_marked, json.dumps(value, indent=2, ensure_ascii=False).split("\n")))
+
+
+def clock(moment: str) -> str:
+    """To the second, with the date unless that is today's."""
+    return moment[:19].replace("T", " ").removeprefix(format_time(time.time())[:10]).strip()
 
 
 def relative(moment: str) -> str:

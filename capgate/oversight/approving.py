@@ -13,7 +13,6 @@ from authz.common.errors import ConfigError
 from authz.common.ijson import JsonObject
 from authz.common.reasons import ApprovalState, Effect, Outcome
 from authz.v1 import operator_pb2 as pb
-from capgate.oversight.records import audit_request, read_entries
 
 _POLL_SECONDS = 0.2
 _PATIENCE_SECONDS = 60
@@ -67,19 +66,16 @@ def waits_to_run(approval: JsonObject) -> bool:
 async def see_through(config: Config, connection: Connection, id: str) -> Result:
     """With embedded authz: runs an approved deferred call, or waits for the tool server that got to it first."""
     give_up = time.monotonic() + _PATIENCE_SECONDS
-    approval, _ = await get_approval(connection, id)
     said = None
-    while said is None and waits_to_run(approval) and time.monotonic() < give_up:
-        if (said := await _run(config, connection, id)) is None:
-            # A call that is held open gets the first chance to spend its approval.
-            await asyncio.sleep(_POLL_SECONDS)
+    while True:
         approval, _ = await get_approval(connection, id)
-    if approval["state"] == ApprovalState.SPENT:
-        outcome = audit_request(["outcome"], id=approval["decision"])
-        while not await read_entries(connection, outcome) and time.monotonic() < give_up:
+        to_run = said is None and waits_to_run(approval)
+        running = approval["state"] == ApprovalState.SPENT and approval["outcome"] is None
+        if not (to_run or running) or time.monotonic() > give_up:
+            return Result(approval, said or "", stuck=waits_to_run(approval))
+        # A call that is held open gets the first chance to spend its approval, so the first tries may find nothing.
+        if running or (said := await _run(config, connection, id)) is None:
             await asyncio.sleep(_POLL_SECONDS)
-        approval, _ = await get_approval(connection, id)
-    return Result(approval, said or "", stuck=waits_to_run(approval))
 
 
 async def _run(config: Config, connection: Connection, id: str) -> str | None:

@@ -91,7 +91,7 @@ def particulars(entry: JsonObject) -> str:
         entry.get("approval"),
         entry.get("tool"),
         entry.get("actor") and f"by {entry['actor']}",
-        isinstance(scope, dict) and {name: scope[name] for name in ("profile", "tickets") if scope.get(name)},
-        *(entry.get(name) for name in ("reason", "detail", "runtime", "chosen")),
+        isinstance(scope, dict) and f"under profile {scope.get('profile')}",
+        *(quoted(entry[name], 200) for name in ("reason", "detail", "runtime", "chosen") if entry.get(name)),
     )
-    return " ".join(part if isinstance(part, str) else quoted(part, 200) for part in parts if part)
+    return " ".join(str(part) for part in parts if part)
