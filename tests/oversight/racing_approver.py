@@ -1,0 +1,30 @@
+"""python racing_approver.py ID COUNT: after a line on stdin, approves COUNT times at once, and prints each answer."""
+
+import asyncio
+import json
+import sys
+
+from authz.client import embedded
+from authz.common.config import Config
+from authz.common.errors import Refused
+from capgate.oversight import approving
+
+
+async def main(id, count):
+    config = Config()
+    async with embedded.connect(config) as connection:
+        shown, _ = await approving.get_approval(connection, id)
+
+        async def attempt():
+            try:
+                return (await approving.approve(config, connection, id, shown["digest"])).approval["outcome"]
+            except Refused as error:
+                return str(error)
+
+        print("ready", flush=True)
+        sys.stdin.readline()
+        print(json.dumps(await asyncio.gather(*(attempt() for _ in range(count)))))
+
+
+if __name__ == "__main__":
+    asyncio.run(main(sys.argv[1], int(sys.argv[2])))
