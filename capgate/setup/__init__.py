@@ -1,0 +1,1 @@
+"""What `capgate init` writes: a shipped example, or a config made from an MCP client's servers."""
