@@ -21,8 +21,8 @@ from authz.policy.model import PolicyDocument
 from capgate.doctor import probe
 from capgate.doctor.finding import Finding, failure
 from launcher.agents.launch import check_agent_sandbox
-from launcher.sandbox.private import private_paths
 from launcher.sandbox.support import SandboxError, check_platform
+from tool_server.files.private import private_paths
 from tool_server.settings import server_settings
 
 _VARIABLE = "CAPGATE_DOCTOR_SECRET"

@@ -22,7 +22,7 @@ from authz.common.text import visible
 from launcher.connect import ENDPOINT_VARIABLE
 from launcher.sandbox import bubblewrap, programs, support
 from launcher.sandbox.layout import Layout, Step, follow, untrusted_link
-from launcher.sandbox.private import agent_writable_paths, private_paths
+from tool_server.files.private import agent_writable_paths, private_paths
 
 log = logging.getLogger(__name__)
 
