@@ -125,13 +125,13 @@ class Session:
         """A sub-agent's session. What is left out is as in this one; asking for more raises Refused."""
         self._live.require("Session.delegate")
         grant = Grant(profile, None, tickets, tools, context or {})
-        async with core.open_session(self._live.launcher, grant, _USE, self._live.tokens.claims) as child:
+        async with core.open_session(self._live.launcher, grant, _USE, self._live) as child:
             yield Session(child)
 
     async def token(self) -> str:
         """The current token, for a shared tool server or `token mint --parent`. Ask again for each use."""
         self._live.require("Session.token", ~Ability.SANDBOX)
-        return await self._live.tokens.current()
+        return await self._live.tokens.checked()
 
     async def summary(self) -> Summary:
         """What the session has done so far. It also works after the session has ended."""

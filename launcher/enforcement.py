@@ -1,9 +1,10 @@
 """Parts of a profile that authz cannot uphold alone. A command that cannot do its share refuses the profile."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Flag, auto
 
 from authz.common.errors import ConfigError
+from authz.common.sandbox import Sandbox
 from authz.common.text import quoted
 from authz.policy.model import Profile
 
@@ -39,6 +40,18 @@ def require_enforceable(profiles: dict[str, Profile], command: str, abilities: A
                     f"Profile {quoted(name)} has `{setting}`, which `{command}` cannot enforce: "
                     f"{_ADVICE[lacking]}; or use a profile without it."
                 )
+
+
+def sandbox_for(line: Iterable[Profile]) -> Sandbox | None:
+    """The first sandbox among a session's profile and its ancestors', with only the access that every other gives."""
+    sandboxes = [profile.sandbox for profile in line if profile.sandbox is not None]
+    if not sandboxes:
+        return None
+    own = sandboxes[0]
+    write = [path for path in own.write if all(path in each.write for each in sandboxes)]
+    mounted = [path for path in own.read + own.write if all(path in each.read + each.write for each in sandboxes)]
+    read = [path for path in mounted if path in own.read or path not in write]
+    return own.model_copy(update={"read": read, "write": write})
 
 
 def _needs(profile: Profile) -> Iterator[tuple[str, Ability]]:

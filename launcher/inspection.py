@@ -11,7 +11,7 @@ from authz.client import Connection
 from authz.client.wire import REASONS
 from authz.common.errors import ConfigError, Refused
 from authz.common.ijson import JsonObject
-from authz.common.reasons import Reason
+from authz.common.reasons import Reason, denial_text
 from authz.token.claims import Claims
 from authz.v1.decision_pb2 import ListToolsRequest
 
@@ -45,11 +45,15 @@ def parse_token(text: str, source: str) -> Unverified:
 async def verdict_on(connection: Connection, token: str) -> Verdict:
     """Covers the signature, the times, the key's state and the revocations."""
     answer = await connection.decisions.ListTools(ListToolsRequest(token=token))
-    return Verdict(REASONS.from_wire.get(answer.reason, Reason.UNAVAILABLE), answer.message)
+    reason = REASONS.from_wire.get(answer.reason, Reason.UNAVAILABLE)
+    before, after = denial_text(reason, "\0").split("\0")  # The words around the cause are meant for an agent.
+    return Verdict(reason, answer.message.removeprefix(before).removesuffix(after))
 
 
 async def verified_claims(connection: Connection, token: str, what: str) -> Claims:
     verdict = await verdict_on(connection, token)
     if verdict.reason is not Reason.ALLOWED:
-        raise Refused(f"{what} was refused ({verdict.reason}). {verdict.message}")
+        raise Refused(
+            f"{what} was refused ({verdict.reason}). {verdict.message} Give a current token of a live session."
+        )
     return msgspec.convert(parse_token(token, what).claims, Claims)

@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -101,6 +102,12 @@ class SessionTokens:
         if error := await asyncio.shield(self._start_renewal()):
             raise error
         return self._minted.token
+
+    async def checked(self) -> str:
+        """For a use that gets no second try: like `current`, but first makes sure that the key is still active."""
+        with suppress(CapgateError):
+            return await self.refresh()
+        return await self.current()
 
     def close(self) -> None:
         if self._renewal:

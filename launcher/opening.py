@@ -1,20 +1,24 @@
 """From a grant to a session that authz knows, with its first token."""
 
+import json
+import logging
 import math
 from dataclasses import dataclass, replace
 
+from authz.client.policy import policy_sections
 from authz.common import ijson, platform
 from authz.common.errors import ConfigError, NotFound
 from authz.common.ijson import JsonObject
 from authz.policy.model import Profile
 from authz.token.claims import Claims
 from authz.v1 import operator_pb2 as pb
-from authz.v1.decision_pb2 import GetPolicyVersionRequest
 from launcher.enforcement import Ability, require_enforceable
 from launcher.grant import Grant
 from launcher.host import Launcher
 from launcher.inspection import verified_claims
 from launcher.minting import SessionTokens, fetch_terms
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Use:
 
     command: str
     abilities: Ability = Ability.NONE
+    starts_agent: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,16 +45,15 @@ async def admit(
     launcher: Launcher, grant: Grant, use: Use, parent: Claims | None = None, ttl: int | None = None
 ) -> Admission:
     grant = grant.under(parent) if parent else grant
-    if grant.profile is None:
+    if (name := grant.profile) is None:
         raise ConfigError("A session needs a profile. Name one with --profile.")
     if grant.principal is None:
         if not launcher.embedded:
             raise ConfigError("With a shared authz, a session must say whom it acts for. Name a --principal.")
         grant = replace(grant, principal=platform.os_user())
-    assert grant.profile is not None
-    terms = await fetch_terms(launcher.connection, grant.profile)
+    terms = await fetch_terms(launcher.connection, name)
     grant.require_tools_among(terms.tools)
-    profiles = {grant.profile: terms.profile}
+    profiles = {name: terms.profile}
     require_enforceable(profiles, use.command, use.abilities)
 
     deadline, ancestor = math.inf, parent.sid if parent else ""
@@ -71,24 +75,36 @@ async def record_session(launcher: Launcher, token: str, runtime: JsonObject) ->
     await launcher.connection.operator.OpenSession(pb.OpenSessionRequest(token=token, runtime_json=ijson.dump(runtime)))
 
 
-def unsandboxed(use: Use) -> JsonObject:
-    """The runtime of a session whose agent, if it has one, was started by someone else."""
+def first_runtime(use: Use, admission: Admission) -> JsonObject:
+    """Where we are to start the agent, how it runs is recorded then."""
+    if use.starts_agent or any(profile.sandbox for profile in admission.profiles.values()):
+        return {"command": use.command}
     return {"command": use.command, "sandboxed": False, "user": platform.os_user()}
 
 
 async def mint(launcher: Launcher, grant: Grant, ttl: int | None = None, parent_token: str | None = None) -> str:
     """One token, of a session that no launcher attends. It ends at its `exp`, or by a revocation."""
     use = Use("capgate token mint")
-    if launcher.embedded and not await _has_policy(launcher):
-        await launcher.adopt_config()
+    if launcher.embedded:
+        await _ensure_policy(launcher)
     parent = None if parent_token is None else await _seen_parent(launcher, parent_token)
-    token = await (await admit(launcher, grant, use, parent, ttl)).tokens.current()
-    await record_session(launcher, token, unsandboxed(use))
+    admission = await admit(launcher, grant, use, parent, ttl)
+    token = await admission.tokens.current()
+    await record_session(launcher, token, first_runtime(use, admission))
     return token
 
 
-async def _has_policy(launcher: Launcher) -> bool:
-    return bool((await launcher.connection.decisions.GetPolicyVersion(GetPolicyVersionRequest())).version)
+async def _ensure_policy(launcher: Launcher) -> None:
+    """Minting serves no tools, so it replaces no policy that live sessions may be under."""
+    try:
+        in_force = (await launcher.connection.operator.GetPolicy(pb.GetPolicyRequest())).policy
+    except NotFound:
+        await launcher.adopt_config()
+        return
+    if json.loads(in_force.policy_json) != policy_sections(launcher.config):
+        log.warning(
+            "The policy in force differs from %s. To use that, run `capgate policy apply`.", launcher.config.name
+        )
 
 
 async def _seen_parent(launcher: Launcher, token: str) -> Claims:

@@ -20,7 +20,7 @@ from authz.common.text import quoted
 from launcher.agents.launch import AGENTS, Host, has_relay, prepare
 from launcher.connect import ENDPOINT_VARIABLE
 from launcher.endpoint import Endpoint, private_endpoint
-from launcher.enforcement import Ability
+from launcher.enforcement import Ability, sandbox_for
 from launcher.environment import search_path, without_secrets
 from launcher.errors import BudgetExhausted
 from launcher.opening import record_session
@@ -56,7 +56,7 @@ async def run_agent(session: Session, command: AgentCommand) -> int:
     """The agent's exit status. However this returns, nothing that the agent started is left running."""
     launcher, config = session.launcher, session.launcher.config
     session.require("Session.run", Ability.ALL if has_relay(config) else ~Ability.MODEL_REQUESTS)
-    sandbox = _sandbox_of(session, command)
+    sandbox = sandbox_for(session.profiles.values()) or (Sandbox() if command.sandbox else None)
     async with AsyncExitStack() as stack:
         stdin, stdout = _descriptor(command.stdin, 0, stack), _descriptor(command.stdout, 1, stack)
         stderr = None if command.stderr is None else _descriptor(command.stderr, 2, stack)
@@ -66,7 +66,7 @@ async def run_agent(session: Session, command: AgentCommand) -> int:
             prepare(config, host, list(command.argv), command.agent, sandbox, cwd, stdin, stdout)
         )
         runtime = {"command": session.use.command} | launch.runtime
-        await record_session(launcher, await session.tokens.current(), runtime)
+        await record_session(launcher, await session.tokens.checked(), runtime)
         env = without_secrets(config, launch.env)
         if sandbox is None:
             env |= command.env
@@ -92,18 +92,6 @@ def _descriptor(stream: Stream, inherited: int, stack: AsyncExitStack) -> int:
     if descriptor < 0:
         raise ConfigError("An agent's stream is a file, a descriptor or subprocess.DEVNULL. For a pipe, use os.pipe().")
     return descriptor
-
-
-def _sandbox_of(session: Session, command: AgentCommand) -> Sandbox | None:
-    """A sub-agent gets the nearest sandbox of its line, with only the mounts that every such sandbox has."""
-    sandboxes = [profile.sandbox for profile in session.profiles.values() if profile.sandbox is not None]
-    if not sandboxes:
-        return Sandbox() if command.sandbox else None
-    mounts = {
-        "read": [path for path in sandboxes[0].read if all(path in (*each.read, *each.write) for each in sandboxes)],
-        "write": [path for path in sandboxes[0].write if all(path in each.write for each in sandboxes)],
-    }
-    return sandboxes[0].model_copy(update=mounts)
 
 
 def _host(session: Session, endpoint: Endpoint, command: AgentCommand) -> Host:
@@ -142,6 +130,7 @@ async def _supervise(session: Session, job: platform.Job) -> int:
         while not exited.done():
             _check_time_left(session)
             await asyncio.wait([exited], timeout=min(session.deadline - time.time(), _CLOCK_CHECK_SECONDS))
+        session.require("Session.run")  # Its parent's end may be what stopped the agent.
         return exited.result()
     finally:
         await asyncio.to_thread(platform.stop_trees, [group], GRACE_SECONDS)

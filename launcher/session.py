@@ -1,5 +1,6 @@
 """A live session: its tokens and its tool server, from its opening to its end."""
 
+import gc
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -10,13 +11,12 @@ from authz.common import ijson
 from authz.common.config import Config
 from authz.common.errors import CapgateError, ConfigError, NotFound, Refused, Unavailable
 from authz.common.reasons import Reason
-from authz.token.claims import Claims
 from authz.v1 import operator_pb2 as pb
 from launcher.enforcement import Ability, require_enforceable
 from launcher.errors import BudgetExhausted
 from launcher.grant import Grant
 from launcher.host import Launcher, start_launcher
-from launcher.opening import Admission, Use, admit, record_session, unsandboxed
+from launcher.opening import Admission, Use, admit, first_runtime, record_session
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _END_SECONDS = 5
 
 
 class Session:
-    def __init__(self, launcher: Launcher, admission: Admission, use: Use) -> None:
+    def __init__(self, launcher: Launcher, admission: Admission, use: Use, parent: "Session | None") -> None:
         from tool_server.session import ToolServer
 
         self.launcher = launcher
@@ -34,8 +34,17 @@ class Session:
         self.profiles = admission.profiles
         self.deadline = admission.deadline
         self.server = ToolServer(launcher.config, launcher.connection, self.tokens, hook=launcher.hook)
-        self.over = False
+        self._parent = parent
+        self._ended = False
         self._last_record: pb.Session | None = None
+
+    @property
+    def over(self) -> bool:
+        return self._ended or self._outlived_parent
+
+    @property
+    def _outlived_parent(self) -> bool:
+        return self._parent is not None and self._parent.over
 
     def require(self, command: str, abilities: Ability = Ability.ALL) -> None:
         """Raises unless the session is live, and `command` can enforce its profiles with those abilities."""
@@ -61,12 +70,14 @@ class Session:
         if not self.over:
             return (await self.launcher.connection.operator.GetSession(pb.GetSessionRequest(session=self.id))).session
         if self._last_record is None:
-            raise Unavailable("authz gave no answer when the session ended. See `capgate sessions show` later.")
+            raise Unavailable(f"No summary was taken when the session ended. See `capgate sessions show {self.id}`.")
         return self._last_record
 
     async def end(self) -> None:
-        self.over = True
+        self._ended = True
         self.tokens.close()
+        if self._outlived_parent:
+            return  # It ended with its parent, and the connection may be closed by now.
         request = pb.EndSessionRequest(session=self.id)
         try:
             answer = await self.launcher.connection.operator.EndSession(request, timeout=_END_SECONDS)
@@ -81,32 +92,38 @@ class Session:
 
 @asynccontextmanager
 async def open_session(
-    launcher: Launcher, grant: Grant, use: Use, parent: Claims | None = None
+    launcher: Launcher, grant: Grant, use: Use, parent: Session | None = None
 ) -> AsyncIterator[Session]:
-    session = Session(launcher, await admit(launcher, grant, use, parent), use)
+    admission = await admit(launcher, grant, use, parent.tokens.claims if parent else None)
+    session = Session(launcher, admission, use, parent)
     async with AsyncExitStack() as stack:
         launcher.warden.hold("session", session.id)
         stack.push_async_callback(session.end)
-        await record_session(launcher, await session.tokens.current(), unsandboxed(use))
+        await record_session(launcher, await session.tokens.current(), first_runtime(use, admission))
         await stack.enter_async_context(session.server)
         yield session
 
 
 @asynccontextmanager
 async def launch_session(config: Config, grant: Grant, use: Use, serves_mcp: bool = False) -> AsyncIterator[Session]:
-    """A session with a launcher of its own."""
-
-    def load_tool_server() -> None:
-        from tool_server.session import preload
-
-        if serves_mcp:
-            preload()
-
-    async with start_launcher(config, meanwhile=load_tool_server) as launcher:
+    """A session with a launcher of its own. `serves_mcp` is for a command, which has the process to itself."""
+    async with start_launcher(config, meanwhile=_load_mcp if serves_mcp else lambda: None) as launcher:
         if launcher.embedded:
             await launcher.adopt_config()
         async with open_session(launcher, grant, use) as session:
             yield session
+
+
+def _load_mcp() -> None:
+    """The SDK's import makes many objects and no garbage, so the collector is spared them, now and later."""
+    gc.disable()
+    try:
+        from tool_server.session import preload
+
+        preload()
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 def _raise_unless_allowed(answer: pb.StartTurnResponse | pb.SpendModelRequestResponse) -> None:

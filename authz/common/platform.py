@@ -97,6 +97,10 @@ else:
         """`asyncio.run`, on the fastest loop that there is."""
         import uvloop
 
+        # Started with a standard stream closed, we would give its number to a socket, and pass that on to children.
+        while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+            os.set_inheritable(descriptor, True)
+        os.close(descriptor)
         return uvloop.run(main)
 
     def others_can_access(path: Path) -> bool:

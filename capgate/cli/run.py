@@ -42,7 +42,9 @@ async def _run(config: Config, grant: Grant, command: AgentCommand) -> int:
         abilities |= Ability.MODEL_REQUESTS
     session = None
     try:
-        async with launch_session(config, grant, Use("capgate run", abilities), serves_mcp=True) as session:
+        async with launch_session(
+            config, grant, Use("capgate run", abilities, starts_agent=True), serves_mcp=True
+        ) as session:
             return await run_agent(session, command)
     finally:
         if session:

@@ -1,5 +1,6 @@
 """`capgate.session`, as the author of an agent uses it."""
 
+import asyncio
 import subprocess
 import sys
 
@@ -7,9 +8,12 @@ import psutil
 import pytest
 
 import capgate
+from authz.policy.model import Profile
 from capgate.api import _observation
+from launcher.enforcement import sandbox_for
 from tests.launcher.support import HANDBOOK, PROFILES, SERVERS, python, running
 from tests.support.tokens import claims_of
+from tests.support.waiting import eventually
 
 
 def test_importing_the_package_loads_nothing_heavy_and_every_export_exists():
@@ -144,6 +148,19 @@ async def test_a_child_has_at_most_what_its_parent_has(host):
         assert (await parent.call_tool("read_document", HANDBOOK)).effect == "allow"
 
 
+@pytest.mark.parametrize(
+    ("child", "parent", "mounts"),
+    [
+        (False, {"read": ["a"], "write": ["b"]}, (["a"], ["b"])),
+        ({"read": ["a"], "write": ["b"]}, False, (["a"], ["b"])),
+        ({"read": ["a", "x"], "write": ["b", "c", "y"]}, {"read": ["b"], "write": ["a", "c"]}, (["a", "b"], ["c"])),
+    ],
+)
+def test_a_childs_sandbox_is_no_wider_than_its_parents(child, parent, mounts):
+    sandbox = sandbox_for(Profile.model_validate({"tools": {}, "sandbox": each}) for each in (child, parent))
+    assert (sandbox.read, sandbox.write) == mounts
+
+
 async def test_a_child_spends_its_parents_budget_and_ends_with_it(host):
     async with host.session("reader") as parent:
         async with parent.delegate() as child:
@@ -170,3 +187,18 @@ async def test_a_child_spends_its_parents_budget_and_ends_with_it(host):
 def test_an_observations_text_covers_every_kind_of_content(result, text):
     decision = {"effect": "allow", "reason": "allowed", "id": "d-1"}
     assert _observation(result | {"_meta": {"capgate/decision": decision}}).text == text
+
+
+async def test_a_sub_agent_that_is_still_at_work_is_stopped_when_its_parent_ends(host):
+    async def sub_agent(parent):
+        async with parent.delegate() as child:
+            await child.call_tool("read_document", HANDBOOK)
+            await child.run(["sh", "-c", "echo $$ > pid.tmp; mv pid.tmp pid; exec sleep 300"], cwd=host.folder)
+
+    async with host.session() as parent:
+        at_work = asyncio.create_task(sub_agent(parent))
+        await eventually((host.folder / "pid").exists)
+        process = psutil.Process(int((host.folder / "pid").read_text()))
+    assert not running(process)
+    with pytest.raises(capgate.Refused, match="has ended"):
+        await at_work

@@ -9,6 +9,7 @@ import pytest
 
 import capgate
 from authz.v1 import operator_pb2 as pb
+from launcher.keyring import list_keys
 from tests.launcher.support import HANDBOOK, Host, kid_of
 from tests.support.tokens import SigningKey
 
@@ -18,12 +19,11 @@ async def state_counts(host):
 
 
 async def test_twenty_rotations_under_load_with_ten_second_tokens_fail_no_call(host):
-    effects, kids, rotating = Counter(), set(), True
+    effects, rotating = Counter(), True
 
     async def work(session):
         while rotating:
             effects[(await session.call_tool("read_document", HANDBOOK)).effect] += 1
-            kids.add(kid_of(await session.token()))
             await asyncio.sleep(0.02)
 
     async with AsyncExitStack() as stack:
@@ -38,7 +38,7 @@ async def test_twenty_rotations_under_load_with_ten_second_tokens_fail_no_call(h
         # A denial that a retry had hidden would still be counted here.
         assert [(await session.summary()).denied for session in sessions] == [0, 0, 0]
     assert set(effects) == {"allow"}
-    assert len(kids) > 1
+    assert sum(key.HasField("last_used") for key in await list_keys(host.connection, host.issuer)) > 1
     assert await state_counts(host) == {"active": 1, "retiring": 20}
 
 
@@ -117,6 +117,15 @@ async def test_after_keys_revoke_the_stolen_token_fails_and_the_honest_session_g
         new = kid_of(await session.token())
         assert await host.key_states() == {kid_of(stolen): "revoked", waiting.kid: "retired", new: "active"}
     await host.cli("keys", "activate", kid_of(stolen), status=1)
+
+
+async def test_an_idle_session_hands_out_no_token_of_a_revoked_key(host):
+    async with host.session() as session:
+        await host.revoke(pb.TARGET_KEY, kid_of(await session.token()))
+        token = await session.token()
+        assert await host.verdict(token) == "allowed"
+        await host.revoke(pb.TARGET_KEY, kid_of(token))
+        assert await session.run(["true"]) == 0
 
 
 async def test_keys_revoke_makes_the_new_key_itself_where_the_signer_is_at_hand(host):

@@ -14,7 +14,9 @@ from authz.common import platform
 from authz.common.ids import new_id
 from authz.v1 import operator_pb2 as pb
 from launcher import minting
+from launcher.grant import Grant
 from launcher.inspection import parse_token
+from launcher.opening import Use, admit
 from tests.launcher.support import HANDBOOK, kid_of
 from tests.support.authz import check_request
 from tests.support.cli import capgate as run_capgate
@@ -57,6 +59,10 @@ def test_the_first_mint_needs_no_preparing_and_prints_the_token_alone(project):
     }
     assert set(claims) == {"nbf", "jti", "sid", "auth_time"}
     assert run_capgate(project, "token", "inspect", "-", input=minted.stdout).stdout.startswith("Verified")
+
+    (project / "capgate.yaml").write_text((project / "capgate.yaml").read_text().replace("calls: 2", "calls: 3"))
+    assert not minted.stderr
+    assert "capgate policy apply" in run_capgate(project, "token", "mint", "--profile", "reader").stderr
 
 
 async def test_our_token_verifies_in_jose_and_one_made_there_is_accepted(host):
@@ -117,17 +123,17 @@ async def test_a_launcher_whose_clock_is_two_seconds_ahead_is_allowed(host, cloc
         assert (await session.call_tool("read_document", HANDBOOK)).effect == "allow"
 
 
-async def test_a_token_is_renewed_before_it_expires_within_the_same_session(host, clock):
-    async with host.session() as session:
-        first = await session.token()
-        assert await session.token() == first
-        clock.ahead = 200
-        assert await session.token() == first, "no caller waits for an early renewal"
+async def test_a_token_is_renewed_before_it_expires_within_the_same_session(shared, clock):
+    tokens = (await admit(shared, Grant("support"), Use("test"))).tokens
+    first = await tokens.current()
+    assert await tokens.refresh() == first
+    clock.ahead = 200
+    assert await tokens.current() == first, "no caller waits for an early renewal"
 
-        async def renewed():
-            return (token := await session.token()) != first and token
+    async def renewed():
+        return (token := await tokens.current()) != first and token
 
-        old, new = claims_of(first), claims_of(await eventually(renewed))
+    old, new = claims_of(first), claims_of(await eventually(renewed))
     assert {name for name in old if old[name] != new[name]} == {"iat", "nbf", "exp", "jti"}
 
 
