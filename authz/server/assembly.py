@@ -25,9 +25,7 @@ _TIDY_SECONDS = limits.MINUTE
 
 
 @asynccontextmanager
-async def assembled(
-    config: Config, identify: Callable[[Context], Caller], grace_seconds: float = 0
-) -> AsyncIterator[Service]:
+async def assembled(config: Config, identify: Callable[[Context], Caller]) -> AsyncIterator[Service]:
     """A service that is yet to be given a port, and started."""
     engine = Engine(open_store(config), authz_settings(config).audience)
     close_webhook = _add_webhook(config, engine)
@@ -37,7 +35,7 @@ async def assembled(
         yield service
     finally:
         tidying.cancel()
-        await service.stop(grace_seconds)
+        await service.stop(0)
         close_webhook()
 
 

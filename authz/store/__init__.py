@@ -1,12 +1,19 @@
 """One interface to the state of authz, with SQLite and PostgreSQL behind it."""
 
-from typing import Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 from authz.common.config import Config
 from authz.common.errors import ConfigError, Problem
 from authz.common.model import Model
 from authz.store.base import Store
+from authz.store.seal import unless_sealed
 from authz.store.sqlite import SqliteStore
+
+if TYPE_CHECKING:
+    from authz.store.postgres import PostgresStore
+
+POSTGRES_SCHEMES = ("postgresql://", "postgres://")
 
 
 class AuditSettings(Model):
@@ -17,17 +24,30 @@ class AuditSettings(Model):
 def open_store(config: Config, url: str | None = None, upgrade: bool = False) -> Store:
     """The store at `url`, or else the config's. A new one gets its schema; SQLite is also upgraded unasked."""
     sync = config.section("audit", AuditSettings).sync
-    url = url or config.expand(config.section("store", str, ""))
-    if not url:
-        return SqliteStore(config.state_folder() / "authz.db", sync == "always")
-    if url.startswith("sqlite:"):
-        return SqliteStore(config.resolve(url.removeprefix("sqlite:").removeprefix("//")), sync == "always")
-    if not url.startswith(("postgresql://", "postgres://")):
-        raise config.error([Problem(("store",), "Write sqlite:PATH or postgresql://USER@HOST/DATABASE.")])
+    location = store_location(config, url)
+    if isinstance(location, Path):
+        return unless_sealed(SqliteStore(location, sync == "always"))
     if sync != "always":
         raise config.error([Problem(("audit", "sync"), "On PostgreSQL every commit is synced. Remove this key.")])
+    return open_postgres(location, upgrade)
+
+
+def store_location(config: Config, url: str | None = None) -> Path | str:
+    """A SQLite file, or a PostgreSQL URL."""
+    if not (written := url or config.section("store", str, "")):
+        return config.state_folder() / "authz.db"
+    # A variable that is set but empty is an error: each replica would quietly make a store of its own.
+    url = url or config.expand(written)
+    if url.startswith("sqlite:"):
+        return config.resolve(url.removeprefix("sqlite:").removeprefix("//"))
+    if not url.startswith(POSTGRES_SCHEMES):
+        raise config.error([Problem(("store",), "Write sqlite:PATH or postgresql://USER@HOST/DATABASE.")])
+    return url
+
+
+def open_postgres(url: str, upgrade: bool = False) -> "PostgresStore":
     try:
         from authz.store.postgres import PostgresStore
     except ImportError:
-        raise ConfigError("A PostgreSQL store needs psycopg. Install Capgate with its `postgres` extra.") from None
+        raise ConfigError("A PostgreSQL store needs psycopg. Run: pip install 'capgate[postgres]'") from None
     return PostgresStore(url, upgrade)

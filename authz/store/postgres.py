@@ -6,8 +6,8 @@ holder committed.
 
 import hashlib
 import re
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -20,18 +20,30 @@ from authz.store import schema
 from authz.store.base import Busy, Conflict, Row, Store, Transaction
 
 _MAX_PARAMETERS = 65_535
+_MALFORMED = "The store's URL is malformed. Percent-encode any odd character in it, or put the password in $PGPASSWORD."
 _CONNECTION_DEFAULTS = {
     "connect_timeout": 2,
     "tcp_user_timeout": 5000,
     "keepalives_idle": 5,
     "application_name": "capgate",
+    "target_session_attrs": "read-write",  # Of several hosts, the primary. A standby's answers could be stale.
 }
+_STALL_MS = limits.STORE_WAIT_SECONDS * 500
+"""A replica that is paused while it holds locks loses them after this, before the others give up."""
 _SETTINGS = f"""
     SET default_transaction_isolation = 'read committed';
     SET lock_timeout = '{limits.STORE_WAIT_SECONDS}s';
-    -- A replica that is paused while it holds locks loses them before the others give up.
-    SET idle_in_transaction_session_timeout = '{limits.STORE_WAIT_SECONDS * 500}ms';
+    SET idle_in_transaction_session_timeout = {_STALL_MS};
+    SET extra_float_digits = 3;
+    SET jit = off;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+"""
+# The idle time-out misses a replica that was paused halfway through sending a statement or reading its result.
+_END_STALLED = f"""
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND usename = current_user
+    AND application_name = current_setting('application_name') AND wait_event_type = 'Client'
+    AND xact_start < now() - interval '{_STALL_MS} ms'
 """
 
 
@@ -57,6 +69,18 @@ class PostgresTransaction(Transaction):
             sql = f"INSERT INTO {into} VALUES {', '.join([one_row] * len(some))} {on_conflict}"
             self._execute(sql, [value for row in some for value in row], prepare=None if len(some) < 4 else False)
 
+    def copy(self, into: str, rows: Iterable[Row]) -> None:
+        """Any number of rows, in constant memory."""
+        with self._connection.cursor().copy(f"COPY {into} FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)
+
+    def take_as_long_as_needed(self) -> None:
+        """For a migration, which no time-out and no replica may end."""
+        for setting in ("lock_timeout", "statement_timeout", "idle_in_transaction_session_timeout"):
+            self.run(f"SET LOCAL {setting} = 0")
+        self.run("SET LOCAL application_name = 'capgate migrate'")
+
     def lock(self, names: Collection[str]) -> None:
         keys = {int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True) for name in names}
         if keys:
@@ -78,16 +102,22 @@ class PostgresStore(Store):
 
     def __init__(self, url: str, upgrade: bool = False) -> None:
         try:
-            self._parameters: dict[str, Any] = _CONNECTION_DEFAULTS | conninfo_to_dict(url)
+            self._parameters: dict[str, Any] = (
+                _CONNECTION_DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "UTF8"}
+            )
         except psycopg.Error:
             # Its message may quote the password.
-            raise ConfigError("The store's URL is malformed. Percent-encode any odd character in it.") from None
-        self._where = f"The database {self._parameters.get('dbname', '')}".rstrip()
+            raise ConfigError(_MALFORMED) from None
+        host, port, database = (self._parameters.get(part, "") for part in ("host", "port", "dbname"))
+        if "@" in f"{host}{port}{database}" or not re.fullmatch(r"[0-9,]*", port):
+            raise ConfigError(_MALFORMED)  # A piece of the password has been taken for another part.
+        self.name = f"{host}{port and ':'}{port}/{database}"
+        self._where = f"The database {self.name}"
         self._idle: list[psycopg.Connection[Row]] = []
         self._prepare(upgrade)
 
     @contextmanager
-    def write(self, wait: bool = True) -> Iterator[Transaction]:
+    def write(self, wait: bool = True) -> Iterator[PostgresTransaction]:
         if not wait:
             raise Busy
         with self._connection() as connection:
@@ -95,6 +125,8 @@ class PostgresStore(Store):
             yield PostgresTransaction(connection)
             try:
                 connection.execute("COMMIT", prepare=False)
+            except errors.IdleInTransactionSessionTimeout:
+                raise  # Certainly rolled back, so it may be tried again.
             except psycopg.Error as error:
                 raise Unavailable(f"The store did not confirm a commit: {_first_line(error)}.") from None
 
@@ -119,8 +151,8 @@ class PostgresStore(Store):
         except psycopg.Error as error:
             if connection.broken:
                 self.close()  # After a restart of the server, the idle ones are dead too.
-            passing = connection.broken or isinstance(error, errors.UniqueViolation | errors.DeadlockDetected)
-            raise (Conflict if passing else Unavailable)(f"The store failed: {_first_line(error)}.") from None
+            kind = Conflict if _may_pass(error, connection) else Unavailable
+            raise kind(f"The store failed: {_first_line(error)}.") from None
         finally:
             try:
                 connection.rollback()
@@ -140,15 +172,27 @@ class PostgresStore(Store):
         with self.read() as transaction:
             exists = transaction.rows("SELECT to_regclass('schema_versions')")[0][0]
             version = schema.version_of(transaction) if exists else 0
+            [(encoding,)] = transaction.rows("SHOW server_encoding")
+        if encoding != "UTF8":
+            raise ConfigError(f"{self._where} has the encoding {encoding}. Create it with ENCODING 'UTF8'.")
         schema.check_version(version, self._where)
         if version == len(schema.MIGRATIONS):
             return
         if version and not upgrade:
             raise ConfigError(f"{self._where} has an older schema. Back it up, then run `capgate store migrate`.")
         with self.write() as transaction:
-            transaction.run("SET LOCAL lock_timeout = 0")
+            transaction.take_as_long_as_needed()
             transaction.lock(["schema"])
             schema.migrate(transaction, self._where, _in_dialect)
+
+
+def _may_pass(error: psycopg.Error, connection: psycopg.Connection[Row]) -> bool:
+    """Whether to try again at once. After a wait for a lock: if a stalled replica could be made to let go."""
+    if isinstance(error, errors.LockNotAvailable):
+        with suppress(psycopg.Error):
+            connection.rollback()
+            return bool(connection.execute(_END_STALLED).fetchall())
+    return connection.broken or isinstance(error, errors.UniqueViolation | errors.DeadlockDetected)
 
 
 def _in_dialect(statement: str) -> str:

@@ -1,0 +1,97 @@
+"""The `telemetry:` section, and what it turns on in a service. With no section, none of its packages is imported."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+from pydantic import Field
+
+from authz.common.config import Config
+from authz.common.errors import Problem
+from authz.common.model import Model
+
+if TYPE_CHECKING:
+    from authz.common.monitor import Monitor
+
+_EXPORT_SECONDS = 3
+"""A collector that is away holds up the end of the process for no longer."""
+
+
+class TelemetrySettings(Model):
+    metrics: str | None = None
+    """HOST:PORT, for /metrics, /healthz and /readyz in plain HTTP."""
+    traces: str | None = None
+    """The URL of a collector that takes OTLP over gRPC, such as http://localhost:4317."""
+    sample: Annotated[float, Field(ge=0, le=1)] = 1
+    """The share of traces that is kept."""
+
+
+class Telemetry(NamedTuple):
+    monitor: "Monitor | None" = None
+    traces: bool = False
+
+
+@contextmanager
+def telemetry(config: Config, service: str) -> Iterator[Telemetry]:
+    """Once a process, since OpenTelemetry's provider is global."""
+    settings = config.section("telemetry", TelemetrySettings)
+    metrics, traces = (config.expand(value or "") for value in (settings.metrics, settings.traces))
+    with ExitStack() as stack:
+        try:
+            monitor = stack.enter_context(_monitor(config, metrics)) if metrics else None
+            if traces:
+                stack.enter_context(_tracing(config, traces, settings.sample, service))
+        except ImportError:
+            message = "Telemetry needs extra packages. Run: pip install 'capgate[telemetry]'"
+            raise config.error([Problem(("telemetry",), message)]) from None
+        yield Telemetry(monitor, bool(traces))
+
+
+@contextmanager
+def _monitor(config: Config, address: str) -> Iterator["Monitor"]:
+    from authz.common.monitor import Monitor
+
+    host, _, port = address.rpartition(":")
+    try:
+        if not host or "/" in host:
+            raise ValueError
+        monitor = Monitor(host.strip("[]"), int(port))
+    except (ValueError, OverflowError):
+        message = f'"{address}" is not an address. Write HOST:PORT, such as 127.0.0.1:9464.'
+        raise config.error([Problem(("telemetry", "metrics"), message)]) from None
+    except OSError as error:
+        message = f"Cannot listen on {address}: {error.strerror}. Choose another address."
+        raise config.error([Problem(("telemetry", "metrics"), message)]) from None
+    logging.getLogger("capgate").info("metrics", extra={"fields": {"address": f"{host}:{monitor.server_address[1]}"}})
+    try:
+        yield monitor
+    finally:
+        monitor.stop()
+
+
+@contextmanager
+def _tracing(config: Config, url: str, sample: float, service: str) -> Iterator[None]:
+    from opentelemetry import trace
+    from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+    from opentelemetry.sdk.trace import SpanLimits, TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+    from opentelemetry.sdk.trace.sampling import TraceIdRatioBased
+
+    if not url.startswith(("http://", "https://")):
+        message = "Write the collector's URL, such as http://localhost:4317, or https://... for TLS."
+        raise config.error([Problem(("telemetry", "traces"), message)])
+    provider = TracerProvider(
+        # Not the parent's choice: the parent may be the agent. By the trace's id, every process chooses alike.
+        sampler=TraceIdRatioBased(sample),
+        resource=Resource.create({"service.name": service}).merge(OTELResourceDetector().detect()),
+        span_limits=SpanLimits(max_attribute_length=256),
+        shutdown_on_exit=False,
+    )
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(url, timeout=_EXPORT_SECONDS)))
+    trace.set_tracer_provider(provider)
+    try:
+        yield
+    finally:
+        provider.shutdown()

@@ -1,0 +1,77 @@
+"""`capgate store`."""
+
+import re
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from authz.audit.verify import Fault, Verification
+from authz.common.config import Config
+from authz.common.errors import ConfigError, Refused
+from authz.store import POSTGRES_SCHEMES, open_postgres, open_store, schema, store_location
+from authz.store.base import Store
+from authz.store.sqlite import SqliteStore
+from capgate.cli.options import config_option, json_option
+from capgate.cli.output import print_json
+
+_PASSWORD = re.compile(r"^\w+://[^/@:]*:(?!\$\{)[^/]*@|[?&]password=(?!\$\{)")
+
+
+@click.group()
+def store() -> None:
+    """Upgrade the store, or move it to PostgreSQL."""
+
+
+@store.command()
+@click.option("--to", metavar="URL", help="Move the SQLite store into this empty database. '${NAME}' is expanded.")
+@json_option
+@config_option
+def migrate(config: Config, to: str | None, as_json: bool) -> None:
+    """Bring the store's schema up to this release's.
+
+    With --to, copy the whole store to PostgreSQL, verify the copy's log, and seal the old file so that nothing can be
+    spent from both.
+    """
+    version = len(schema.MIGRATIONS)
+    if to is None:
+        open_store(config, upgrade=True).close()
+        report, text = {}, f"The store's schema is at version {version}, the newest that this release has."
+    else:
+        name, rows = _move(config, to)
+        report = {"moved_to": name, "rows": rows}
+        text = (
+            f"Moved the store to {name}: {sum(rows.values()):,} rows. The log's {rows['audit']:,} records verify.\n"
+            "The SQLite file is sealed. Next: set `store:` to that database's URL, and remove any `audit.sync`."
+        )
+    if as_json:
+        print_json({"schema": version, **report})
+    else:
+        click.echo(text)
+
+
+def _move(config: Config, to: str) -> tuple[str, dict[str, int]]:
+    if _PASSWORD.search(to):
+        raise ConfigError("Other users can see arguments. Put the password in $PGPASSWORD, or pass --to '${NAME}'.")
+    if not (url := config.expand(to)).startswith(POSTGRES_SCHEMES):
+        raise ConfigError("--to takes a URL such as postgresql://USER@HOST/DATABASE.")
+    if not isinstance(path := store_location(config), Path):
+        raise ConfigError(
+            "`store:` names PostgreSQL already. Change it only after the move: until then, name the file."
+        )
+    if not path.exists():
+        raise ConfigError(f"{path}: there is no store to move. Set `store:` to the URL, and a new one is made there.")
+    with closing(SqliteStore(path, sync_always=True)) as source, closing(open_postgres(url)) as target:
+        from authz.store.move import move
+
+        return target.name, move(source, target, _verify)
+
+
+def _verify(copy: Store) -> None:
+    try:
+        for _ in Verification(copy, ()).steps():
+            pass
+    except Fault as fault:
+        raise Refused(
+            f"Nothing was moved, since the log does not verify. {fault} See `capgate audit verify`."
+        ) from None
