@@ -1,0 +1,1 @@
+"""The policy tools: check, test, explain, replay, suggest and apply."""

@@ -1,0 +1,88 @@
+"""`policy check`: every fault of a config at once."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from authz.client.policy import policy_sections
+from authz.client.settings import configured_endpoint
+from authz.common.config import POLICY_SECTIONS, VERSION, Config
+from authz.common.errors import ConfigError, Problem
+from authz.common.ijson import JsonObject
+from authz.common.tools import Pins
+from authz.policy.policy import Policy, UnsoundPolicy
+from capgate.policy.check_rules import RuleCheck
+from capgate.policy.edits import without_rules
+from capgate.policy.findings import Finding, error, in_file_order
+from capgate.policy.loading import pins_of
+from tool_server.lockfile import pinned_tools
+from tool_server.settings import ServerSettings, name_clashes, server_settings
+
+
+class Draft(Config):
+    """A config that keeps a list of the faults that its readers find, so that the first does not hide the rest."""
+
+    def __init__(self, path: str | None) -> None:
+        self.problems: list[Problem] = []
+        try:
+            super().__init__(path)
+        except ConfigError:
+            version = self.data.get("version") if self.problems and isinstance(self.data, dict) else VERSION + 1
+            if type(version) is int and version > VERSION:
+                raise  # No more of it can be judged.
+
+    def error(self, problems: Iterable[Problem]) -> ConfigError:
+        found = list(problems)
+        self.problems += found
+        return super().error(found)
+
+
+def check_config(draft: Draft) -> list[Finding]:
+    return in_file_order(draft, [*_check_settings(draft), *_check_policy(draft)])
+
+
+def policy_notices(config: Config) -> list[str]:
+    """For the start of a session: a line for each rule that cannot work. It starts nothing, and warns of nothing."""
+    findings = in_file_order(config, _check_policy(config))
+    return [finding.describe(config) for finding in findings if finding.severity == "error"]
+
+
+def _check_settings(draft: Draft) -> Iterator[Finding]:
+    from capgate.config import ConfigDocument
+    from launcher.relay.provider import configured_provider
+
+    settings = ConfigDocument.model_fields.keys() - set(POLICY_SECTIONS)
+    written = {name: value for name, value in draft.data.items() if name in settings and value is not None}
+    with suppress(ConfigError):
+        draft.validate(ConfigDocument, written | {"version": VERSION})
+    # These find what a model cannot. A variable may well be unset where the file is only checked.
+    readers: tuple[Callable[[Config], object], ...] = (server_settings, configured_endpoint, configured_provider)
+    for read in readers:
+        with suppress(ConfigError):
+            read(draft)
+    return (error(*problem) for problem in draft.problems)
+
+
+def _check_policy(config: Config) -> Iterator[Finding]:
+    pins = pins_of(config)
+    policy, problems = _sound_part(policy_sections(config), pins)
+    written = config.data["servers"] if isinstance(config.data.get("servers"), dict) else {}
+    servers = {}
+    for name, server in written.items():
+        with suppress(ValidationError):
+            servers[name] = ServerSettings.model_validate(server)
+    yield from (error(*problem) for problem in (*problems, *name_clashes(servers, pinned_tools(pins))))
+    yield from RuleCheck(policy, servers, list(written)).findings()
+
+
+def _sound_part(sections: JsonObject, pins: Pins) -> tuple[Policy, list[Problem]]:
+    """The policy without its unsound rules, so that the others can still be checked; and what was wrong with those."""
+    problems: list[Problem] = []
+    while True:
+        try:
+            return Policy(sections, pins), problems
+        except UnsoundPolicy as unsound:
+            problems += unsound.problems
+            rest = without_rules(sections, (problem.location for problem in unsound.problems))
+            sections = {} if rest == sections else rest

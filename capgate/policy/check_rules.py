@@ -1,0 +1,192 @@
+"""Rules that compile but cannot work: they name a tool, an argument, a field or a profile that does not exist."""
+
+import re
+from collections.abc import Collection, Iterator
+from functools import partial
+from pathlib import PurePath
+
+from authz.common.errors import Location, did_you_mean
+from authz.common.text import quoted
+from authz.common.tools import server_of
+from authz.policy import model
+from authz.policy.globs import matches_tool
+from authz.policy.policy import Policy, Profile
+from authz.policy.rules import ForbidRule, GrantRule
+from authz.policy.schema import Definition, Shape
+from capgate.policy import shapes
+from capgate.policy.check_arguments import constraints_under, grant_faults, listed_values, sum_faults
+from capgate.policy.check_conditions import check_condition
+from capgate.policy.findings import Finding, across, error, warning
+from tool_server.settings import Servers
+
+_PATH_LIKE = re.compile(r"(^|[._-])(file_?name|(file_?)?path|file|dir|directory|folder|cwd)s?$")
+_PATH_LIKE_AMONG_FILES = ("source", "destination", "src", "dst", "dest")
+
+
+class RuleCheck:
+    """`configured` are the names under `servers`, and `servers` those of them whose settings are sound."""
+
+    def __init__(self, policy: Policy, servers: Servers, configured: Collection[str]) -> None:
+        self._policy = policy
+        self._servers = servers
+        self._configured = configured
+        self._desks = [name for name, server in servers.items() if server.builtin]
+        self._unpinned: dict[str, Location] = {}
+        # The fields of a schema that cannot be followed are unknown.
+        self._faults = {name: fault for name, tool in policy.definitions.items() if (fault := _schema_fault(tool))}
+
+    def findings(self) -> Iterator[Finding]:
+        policy = self._policy
+        yield from (error(*hazard) for hazard in policy.hazards())
+        for profile in policy.profiles.values():
+            for grant in profile.grants:
+                yield from self._grant(profile, grant)
+            tools = self._tools([grant.pattern for grant in profile.grants])
+            for limit in profile.limits:
+                yield from across(tools, partial(sum_faults, limit, passes_without=True))
+        for rule in policy.forbids:
+            yield from self._forbid(rule)
+        for issuer, written in (policy.written.issuers or {}).items():
+            for index, name in enumerate(written.profiles):
+                if name not in policy.profiles:
+                    advice = did_you_mean(name, policy.profiles) or " Add it under `profiles`, or remove it here."
+                    yield error(("issuers", issuer, "profiles", index), f"{quoted(name)} is not a profile.{advice}")
+        for server in self._servers.keys() & policy.pins.keys():
+            yield from self._paths(server)
+        for server, at in self._unpinned.items():
+            yield warning(at, f'Server "{server}" is not pinned, so its rules were not checked. Run `capgate pin`.')
+
+    def _tools(self, patterns: list[str]) -> list[Definition]:
+        """The tools that the patterns match, or none unless all of them are known."""
+        pinned = self._policy.pins
+        for pattern in patterns:
+            servers = {*self._configured, server_of(pattern)} - pinned.keys()
+            if any("*" not in name and matches_tool(f"{server_of(pattern)}/*", f"{name}/") for name in servers):
+                return []
+        return [tool for tool in self._matching(patterns) if tool.name not in self._faults]
+
+    def _matching(self, patterns: list[str]) -> list[Definition]:
+        return [tool for name, tool in self._policy.definitions.items() if any(matches_tool(p, name) for p in patterns)]
+
+    def _pattern(self, at: Location, pattern: str) -> Iterator[Finding]:
+        policy, server = self._policy, server_of(pattern)
+        known = [*policy.pins, *self._configured]
+        if self._matching([pattern]):
+            return
+        if "*" in server:
+            yield warning(at, f"{quoted(pattern)} matches no pinned tool. Check its spelling.")
+        elif server in policy.pins:
+            verb = "matches no tool" if "*" in pattern else "is not a tool"
+            own = [name for name in policy.definitions if server_of(name) == server]
+            advice = did_you_mean(pattern, own) or f" If it is new, run `capgate pin {server}`."
+            yield error(at, f'{quoted(pattern)} {verb} of server "{server}".{advice}')
+        elif server in self._configured or not (self._configured or did_you_mean(server, known)):
+            self._unpinned.setdefault(server, at)
+        else:
+            advice = did_you_mean(server, known) or f" The servers are: {', '.join(dict.fromkeys(known))}."
+            yield error(at, f"{quoted(server)} is not a server.{advice}")
+
+    def _grant(self, profile: Profile, grant: GrantRule) -> Iterator[Finding]:
+        yield from self._pattern(grant.location, grant.pattern)
+        tools = self._tools([grant.pattern])
+        yield from across(tools, partial(grant_faults, grant))
+        for condition in filter(None, (grant.when, grant.approval_when, *(when for _, when in grant.marks))):
+            yield from check_condition(condition, self._policy, tools, self._desks)
+        for name, rules in grant.arguments.items():
+            for rule, outer in zip(rules, (grant.written.args or {})[name], strict=True):
+                for at, constraint in constraints_under(rule.location, outer):
+                    if constraint.seen_in:
+                        yield from self._seen_in((*at, "seen_in"), profile, constraint.seen_in)
+                    if any(name in self._files_of(server_of(tool.name)) for tool in tools):
+                        yield from _relative_values(at, name, constraint)
+        for tool in self._matching([grant.pattern]):
+            if fault := self._faults.get(tool.name):
+                message = f'No call to "{tool.name}" can be allowed, since its schema cannot be checked: {fault}.'
+                yield warning(grant.location, message)
+
+    def _forbid(self, rule: ForbidRule) -> Iterator[Finding]:
+        patterns = rule.written.tools
+        for index, pattern in enumerate(patterns or ()):
+            if server_of(pattern) not in self._policy.pins:  # Otherwise it is one of the policy's hazards.
+                yield from self._pattern((*rule.location, "tools", index), pattern)
+        if rule.when:
+            tools = self._tools(["*/*"] if patterns is None else patterns)
+            yield from check_condition(rule.when, self._policy, tools, self._desks)
+
+    def _seen_in(self, at: Location, profile: Profile, source: model.SeenIn) -> Iterator[Finding]:
+        yield from self._pattern((*at, "tool"), source.tool)
+        if (tool := self._policy.definitions.get(source.tool)) is None:
+            return
+        if not profile.grants_for(source.tool):
+            message = f'This profile does not grant "{source.tool}", so its sessions see no result of it. Grant it.'
+            yield warning((*at, "tool"), message)
+        output = tool.pinned.get("outputSchema")
+        try:
+            shapes.field(Shape([output], output), tuple(source.field.split(".")))
+        except shapes.NoSuchField as advice:
+            yield error((*at, "field"), f'{quoted(source.field)} is not in the result of "{source.tool}".{advice}')
+        except ValueError:
+            pass  # A schema that cannot be followed says nothing.
+
+    def _files_of(self, server: str) -> list[str]:
+        paths = self._servers[server].paths if server in self._servers else None
+        return [argument.name for argument in paths.args] if paths else []
+
+    def _paths(self, server: str) -> Iterator[Finding]:
+        listed, tools, settings = self._files_of(server), self._tools([f"{server}/*"]), self._servers[server]
+        names = [name for tool in tools for name, _ in shapes.field_names(tool.shape)]
+        for index, name in enumerate(listed):
+            if not any(_has_argument(tool, name) for tool in tools):
+                advice = did_you_mean(name, names) or " Remove it."
+                at = ("servers", server, "paths", "args", index)
+                yield error(at, f'No tool of server "{server}" has an argument {quoted(name)}.{advice}')
+        if settings.builtin or (settings.url and not listed):
+            return  # Its paths are not files of this machine.
+        unlisted = {
+            name: tool.name
+            for tool in tools
+            for name, shape in shapes.field_names(tool.shape)
+            if name not in listed and _is_path_like(name, shape, bool(listed)) and self._lets_through(tool, name)
+        }
+        for name, tool_name in unlisted.items():
+            yield warning(
+                ("servers", server, "paths"),
+                f'{quoted(name)} of "{tool_name}" looks like a path, but is not under `paths`, so links in it are '
+                "not resolved and no root bounds it. If it names a file, list it under `paths: {root, args}`.",
+            )
+
+    def _lets_through(self, tool: Definition, name: str) -> bool:
+        granted = (self._policy.rules_for(profile, tool.name) for profile in self._policy.profiles)
+        first = tool.steps_of(name)[0]
+        return any(all(each.named is None or first in each.named for each in r.grants) for r in granted if r)
+
+
+def _relative_values(at: Location, name: str, constraint: model.Constraint) -> Iterator[Finding]:
+    for key, value in listed_values(constraint):
+        if isinstance(value, str) and not PurePath(value).is_absolute():
+            message = f"{quoted(name)} is resolved to an absolute path, so it is never {quoted(value)}."
+            yield error((*at, key), f"{message} Use `{'not_path' if key == 'none_of' else 'path'}`.")
+
+
+def _is_path_like(name: str, shape: Shape, among_files: bool) -> bool:
+    words = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    sounds_so = bool(_PATH_LIKE.search(words)) or (among_files and words in _PATH_LIKE_AMONG_FILES)
+    return sounds_so and shapes.kind_of(str) in (shapes.element_kinds(shape) or ())
+
+
+def _has_argument(tool: Definition, name: str) -> bool:
+    try:
+        shapes.argument(tool, name)
+    except shapes.NoSuchField:
+        return False
+    return True
+
+
+def _schema_fault(tool: Definition) -> str:
+    from tool_server.changes import schema_fault
+
+    try:
+        list(shapes.field_names(tool.shape))
+    except ValueError as fault:
+        return str(fault).rstrip(".")
+    return schema_fault({"inputSchema": tool.schema}) or ""

@@ -1,0 +1,30 @@
+"""From a config file to the policy that `decide` takes."""
+
+from authz.client.policy import policy_sections
+from authz.common.config import Config
+from authz.common.tools import Pins
+from authz.policy.policy import Policy, UnsoundPolicy
+from tool_server.desk.definitions import DEFINITIONS
+from tool_server.lockfile import read_pins
+
+
+def builtin_servers(config: Config) -> list[str]:
+    servers = config.data.get("servers")
+    written = servers.items() if isinstance(servers, dict) else ()
+    return [name for name, server in written if isinstance(server, dict) and "builtin" in server]
+
+
+def pins_of(config: Config) -> Pins:
+    """The lock file's. A built-in server that it lacks has the definitions of this release."""
+    return dict.fromkeys(builtin_servers(config), DEFINITIONS) | read_pins(config)
+
+
+def load_policy(config: Config, pins: Pins) -> Policy:
+    """Raises a ConfigError for a policy that authz would not take."""
+    try:
+        policy = Policy(policy_sections(config), pins)
+    except UnsoundPolicy as unsound:
+        raise config.error(unsound.problems) from None
+    if hazards := list(policy.hazards()):
+        raise config.error(hazards)
+    return policy
