@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 
 from opentelemetry import trace
@@ -38,6 +39,8 @@ class Guard:
         self._client = DecisionClient(connection)
         self.outcomes = Outcomes(self._client)
         self.holds = Holds(connection)
+        self.listeners: list[Callable[[Call, Answer, float], None]] = []
+        """Told of each answer, and of the seconds that it took."""
 
     async def answer(self, call: Call, owner: Tasks) -> Answer:
         """Raises nothing but cancellation. What must not stop halfway goes on in `owner` after that."""
@@ -55,9 +58,12 @@ class Guard:
         self._client.close()
 
     async def _answer(self, call: Call) -> Answer:
+        started = time.monotonic()
         answer = await self._attempt(call)
         if answer.decision.effect is Effect.PENDING and answer.decision.wait_seconds:
-            return await self.holds.hold(call, answer.decision, self._attempt)
+            answer = await self.holds.hold(call, answer.decision, self._attempt)
+        for listener in self.listeners:
+            listener(call, answer, time.monotonic() - started)
         return answer
 
     async def _attempt(self, call: Call, resume: str = "") -> Answer:
@@ -102,6 +108,8 @@ class Guard:
             request.definition_digest = definition.digest
         if target.files:
             await held.enter_async_context(target.files.locked(shared=definition.read_only))
+            if (await target.source.definitions()).get(name) != definition:  # The wait may have been long.
+                raise Denial(Reason.TOOL_CHANGED, "This tool's definition has just changed.")
             refusal = target.files.resolve(arguments, writes=not definition.read_only)
             request.arguments_json = ijson.dump(arguments)
             request.files.CopyFrom(target.files.description)

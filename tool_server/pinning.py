@@ -51,8 +51,9 @@ async def discover(config: Config, servers: Iterable[str], hook: ProcessHook = N
 async def pin_new_servers(config: Config, hook: ProcessHook = NO_HOOK) -> Pins:
     """Trust on first use, and only then: deleting a pin does not earn a server a new one. Gives all the pins."""
     servers, seen = server_settings(config), config.state_folder() / _SEEN
-    pins = read_pins(config)
-    if new := [name for name in servers if name not in pins and not (seen / name).exists()]:
+    unseen = [name for name in servers if not (seen / name).exists()]
+    pins = read_pins(config)  # In this order, since another process records a pin before it marks the server.
+    if new := [name for name in unseen if name not in pins]:
         found = await discover(config, new, hook)
         for error in found.errors.values():
             log.warning("%s", error)

@@ -63,12 +63,12 @@ async def writing(file: IO[bytes]) -> AsyncIterator[asyncio.StreamWriter]:
 @asynccontextmanager
 async def claim_stdio() -> AsyncIterator[tuple[asyncio.StreamReader, asyncio.StreamWriter]]:
     """Moves the client's pipes to private descriptors, where no stray print and no child can reach them."""
-    sys.stdout.flush()
     incoming, outgoing = os.fdopen(os.dup(0), "rb", 0), os.fdopen(os.dup(1), "wb", 0)
     nothing = os.open(os.devnull, os.O_RDONLY)
     os.dup2(nothing, 0)
     os.close(nothing)
     os.dup2(2, 1)
+    sys.stdout.flush()
     async with reading(incoming) as reader, writing(outgoing) as writer:
         yield reader, writer
 

@@ -25,6 +25,7 @@ async def tools(config: Config, listen: str | None) -> None:
     from authz.client.embedded import connect
     from authz.client.policy import apply_policy
     from authz.client.settings import configured_endpoint
+    from authz.common.telemetry import telemetry
     from launcher.sandbox.servers import SandboxHook
     from tool_server.http.listener import Listener
     from tool_server.http.serving import serve
@@ -34,16 +35,21 @@ async def tools(config: Config, listen: str | None) -> None:
     from tool_server.settings import server_settings
 
     log_as_json()
+    log.setLevel(logging.INFO)
     servers, pins = server_settings(config), read_pins(config)
     check_names(config, servers, pins)
     listener, stop = Listener.open(config, listen), asyncio.Event()
     platform.on_stop_signal(lambda _: stop.set())
-    with listener.socket:
+    with listener.socket, telemetry(config, "capgate-tools") as observing:
         async with connect(config) as connection:
             if configured_endpoint(config) is None:
                 for name in sorted(servers.keys() - pins.keys()):
                     log.warning('Server "%s" is not pinned, so none of its tools is served. Run `capgate pin`.', name)
                 await apply_policy(connection, config, pins)
             async with Service(config, connection, SandboxHook(config)) as service:
-                log.info("Serving tools at %s", listener.url)
+                if observing.monitor:
+                    from tool_server.metrics import count_calls
+
+                    count_calls(observing.monitor, service)
+                log.info("listening", extra={"fields": {"address": listener.url}})
                 await serve(service, listener, stop)

@@ -107,10 +107,11 @@ class Site:
         return await self.authz.audit(session=session.sid)
 
     async def outcome(self, session, result=None):
-        """Of that result's decision, or else of the session's last one."""
+        """Waits until it is reported: for that result's decision, or else the session's latest."""
 
         async def recorded():
-            records = [r for r in await self.audit(session) if result is None or r["id"] == decision(result)["id"]]
+            reported = await self.authz.audit(kinds=["outcome"], session=session.sid)
+            records = [record for record in reported if result is None or record["id"] == decision(result)["id"]]
             return records and records[-1]["outcome"]
 
         return await eventually(recorded)

@@ -192,7 +192,7 @@ async def test_reads_share_the_lock_and_a_write_has_it_alone_across_servers_and_
         assert len(started()) == 3
         (site.folder / "written").touch()
         assert {reason(result) for result in await asyncio.gather(*reads)} == {"allowed"}
-        assert await site.outcome(other) == "done"
+    assert [record["outcome"] for record in await site.audit(other)] == ["done", "done"]
 
 
 async def test_a_writer_is_not_starved_and_one_who_gives_up_blocks_no_one(tmp_path):

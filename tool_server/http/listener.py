@@ -2,6 +2,8 @@
 
 import socket
 import ssl
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple, Self
 
 from authz.common.config import Config
@@ -50,10 +52,30 @@ def _tls_context(config: Config, settings: HttpSettings) -> ssl.SSLContext | Non
     if not (settings.cert and settings.key):
         return None
     cert, key = (config.resolve(config.expand(name)) for name in (settings.cert, settings.key))
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
-        context.load_cert_chain(cert, key, password="")
+        return _RenewedCertificate(cert, key).context
     except OSError as error:
         message = f"{cert} and {key} cannot be used: {error.strerror}. Give a PEM certificate and its unencrypted key."
         raise config.error([Problem(("http", "cert"), message)]) from None
-    return context
+
+
+class _RenewedCertificate:
+    """Looks at the files at each handshake. While they are not a pair, as halfway through a renewal, the old serve."""
+
+    def __init__(self, cert: Path, key: Path) -> None:
+        self._files = (cert, key)
+        self._stamp: list[int] = []
+        self._reload()
+        self.context = self._newest
+        self.context.sni_callback = self._choose
+
+    def _reload(self) -> None:
+        if (stamp := [path.stat().st_mtime_ns for path in self._files]) != self._stamp:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*self._files, password="")
+            self._newest, self._stamp = context, stamp
+
+    def _choose(self, connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
+        with suppress(OSError):
+            self._reload()
+        connection.context = self._newest

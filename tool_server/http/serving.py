@@ -53,7 +53,7 @@ async def serve(service: Service, listener: Listener, stop: asyncio.Event) -> No
     claimer.start()
     try:
         await stop.wait()
-        log.info("Draining: %d requests are in flight.", app.calls_in_flight)
+        log.info("draining", extra={"fields": {"calls": app.calls_in_flight}})
         app.draining = True
         service.guard.holds.release_all()
         await asyncio.gather(claimer.close(listener.settings.drain), _finish_calls(app, listener.settings.drain))

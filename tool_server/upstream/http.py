@@ -17,6 +17,7 @@ from tool_server.settings import ServerSettings
 from tool_server.upstream.transport import Streams, Transport
 
 _CONNECT_SECONDS = 10
+_NEVER_PROXIED = ("all://localhost", "all://127.0.0.1", "all://[::1]")
 
 # These log each URL, which may hold a key, and each MCP session's id.
 for _logger in ("httpx2", "mcp.client.streamable_http"):
@@ -38,6 +39,7 @@ class HttpTransport(Transport):
                 headers=self._headers(),
                 timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
                 limits=httpx2.Limits(max_connections=None),
+                mounts=dict.fromkeys(_NEVER_PROXIED),
                 event_hooks={"response": [self._note_status]},
             ) as client,
             streamable_http_client(

@@ -9,10 +9,10 @@ import mcp_types as types
 from mcp.client.session import ClientSession
 from mcp.client.subscriptions import SubscriptionLost, listen
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
-from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import TypeAdapter
 
 from authz.common.ijson import JsonObject
+from tool_server.settings import ServerSettings
 from tool_server.source import Definitions, OnProgress, definitions_of
 from tool_server.tasks import Tasks
 from tool_server.upstream.transport import Transport
@@ -29,12 +29,14 @@ class Link:
 
     _session: ClientSession
 
-    def __init__(self, transport: Transport, start_seconds: float, on_listed: Callable[[Definitions], None]) -> None:
+    def __init__(
+        self, transport: Transport, settings: ServerSettings, on_listed: Callable[[Definitions], None]
+    ) -> None:
         self.error: Exception | None = None
         self.settled = asyncio.Event()
         """Set once it serves, or has failed to and is gone."""
         self._transport = transport
-        self._start_seconds = start_seconds
+        self._settings = settings
         self._on_listed = on_listed
         self._definitions: Definitions = {}
         self._announced = 0
@@ -66,12 +68,10 @@ class Link:
                     self._on_listed(self._definitions)
         return self._definitions
 
-    async def call(
-        self, tool: str, arguments: JsonObject, seconds: float, on_progress: OnProgress | None
-    ) -> JsonObject:
+    async def call(self, tool: str, arguments: JsonObject, on_progress: OnProgress | None) -> JsonObject:
         """Not the SDK's `call_tool`, which raises after the tool has run if the result misses its schema."""
         request = types.CallToolRequest(params=types.CallToolRequestParams(name=tool, arguments=arguments))
-        async with asyncio.timeout(seconds):
+        async with asyncio.timeout(self._settings.timeout):
             result: Any = await self._session.send_request(request, _AS_IT_CAME, None, None, cast("Any", on_progress))
         return cast("JsonObject", result)
 
@@ -93,7 +93,7 @@ class Link:
 
     async def _serve(self) -> None:
         try:
-            async with asyncio.timeout(self._start_seconds):
+            async with asyncio.timeout(self._settings.start_timeout):
                 await self._negotiate()
                 self._transport.check(await self.definitions(fresh=True))
             self.settled.set()
@@ -118,9 +118,11 @@ class Link:
     async def _list(self) -> Definitions:
         tools: list[JsonObject] = []
         cursor = None
+        # A server that does one thing at a time answers only after the call that it is busy with.
+        patience = max(self._settings.start_timeout, self._settings.timeout)
         for _ in range(_MAX_PAGES):
             request = types.ListToolsRequest(params=types.PaginatedRequestParams(cursor=cursor))
-            page: Any = await self._session.send_request(request, _AS_IT_CAME, self._start_seconds)
+            page: Any = await self._session.send_request(request, _AS_IT_CAME, patience)
             tools += page["tools"]
             if not (cursor := page.get("nextCursor")):
                 return definitions_of(tools)
@@ -133,11 +135,10 @@ class Link:
             self._transport.log(message.params.data)  # It belongs to no call, so no decision covers it.
 
     async def _listen(self) -> None:
-        if self._session.protocol_version in MODERN_PROTOCOL_VERSIONS:
-            with suppress(MCPError, SubscriptionLost):
-                async with listen(self._session, tools_list_changed=True) as changes:
-                    async for _ in changes:
-                        await self._relist()
+        with suppress(MCPError, SubscriptionLost):
+            async with listen(self._session, tools_list_changed=True) as changes:
+                async for _ in changes:
+                    await self._relist()
 
     async def _relist_now_and_then(self) -> None:
         while True:

@@ -57,8 +57,8 @@ class Upstream(Source):
         except (MCPError, ValueError) as error:
             log.warning('Server "%s" did not list its tools, and is started again: %s', self._name, _describe(error))
             await link.stop()
-        link = await self._running_link()
-        return await link.definitions()
+        await self._running_link()
+        return self._known or {}
 
     async def prepare(self, definition: Definition, arguments: JsonObject) -> Prepared:
         link, tool = self._link, definition.tool["name"]
@@ -70,7 +70,7 @@ class Upstream(Source):
             if link is None or link.ended:
                 return Ran.not_at_all(f'The server "{self._name}" had stopped. Call again, and it is started anew.')
             try:
-                return _ran(await link.call(tool, arguments, self._settings.timeout, on_progress))
+                return _ran(await link.call(tool, arguments, on_progress))
             except TimeoutError:
                 if writes_files or not await _responds(link):
                     log.warning('Server "%s" hangs, and is stopped. The next call starts it again.', self._name)
@@ -124,7 +124,7 @@ class Upstream(Source):
         try:
             if self._settings.paths:
                 roots_of(self._config, self._settings.paths)  # An unset variable here disables the server too.
-            self._link = Link(self._transport, self._settings.start_timeout, self._listed)
+            self._link = Link(self._transport, self._settings, self._listed)
             await self._link.settled.wait()
             error = self._link.error
         except ConfigError as unset:

@@ -1,0 +1,125 @@
+"""capgate.lock, pinning on first use, `capgate pin`, and the `servers:` section."""
+
+import asyncio
+import json
+import re
+
+import pytest
+
+from authz.common.errors import ConfigError
+from tests.support.authz import running_authz
+from tests.support.cli import capgate, capgate_json
+from tests.tool_server.harness import DESK, STUB, Site, reason, wire, write_config
+from tool_server.changes import Change
+from tool_server.lockfile import read_pins, write_pins
+from tool_server.pinning import pin_new_servers
+from tool_server.settings import server_settings
+
+SERVERS = DESK | {"stub": {"command": STUB}}
+
+
+def redefine(folder, **tools):
+    (folder / "tools.json").write_text(json.dumps(tools))
+
+
+async def test_a_server_is_pinned_on_first_use_and_never_again(tmp_path):
+    config = write_config(tmp_path, SERVERS, {})
+    (tmp_path / "refuse-to-start").touch()
+    assert (await pin_new_servers(config)).keys() == {"desk"}
+    (tmp_path / "refuse-to-start").unlink()
+    first, second = await asyncio.gather(pin_new_servers(config), pin_new_servers(config))
+    assert first == second == read_pins(config) and first.keys() == {"desk", "stub"}
+    redefine(tmp_path, echo={"description": "Changed."})
+    assert await pin_new_servers(config) == first
+    config.lock_path.unlink()
+    assert await pin_new_servers(config) == {}
+
+
+async def test_the_lock_file_is_stable_and_hides_nothing(tmp_path):
+    bound = {"type": "object", "properties": {"n": {"type": "integer", "maximum": 2**63 - 1}}}
+    redefine(tmp_path, echo={"description": "Café\u202e\U000e0041\u2028", "inputSchema": bound})
+    config = write_config(tmp_path, SERVERS, {})
+    pins = await pin_new_servers(config)
+    written = config.lock_path.read_text(encoding="utf-8")
+    assert r'"Café\u202e\udb40\udc41\u2028"' in written
+    write_pins(config, {server: dict(reversed(pins[server].items())) for server in reversed(pins)})
+    assert config.lock_path.read_text(encoding="utf-8") == written
+    config.lock_path.write_bytes(written.replace("\n", "\r\n").encode("utf-16"))
+    assert read_pins(config) == pins
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("", "capgate.lock:1: not JSON"),
+        ('{\n<<<<<<< HEAD\n"version": 1}', "capgate.lock:2: a merge conflict"),
+        ('{"version": 2}', "Upgrade Capgate"),
+        ('{"version": 1, "servers": {}, "servers": {}}', "same key twice"),
+        ('{"version": 1, "servers": {"a": {"b": {"name": "c"}}}}', "not a lock file"),
+        ("[]", "not a lock file"),
+    ],
+)
+def test_a_broken_lock_file_names_its_fault(tmp_path, content, words):
+    config = write_config(tmp_path, DESK, {})
+    config.lock_path.write_text(content)
+    with pytest.raises(ConfigError, match=words):
+        read_pins(config)
+
+
+def test_a_difference_is_shown_line_by_line_with_nothing_hidden():
+    before = {"name": "a", "description": "One.\nTwo.", "inputSchema": {"type": "object", "required": ["x"]}}
+    after = {"name": "a", "inputSchema": {"required": ["x"], "type": "object"}, "description": "One.\n\x1b[8mTwo."}
+    assert [line for line in Change("s", "a", before, after).diff() if line[0] != " "] == [
+        "-  | Two.",
+        "+  | \\u001b[8mTwo.",
+    ]
+
+
+def test_pin_shows_then_records_what_it_is_told_to(tmp_path):
+    config = write_config(tmp_path, SERVERS, {})
+    shown = capgate(tmp_path, "pin", status=1)
+    assert "stub/echo: new" in shown.stdout and "--yes" in shown.stderr and not config.lock_path.exists()
+    capgate(tmp_path, "pin", "--yes")
+    backtracks = {"type": "object", "properties": {"a": {"type": "string", "pattern": "^(?!x).*"}}}
+    redefine(tmp_path, echo={"description": "Changed."}, env=None, look={"inputSchema": backtracks})
+    one = capgate(tmp_path, "pin", "stub/echo", "--yes")
+    assert '- description: "Does echo."' in one.stdout and '+ description: "Changed."' in one.stdout
+    assert "no call to stub/look can be allowed" in one.stderr and "(?!x)" in one.stderr
+    write_config(tmp_path, {"stub": SERVERS["stub"], "broken": {"command": ["no-such-program"]}}, {})
+    report = capgate_json(tmp_path, "pin", "--yes", status=1)
+    left = {change["tool"]: change["change"] for change in report["changes"] if not change["tool"].startswith("desk/")}
+    assert (left, list(report["errors"])) == ({"stub/env": "removed", "stub/look": "changed"}, ["broken"])
+    assert read_pins(config).keys() == {"stub"} and "env" not in read_pins(config)["stub"]
+    assert 'Did you mean "stub"?' in capgate(tmp_path, "pin", "stbu", status=2).stderr
+
+
+async def test_a_new_pin_reaches_a_live_session_and_a_half_edited_policy_does_not(tmp_path):
+    async with running_authz(write_config(tmp_path, SERVERS, {}).path) as authz:
+        site = await Site.create(authz, tmp_path, SERVERS, {"stub/echo": {}})
+        redefine(tmp_path, echo={"description": "Changed."})
+        async with site.session() as session, wire(session) as client:
+            assert reason(await session.call_tool("echo")) == "tool_changed"
+            write_config(tmp_path, SERVERS, {})
+            await asyncio.to_thread(capgate, tmp_path, "pin", "--yes")
+            assert (await client.next())["method"] == "notifications/tools/list_changed"
+            assert [tool["description"] for tool in await session.list_tools()] == ["Changed."]
+            assert reason(await session.call_tool("echo")) == "allowed"
+
+
+@pytest.mark.parametrize(
+    ("servers", "words"),
+    [
+        ({"a": {}}, "exactly one of"),
+        ({"a": {"builtin": "desk", "url": "http://a.example"}}, "exactly one of"),
+        ({"a": {"comand": ["x"]}}, 'Did you mean "command"?'),
+        ({"a": {"command": "npx server"}}, "Expected a list"),
+        ({"a": {"command": ["x"], "env": {"PORT": 80}}}, "put it in quotes"),
+        ({"a": {"url": "http://a.example", "env": {}}}, "`env` goes with `command`"),
+        ({"a": {"command": ["x"], "prefix": "a b"}}, "A prefix"),
+        ({"a": {"command": ["x"], "paths": {"root": ".", "args": [{"name": "f", "relative_to": "r"}]}}}, "relative_to"),
+        ({"../a": {"builtin": "desk"}}, "Rename it"),
+    ],
+)
+def test_a_mistake_under_servers_gets_its_line_and_its_cause(tmp_path, servers, words):
+    with pytest.raises(ConfigError, match=rf"capgate.yaml:\d+: servers.*{re.escape(words)}"):
+        server_settings(write_config(tmp_path, servers, {}))
