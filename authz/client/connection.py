@@ -5,10 +5,10 @@ import json
 import os
 import random
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 
 import grpc
 
@@ -21,11 +21,15 @@ if TYPE_CHECKING:
     from authz.v1.decision_pb2_grpc import DecisionServiceAsyncStub
     from authz.v1.operator_pb2_grpc import OperatorServiceAsyncStub
 
+T = TypeVar("T")
+
 DEFAULT_TIMEOUT_SECONDS = 5
 RECONNECT_SECONDS = 1.0
 """How long a call goes on trying while no replica can be reached."""
 RETRY_PAUSE_SECONDS = 0.05
 _CALL_TIMEOUT_SECONDS = 30
+_CLOSE_SECONDS = 0.5
+_CANCEL_SECONDS = 0.05
 
 ERRORS: dict[grpc.StatusCode, type[CapgateError]] = {
     grpc.StatusCode.NOT_FOUND: NotFound,
@@ -105,6 +109,7 @@ class Replica:
         self._stamp: tuple[int, ...] | None = None
         self._channels: list[grpc.aio.Channel] = []
         self._avoid_until = 0.0
+        self._under_way: set[asyncio.Future[Any]] = set()
 
     def channel(self) -> grpc.aio.Channel:
         stamp = self._tls.stamp() if self._tls else ()
@@ -121,9 +126,27 @@ class Replica:
     def avoided_until(self, now: float) -> float:
         return max(self._avoid_until, now)
 
+    def track(self, work: Awaitable[T]) -> asyncio.Future[T]:
+        """`close` waits for it. If gRPC ends a call after its event loop has closed, the error hits the next loop."""
+        task = asyncio.ensure_future(work)
+        self._under_way.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
     async def close(self) -> None:
+        await self._settle(_CLOSE_SECONDS)
         for channel in self._channels:
             await channel.close(None)
+        await self._settle(_CANCEL_SECONDS)
+
+    def _forget(self, task: asyncio.Future[Any]) -> None:
+        self._under_way.discard(task)
+        if not task.cancelled():
+            task.exception()  # Its caller may have gone.
+
+    async def _settle(self, seconds: float) -> None:
+        if self._under_way:
+            await asyncio.wait(self._under_way, timeout=seconds)
 
     def _open(self) -> grpc.aio.Channel:
         if self._tls is None or self.address.startswith("unix:"):
@@ -187,8 +210,9 @@ class _FailoverChannel:
             attempts = _Attempts(self._connection)
             while True:
                 replica = self._connection.next_replica()
+                response = replica.channel().unary_unary(method, **codecs)(request, timeout=timeout)
                 try:
-                    return await replica.channel().unary_unary(method, **codecs)(request, timeout=timeout)
+                    return await asyncio.shield(replica.track(response))
                 except grpc.aio.AioRpcError as error:
                     await attempts.failed(error, replica)
 
@@ -210,7 +234,8 @@ class _FailoverChannel:
                         raise translate(error, replica) from None
                     await attempts.failed(error, replica)
                 finally:
-                    responses.cancel()
+                    if responses.cancel():
+                        replica.track(asyncio.sleep(_CANCEL_SECONDS))
 
         return call
 

@@ -28,7 +28,8 @@ class Stream:
         self._can_write = asyncio.Event()
         self._unanswered: deque[list[asyncio.Future[Any]]] = deque()
         """For each message, its checks' futures and then its outcomes'."""
-        self._tasks = [asyncio.create_task(self._write()), asyncio.create_task(self._read())]
+        replica.track(self._write())
+        replica.track(self._read())
 
     def send(self, request: Request, answer: asyncio.Future[Any]) -> None:
         """Sets `answer` to the response, or to a CapgateError if the stream breaks first."""
@@ -39,18 +40,17 @@ class Stream:
             self._can_write.set()
 
     def close(self, error: CapgateError) -> None:
+        """Whoever still waits gets the error."""
         self.closed = True
-        self._call.cancel()
-        for task in self._tasks:
-            task.cancel()
+        self._can_write.set()
         for answer in chain(*self._unanswered, (answer for _, answer in self._outgoing)):
             settle(answer, error)
 
     async def _write(self) -> None:
         try:
-            while True:
-                await self._can_write.wait()
+            while await self._can_write.wait() and not self.closed:
                 await self._call.write(self._next_batch())
+            await self._call.done_writing()
         except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
             return  # The reader learns why.
 
@@ -86,8 +86,8 @@ class Stream:
         except grpc.aio.AioRpcError as failure:
             error = translate(failure, self._replica)
         finally:
-            if not self.closed:
-                self.close(error)
+            self._call.cancel()
+            self.close(error)
 
 
 def settle(answer: asyncio.Future[Any], value: object) -> None:

@@ -94,7 +94,7 @@ def _fingerprints(values: list[Any]) -> list[str]:
     found: dict[str, None] = {}
     for value in elements(values):
         try:
-            if isinstance(value, str | int | float):
+            if type(value) in (str, int, float, bool):
                 found[fingerprint(value)] = None
         except ValueError:
             continue  # Not I-JSON, so no argument could equal it.

@@ -8,12 +8,20 @@ from authz.common import ijson
 Steps = tuple[str, ...]
 
 
+class _NotAnObject(str):
+    """Stands where a step met text or a number. Its type fits no constraint, and it does not pass for absent."""
+
+
 def values_at(value: Any, steps: Steps) -> list[Any]:
     """What stands at `steps`, once for each list element on the way. None stands for each that lacks it."""
     found = [value]
     for step in steps:
-        found = [item.get(step) if isinstance(item, dict) else None for each in found for item in elements(each)]
+        found = [_field(item, step) for each in found for item in elements(each)]
     return found
+
+
+def _field(value: Any, name: str) -> Any:
+    return value.get(name) if isinstance(value, dict) else None if value is None else _NotAnObject("(not an object)")
 
 
 def elements(value: Any) -> Iterator[Any]:

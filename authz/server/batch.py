@@ -82,7 +82,7 @@ class Batch:
         id, lineage = check.request.id, None
         earlier = self._decisions.get(id)
         try:
-            if earlier and earlier.request == check.digest:
+            if earlier and earlier.request == check.digest and earlier.caller == check.caller.actor:
                 self._check_may_repeat(check, earlier)
                 return answer_of(earlier, id)
             if earlier or not is_id(id):
@@ -114,13 +114,17 @@ class Batch:
             if (request := self._claimed(check)) is None:
                 raise Denial(Reason.APPROVAL_REQUIRED, "No approved call waits under this id.")
             return self._books.lineage_of_request(request)
+        if not check.caller.acts_for(check.token.scope.issuer):
+            raise Denial(Reason.TOKEN_INVALID, "The token is not valid: it is not of this launcher's issuer.")
         own, *ancestors = self._books.admit(check.token)
-        return [own if check.caller.serves(check.call.tool) else msgspec.structs.replace(own, tools=()), *ancestors]
+        if not check.caller.serves(check.call.tool, own.issuer):
+            own = msgspec.structs.replace(own, tools=())  # Denied like any unknown tool, and counted as an attempt.
+        return [own, *ancestors]
 
     def _claimed(self, check: Check) -> Request | None:
         request = self._books.requests.get(check.call.claim)
         waits = request and request.ask.deferred and request.state_at(self._books.now) is ApprovalState.APPROVED
-        return request if request and waits and check.caller.serves(request.ask.tool) else None
+        return request if request and waits and check.caller.serves(request.ask.tool, request.scope.issuer) else None
 
     def _decide(self, check: Check, lineage: Lineage) -> Verdict:
         books = self._books
@@ -226,10 +230,13 @@ class Batch:
             request=check.digest,
         )
 
+    def _may_report(self, caller: Caller, decision: DecisionRecord) -> bool:
+        return caller.serves(decision.tool, self._books.authority.keys[decision.kid].issuer)
+
     def _report(self, report: Report) -> pb.ReportOutcomeResponse:
         books, request = self._books, report.request
         decision, outcome = self._decisions.get(request.id), OUTCOMES.from_wire.get(request.outcome)
-        if decision is None or decision.effect is not Effect.ALLOW or not report.caller.serves(decision.tool):
+        if decision is None or decision.effect is not Effect.ALLOW or not self._may_report(report.caller, decision):
             return pb.ReportOutcomeResponse(id=request.id, error="No call of yours was allowed under this id.")
         if outcome is None:
             return pb.ReportOutcomeResponse(id=request.id, error="The outcome is not one that this release knows.")

@@ -33,8 +33,12 @@ class Caller(NamedTuple):
     def actor(self) -> str:
         return f"{self.role}/{self.name}"
 
-    def serves(self, tool: str) -> bool:
-        return self.servers is None or server_of(tool) in self.servers
+    def serves(self, tool: str, issuer: str) -> bool:
+        """A launcher runs its sessions' tool server, so it serves any tool, but to its own issuer's tokens alone."""
+        return self.acts_for(issuer) and (self.servers is None or server_of(tool) in self.servers)
+
+    def acts_for(self, issuer: str) -> bool:
+        return self.role != LAUNCHER or self.name == issuer
 
     def check_current(self, revocations: Revocations, now: float) -> None:
         """On every call, since a connection outlives its handshake."""
@@ -44,7 +48,7 @@ class Caller(NamedTuple):
             raise NotPermitted("Your certificate was revoked. Ask the security team for a new one.")
 
     def check_issuer(self, issuer: str) -> None:
-        if self.role == LAUNCHER and self.name != issuer:
+        if not self.acts_for(issuer):
             raise NotPermitted(
                 f"Your certificate is for the issuer {quoted(self.name)}, not {quoted(issuer)}. Check `signer:`."
             )

@@ -39,14 +39,16 @@ def _get_caller(_: Books, caller: Caller, __: Any) -> operator_pb2.GetCallerResp
     return operator_pb2.GetCallerResponse(role=caller.role, name=caller.name)
 
 
+_SERVING_TOOLS = (LAUNCHER, TOOL_SERVER)
+
 RPCS = {
-    "Check": Rpc((TOOL_SERVER,), None),
-    "CheckStream": Rpc((TOOL_SERVER,), None),
-    "ReportOutcome": Rpc((TOOL_SERVER,), None),
-    "ListTools": Rpc((TOOL_SERVER,), _reads(tools.list_tools)),
-    "GetPolicyVersion": Rpc((TOOL_SERVER,), _reads(tools.get_policy_version)),
-    "GetApprovalState": Rpc((TOOL_SERVER,), _reads(tools.get_approval_state)),
-    "ListDeferred": Rpc((TOOL_SERVER,), _reads(tools.list_deferred)),
+    "Check": Rpc(_SERVING_TOOLS, None),
+    "CheckStream": Rpc(_SERVING_TOOLS, None),
+    "ReportOutcome": Rpc(_SERVING_TOOLS, None),
+    "ListTools": Rpc((ADMIN, AUDITOR, *_SERVING_TOOLS), _reads(tools.list_tools)),
+    "GetPolicyVersion": Rpc(_SERVING_TOOLS, _reads(tools.get_policy_version)),
+    "GetApprovalState": Rpc(_SERVING_TOOLS, _reads(tools.get_approval_state)),
+    "ListDeferred": Rpc(_SERVING_TOOLS, _reads(tools.list_deferred)),
     "GetCaller": Rpc((ADMIN, AUDITOR, APPROVER, LAUNCHER, TOOL_SERVER), _reads(_get_caller)),
     "ApplyPolicy": Rpc((ADMIN,), policies.apply_policy),
     "GetPolicy": Rpc((ADMIN, AUDITOR), _reads(policies.get_policy)),

@@ -61,8 +61,9 @@ def put_key(tx: Transaction, key: TrustedKey) -> None:
 
 
 def note_key_use(tx: Transaction, kids: list[str], now: float) -> None:
-    """No decision reads this, so no epoch changes."""
-    tx.run("UPDATE keys SET last_used = ? WHERE kid IN ?", now, kids)
+    """No decision reads this, so no epoch changes. Every batch shares these rows, so none waits for them."""
+    free = " FOR UPDATE SKIP LOCKED" if tx.locks_rows else ""
+    tx.run(f"UPDATE keys SET last_used = ? WHERE kid IN (SELECT kid FROM keys WHERE kid IN ?{free})", now, kids)
 
 
 def read_revocations(tx: Transaction) -> dict[tuple[Target, str], Revocation]:

@@ -63,6 +63,8 @@ class _LazyGroup(click.Group):
         except CapgateError as error:
             click.echo(str(error), err=True)
             ctx.exit(error.exit_code)
+        except UnicodeEncodeError as error:
+            raise click.UsageError(f"{error.object[:80]!a} is not valid Unicode. Type it in UTF-8.") from None
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

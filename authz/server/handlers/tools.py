@@ -24,7 +24,8 @@ def list_tools(books: Books, caller: Caller, request: pb.ListToolsRequest) -> pb
     except Denial as denial:
         message = denial_text(denial.reason, denial.cause)
         return pb.ListToolsResponse(reason=REASONS.to_wire[denial.reason], message=message)
-    granted = {tool for tool in token.scope.tools if caller.serves(tool) and is_granted(policy, lineage, tool)}
+    served = (tool for tool in token.scope.tools if caller.serves(tool, token.scope.issuer))
+    granted = {tool for tool in served if is_granted(policy, lineage, tool)}
     return pb.ListToolsResponse(
         reason=pb.REASON_ALLOWED,
         tools=[
@@ -53,7 +54,7 @@ def get_approval_state(
         asked = books.request(request.approval)
     except (Denial, NotFound):
         asked = None
-    if asked is None or asked.scope.session != session or not caller.serves(asked.ask.tool):
+    if asked is None or asked.scope.session != session or not caller.serves(asked.ask.tool, asked.scope.issuer):
         raise NotFound("This session has no such request.")
     return pb.GetApprovalStateResponse(state=APPROVAL_STATES.to_wire[asked.state_at(books.now)])
 
@@ -63,7 +64,8 @@ def list_deferred(books: Books, caller: Caller, request: pb.ListDeferredRequest)
     for approved in approval_tables.find_requests(books.tx, [ApprovalState.APPROVED], books.now).values():
         ask = approved.ask
         may_be_held = ask.wait and books.now < approved.changed + _HELD_CALL_SECONDS
-        if ask.deferred and not may_be_held and server_of(ask.tool) in request.servers and caller.serves(ask.tool):
+        is_served = server_of(ask.tool) in request.servers and caller.serves(ask.tool, approved.scope.issuer)
+        if ask.deferred and is_served and not may_be_held:
             arguments = approval_tables.read_contents(books.tx, approved.id).arguments.encode()
             if (size := size + len(arguments) + limits.KIB) > limits.GRPC_MESSAGE_BYTES:
                 break
