@@ -1,14 +1,13 @@
 """`wait`: keeping a pending call open until someone decides on it."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from authz.client import Connection, Decision
 from authz.client.wire import APPROVAL_STATES
 from authz.common.errors import CapgateError
-from authz.common.reasons import ApprovalState, Effect
+from authz.common.reasons import ApprovalState, Reason
 from authz.v1 import decision_pb2 as pb
 from tool_server.call import Answer, Call
 from tool_server.source import OnProgress
@@ -20,11 +19,12 @@ _POLLS_PER_PROGRESS = 4
 class Holds:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._held: Counter[str] = Counter()
+        self._held: list[tuple[str, asyncio.Lock]] = []
+        """For each held call, its request and a lock that it shares with others on the same request."""
         self._released = False
 
     def __contains__(self, approval: str) -> bool:
-        return approval in self._held
+        return approval in dict(self._held)
 
     def release_all(self) -> None:
         """From now on a pending call is answered at once. Its request stays open."""
@@ -32,22 +32,32 @@ class Holds:
 
     async def hold(self, call: Call, pending: Decision, attempt: Callable[[Call, str], Awaitable[Answer]]) -> Answer:
         """Holds no lock while it waits: `attempt` resolves the call afresh, and checks it again."""
-        self._held[pending.approval] += 1
+        turn = dict(self._held).get(pending.approval) or asyncio.Lock()
+        self._held.append((pending.approval, turn))
         try:
-            state = await self._wait(call, pending)
-            if state is ApprovalState.PENDING:
+            if not await self._wait(call, pending):
                 return Answer.refused(pending)
-            if state is not ApprovalState.SPENT:
-                return await attempt(call, pending.approval)
+            async with turn:
+                if not await self._is_spent(call, pending):
+                    answer = await attempt(call, pending.approval)
+                    # Another process may have been quicker.
+                    if answer.decision.reason is not Reason.APPROVAL_REQUIRED or not await self._is_spent(
+                        call, pending
+                    ):
+                        return answer
         finally:
-            self._held -= Counter([pending.approval])
+            self._held.remove((pending.approval, turn))
         message = (
             f"Request {pending.approval} was approved, and another call has already carried it out. "
             "This call did nothing more. Do not repeat it."
         )
-        return Answer.refused(pending._replace(effect=Effect.PENDING, message=message))
+        return Answer.refused(pending._replace(message=message))
 
-    async def _wait(self, call: Call, pending: Decision) -> ApprovalState:
+    async def _is_spent(self, call: Call, pending: Decision) -> bool:
+        return await self._state(call, pending.approval) is ApprovalState.SPENT
+
+    async def _wait(self, call: Call, pending: Decision) -> bool:
+        """Whether the request was settled while the answer was still wanted."""
         clock = asyncio.get_running_loop().time
         give_up, polls, reports = clock() + pending.wait_seconds, 0, 0
         while clock() < give_up and self._is_wanted(call):
@@ -59,8 +69,8 @@ class Holds:
             state = await self._state(call, pending.approval)
             if state is not ApprovalState.PENDING and self._is_wanted(call):
                 call.on_progress = call.on_progress and _continued(call.on_progress, reports + 1)
-                return state
-        return ApprovalState.PENDING
+                return True
+        return False
 
     def _is_wanted(self, call: Call) -> bool:
         return not (self._released or call.abandoned) and call.connected()

@@ -11,6 +11,8 @@ from tool_server.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
+_GATHER_SECONDS = 0.02
+"""Outcomes wait this long and leave together, so that no result and no next check queues behind one."""
 _RETRY_SECONDS = 1
 _GIVE_UP_SECONDS = limits.HOUR
 _FLUSH_SECONDS = 5
@@ -21,6 +23,7 @@ class Outcomes:
         self._client = client
         self._sending = Tasks()
         self._closing = False
+        self._departure: asyncio.Event | None = None
 
     def send(self, decision: str, ran: Ran) -> None:
         """In the background, and again for as long as authz is away."""
@@ -42,7 +45,14 @@ class Outcomes:
         self._closing = True
         await self._sending.close(_FLUSH_SECONDS)
 
+    def _next_departure(self) -> asyncio.Event:
+        if self._departure is None or self._departure.is_set():
+            self._departure = asyncio.Event()
+            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._departure.set)
+        return self._departure
+
     async def _send_until_recorded(self, decision: str, ran: Ran) -> None:
+        await self._next_departure().wait()
         clock = asyncio.get_running_loop().time
         give_up = clock() + _GIVE_UP_SECONDS
         while True:

@@ -58,7 +58,7 @@ async def pin_new_servers(config: Config, hook: ProcessHook = NO_HOOK) -> Pins:
         for error in found.errors.values():
             log.warning("%s", error)
         async with editing_pins(config) as pins:
-            for name in found.definitions.keys() - pins.keys():
+            for name in sorted(found.definitions.keys() - pins.keys()):
                 pins[name] = found.definitions[name]
                 log.info('Pinned the %d tools of server "%s" on first use.', len(pins[name]), name)
     check_names(config, servers, pins)

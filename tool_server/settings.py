@@ -15,7 +15,7 @@ from authz.common.text import quoted
 
 _NAME = re.compile(r"[\w-][\w.-]*")
 _KINDS = ("builtin", "command", "url", "python")
-_ONLY_WITH = {"database": "builtin", "env": "command", "sandbox": "command", "headers": "url"}
+_ONLY_WITH = {"database": "builtin", "cwd": "command", "env": "command", "sandbox": "command", "headers": "url"}
 
 Text = Annotated[str, Field(min_length=1)]
 
@@ -70,6 +70,8 @@ class ServerSettings(Model):
     builtin: Literal["desk"] | None = None
     database: Text | None = None
     command: Annotated[list[str], Field(min_length=1)] | None = None
+    cwd: Text | None = None
+    """Where the program starts, if not in the config's folder."""
     env: dict[str, str] = {}
     sandbox: SandboxSetting = None
     url: Text | None = None
@@ -116,7 +118,7 @@ def name_clashes(servers: Servers, tools: Iterable[str]) -> list[Problem]:
     """One problem for each pair of servers that would show the agent two tools under one name."""
     owners: dict[str, str] = {}
     problems: dict[tuple[str, str], Problem] = {}
-    for tool in tools:
+    for tool in sorted(tools):
         server = tool.partition("/")[0]
         if server in servers and (other := owners.setdefault(name := agent_name(servers, tool), server)) != server:
             message = (

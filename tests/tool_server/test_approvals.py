@@ -152,3 +152,19 @@ async def test_a_deferred_call_waits_for_its_upstream_and_is_void_if_its_path_ha
     (site.folder / "refuse-to-start").unlink()
     assert (await see_through(site, kept)).outcome == "done"
     assert [call["arguments"] for call in received(site.folder)] == [{"path": str(site.folder / "work" / "a")}]
+
+
+async def test_a_held_call_that_another_tool_server_beats_to_it_says_so(site):
+    async with site.session() as session:
+        call, approval = await held(site, session, "announce")
+        client_of_guard = session._service.guard._client
+        check = client_of_guard.check
+
+        async def beaten(request):
+            await site.authz.check("", request.tool, request.arguments_json, claim=approval)
+            return await check(request)
+
+        client_of_guard.check = beaten
+        await site.authz.approve(approval)
+        assert "already carried it out" in text(await call)
+    assert received(site.folder) == []

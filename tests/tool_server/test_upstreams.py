@@ -130,16 +130,17 @@ async def test_an_upstream_that_does_not_start_is_logged_and_tried_again(make_si
     assert (await site.audit(session))[0]["reason"] == "unavailable"
 
 
-async def test_an_upstream_gets_a_minimal_environment_and_its_stderr_is_kept(make_site, monkeypatch):
+async def test_an_upstream_gets_a_minimal_environment_and_its_stderr_is_kept(make_site, monkeypatch, tmp_path):
     monkeypatch.setenv("OPENAI_API_KEY", "the-launcher's")
     monkeypatch.setenv("BILLING", "billing-secret")
-    site = await make_site(stub(env={"STUB_KEY": "${BILLING}"}), ALL)
+    (tmp_path / "work").mkdir()
+    site = await make_site(stub(env={"STUB_KEY": "key=${BILLING}"}, cwd="work"), ALL)
     async with site.session() as session:
         seen = await environment(session)
-    assert (seen["STUB_KEY"], seen["CWD"]) == ("billing-secret", str(site.folder))
+    assert (seen["STUB_KEY"], seen["CWD"]) == ("key=billing-secret", str(tmp_path / "work"))
     assert "PATH" in seen and not {"OPENAI_API_KEY", "BILLING"} & seen.keys()
     log = (site.folder / ".capgate" / "logs" / "stub.log").read_text()
-    assert "stub is up [hidden]" in log and "a banner" in log
+    assert "stub is up key=[hidden]" in log and "a banner" in log
 
 
 @pytest.mark.parametrize(
@@ -148,6 +149,7 @@ async def test_an_upstream_gets_a_minimal_environment_and_its_stderr_is_kept(mak
         ({"env": {"A": "${UNSET_HERE}"}}, "${UNSET_HERE} is not set"),
         ({"paths": {"root": "${UNSET_HERE}", "args": ["path"]}}, "${UNSET_HERE} is not set"),
         ({"command": ["no-such-program --flag"]}, "not a program"),
+        ({"cwd": "nowhere"}, "is not a folder"),
         ({"sandbox": True}, "has `sandbox:`"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import AsyncIterator
@@ -26,6 +27,7 @@ _INHERITED = (
     *("APPDATA", "COMSPEC", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "PATHEXT", "PROCESSOR_ARCHITECTURE"),
     *("PROGRAMFILES", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "TMP", "USERNAME", "USERPROFILE"),
 )
+_VARIABLE = re.compile(r"\$\{\w+\}")
 _EXIT_SECONDS = 1
 """How long a server gets to exit: once its stdin is closed, and again after SIGTERM."""
 
@@ -70,15 +72,20 @@ class StdioTransport(Transport):
         env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         env |= {name: config.expand(value) for name, value in self._settings.env.items()}
         program, *arguments = map(config.expand, written)
+        folder = config.resolve(config.expand(self._settings.cwd or "."))
+        if not folder.is_dir():
+            raise ConfigError(f"Its `cwd`, {quoted(self._settings.cwd)}, is not a folder. Make it, or mend the path.")
         is_path = "/" in program or os.sep in program
-        found = shutil.which(config.resolve(program) if is_path else program, path=env.get("PATH"))
+        found = shutil.which(folder / os.path.expanduser(program) if is_path else program, path=env.get("PATH"))  # noqa: PTH111
         if found is None:
             raise ConfigError(
                 f"{quoted(written[0])} is not a program that can be run here. Install it, or give its full path; "
                 "each argument is an item of its own in `command`."
             )
-        self._log.secrets = [config.expand(value) for value in self._settings.env.values() if "${" in value]
-        return Command([os.path.abspath(found), *arguments], env, config.folder)  # noqa: PTH100 - keeps a venv's link
+        self._log.secrets = [
+            config.expand(name) for name in _VARIABLE.findall(" ".join([*written, *self._settings.env.values()]))
+        ]
+        return Command([os.path.abspath(found), *arguments], env, folder)  # noqa: PTH100 - keeps a venv's link
 
     def _spawn(self, command: Command) -> "subprocess.Popen[bytes]":
         """Popen, since the event loop's own way forks a process in which gRPC has threads."""
