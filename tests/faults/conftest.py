@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def long(request):
+    return request.config.getoption("--long")
