@@ -1,0 +1,1 @@
+"""What `capgate demo` and `capgate experiment` play, on throw-away data."""

@@ -1,0 +1,57 @@
+"""A throw-away folder that holds one of the shipped examples, and sessions in it."""
+
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from pathlib import Path
+
+from authz.common.config import Config
+from authz.common.errors import ConfigError
+from authz.common.text import visible
+from launcher.enforcement import Ability
+from launcher.grant import Grant
+from launcher.host import Launcher, start_launcher
+from launcher.opening import Use
+from launcher.session import Session, open_session
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+@contextmanager
+def staged(example: str, keep: Path | None = None) -> Iterator[Config]:
+    """The example's config, in `keep` or else in a folder that is removed afterwards."""
+    if keep:
+        yield _copy(example, keep.absolute())
+        return
+    with tempfile.TemporaryDirectory(prefix="capgate-", ignore_cleanup_errors=True) as folder:
+        yield _copy(example, Path(folder))
+
+
+@asynccontextmanager
+async def launched(config: Config) -> AsyncIterator[Launcher]:
+    """One authz process for many sessions."""
+    async with start_launcher(config) as launcher:
+        await launcher.adopt_config()
+        yield launcher
+
+
+def new_session(launcher: Launcher, grant: Grant) -> AbstractAsyncContextManager[Session]:
+    return open_session(launcher, grant, Use("capgate experiment", Ability.ALL))
+
+
+def _copy(example: str, folder: Path) -> Config:
+    name = visible(str(folder))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if any(folder.iterdir()):
+            raise ConfigError(f"{name}: this folder is not empty. Name a new one.")
+        # File by file: copytree would also copy the modes of a read-only install.
+        for file in (EXAMPLES / example).rglob("*"):
+            if file.is_file() and "__pycache__" not in file.parts:
+                target = folder / file.relative_to(EXAMPLES / example)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, target)
+    except OSError as error:
+        raise ConfigError(f"{name}: cannot be written: {error.strerror}. Name another folder.") from None
+    return Config(folder / "capgate.yaml")
