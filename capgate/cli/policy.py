@@ -5,7 +5,7 @@ import sys
 import click
 
 from authz.core.call import rule_name
-from capgate.cli import policy_apply
+from capgate.cli import policy_apply, policy_explain, policy_replay, policy_test
 from capgate.cli.options import config_path_option, json_option
 from capgate.cli.output import print_json
 from capgate.cli.policy_view import count, print_findings
@@ -53,5 +53,12 @@ def schema(config_path: str | None, as_json: bool) -> None:
     print_json(json_schema())
 
 
-for command in (policy_apply.apply, policy_apply.history):
+for command in (
+    policy_test.test,
+    policy_explain.explain,
+    policy_replay.replay,
+    policy_replay.suggest,
+    policy_apply.apply,
+    policy_apply.history,
+):
     policy.add_command(command)

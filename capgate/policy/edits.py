@@ -26,6 +26,16 @@ def value_at(node: Any, location: Location) -> Any:
     return node
 
 
+def as_list(value: Any) -> list[Any]:
+    """An argument's constraints may be written as one map, or as a list of them."""
+    return value if isinstance(value, list) else [value]
+
+
+def grouped(condition: str) -> str:
+    """In brackets, which a comment at its end does not swallow."""
+    return f"({condition}\n)" if "//" in condition else f"({condition})"
+
+
 def edited(sections: JsonObject, changes: Iterable[tuple[Location, Any]]) -> JsonObject:
     """A copy with each value put in its place. None removes a key."""
     # Not deepcopy, which would keep the parts that YAML aliases share as one.

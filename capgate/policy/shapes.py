@@ -82,7 +82,7 @@ def element_kinds(shape: Shape) -> set[str] | None:
 
 def choices(shape: Shape) -> list[Any] | None:
     """The values of an enum, or None if the field takes others too."""
-    found = []
+    found: list[Any] = []
     for branch in (branch for level in _levels(shape) for branch in level.branches):
         if isinstance(branch.get("enum"), list) or "const" in branch:
             found += [branch["const"]] if "const" in branch else branch["enum"]

@@ -1,0 +1,185 @@
+"""capgate policy explain"""
+
+import json
+import os
+import time
+from typing import Any
+
+import click
+
+from authz.client.embedded import connect
+from authz.client.policy import policy_sections
+from authz.common import ijson, limits
+from authz.common.config import Config
+from authz.common.errors import Location, did_you_mean
+from authz.common.ijson import JsonObject
+from authz.common.reasons import Denial, Effect
+from authz.common.text import quoted, visible
+from authz.common.times import format_time
+from authz.core.call import Step, rule_name
+from capgate.cli.options import config_option, coroutine, json_option
+from capgate.cli.output import print_fields, print_json, print_table
+from capgate.cli.policy_view import edit_json, print_edits
+from capgate.policy.edits import value_at
+from capgate.policy.explain import Explanation, TypedCall, explain_call, explain_decision, state_of
+from capgate.policy.loading import load_policy, pins_of
+from capgate.policy.recording import Recording
+from capgate.policy.remedy import Remedy
+from capgate.policy.simulator import Simulator
+from capgate.policy.staging import DEFAULT_PRINCIPAL, Stage
+from launcher.grant import Grant
+
+
+def _json_object(text: str) -> JsonObject:
+    try:
+        return ijson.parse_object(os.fsencode(text), limits.ARGUMENTS_BYTES, "These values")
+    except Denial as denial:
+        raise ValueError(f"""{denial.cause} Write one JSON object, such as '{{"path": "a.txt"}}'.""") from None
+
+
+def _pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise ValueError(f"{quoted(text)} is not KEY=VALUE.")
+    return key, value
+
+
+def _grant(
+    profile: str | None, principal: str | None, tickets: list[str], tools: list[str], context: list[tuple[str, str]]
+) -> Grant:
+    values = {key: [value for other, value in context if other == key] for key, _ in context}
+    return Grant(profile, principal, tickets or None, tools or None, values)
+
+
+@click.command()
+@click.argument("subject", metavar="ID|SERVER/TOOL")
+@click.argument("arguments", metavar="[ARGUMENTS]", type=_json_object, required=False)
+@click.option("--profile", metavar="NAME", help="Try the call in a new session, under the config's policy.")
+@click.option("--principal", metavar="USER", help=f"Whom that session acts for. Default: {DEFAULT_PRINCIPAL}.")
+@click.option("--ticket", "tickets", metavar="ID", multiple=True, help="One of its tickets. May repeat.")
+@click.option("--tool", "tools", metavar="SERVER/TOOL", multiple=True, help="It has only this tool. May repeat.")
+@click.option("--context", metavar="KEY=VALUE", multiple=True, type=_pair, help="A fact of its task. May repeat.")
+@click.option("--session", metavar="ID", help="In place of --profile: this recorded session, and the policy in force.")
+@click.option("--facts", type=_json_object, metavar="JSON", help="What conditions read as `resource`.")
+@json_option
+@config_option
+@coroutine
+async def explain(
+    config: Config,
+    subject: str,
+    arguments: JsonObject | None,
+    session: str | None,
+    facts: JsonObject | None,
+    as_json: bool,
+    **granted: Any,
+) -> None:
+    """Show each check of a decision, and the smallest change that would allow the call. Spends nothing.
+
+    Give a decision's ID, or a tool and its ARGUMENTS as JSON, with --profile or --session.
+    """
+    grant = _grant(**granted)
+    stage, typed, now = Stage(config), TypedCall(subject, arguments or {}, facts or {}), time.time()
+    if "/" not in subject and (arguments is not None or facts is not None or session or grant != Grant()):
+        raise click.UsageError("A decision's id stands alone. To try a call, name its tool as SERVER/TOOL.")
+    if "/" in subject and (grant != Grant() if session else grant.profile is None):
+        raise click.UsageError("Say who calls: either --profile, with its options, or --session.")
+    if grant.profile:
+        policy, simulator = load_policy(config, pins_of(config)), Simulator()
+        simulator.admit(stage.scope(policy, "new", grant, None, now))
+        explanation = explain_call(policy, stage, simulator, "new", typed, now)
+    else:
+        async with connect(config) as connection:
+            recording = await Recording.open(connection)
+            if session:
+                policy = await recording.versions.get(recording.versions.newest)
+                explanation = explain_call(
+                    policy, stage, await state_of(recording, stage, session), session, typed, now
+                )
+            else:
+                explanation = await explain_decision(recording, stage, subject)
+    remedy = explanation.remedy()
+    report = _report(config, explanation, remedy)
+    if as_json:
+        print_json(report)
+    else:
+        _show(report, remedy)
+
+
+def _report(config: Config, explanation: Explanation, remedy: Remedy | None) -> JsonObject:
+    policy, (judgement, doubt, assumed), record = explanation
+    is_in_file = policy.sections == policy_sections(config)
+
+    def check(step: Step) -> JsonObject:
+        at, rule = step.location, _rule_at(policy.sections, step)
+        return {
+            "result": step.result,
+            "check": step.check,
+            "path": rule_name(at),
+            "line": config.locate(at)[1] if at and is_in_file else None,
+            "rule": rule,
+            "value": json.loads(json.dumps(step.value, default=lambda moment: moment.isoformat())),
+        }
+
+    report: JsonObject = {"id": None, "time": None, "policy": policy.version or None, "notes": []}
+    if judgement:
+        (_, lineage, call, _, _), verdict, _ = judgement
+        why = " ".join(filter(None, (verdict.cause, verdict.detail, *(verdict.ask.why if verdict.ask else ()))))
+        report |= {name: getattr(lineage[0], name) for name in ("session", "principal", "profile")}
+        report |= {"tool": call.tool, "arguments": call.arguments, "facts": call.resource}
+        report |= {"effect": verdict.effect, "reason": verdict.reason, "rule": verdict.rule, "message": why}
+        if call.tool not in policy.definitions:
+            report["notes"].append(f"No such tool is pinned.{did_you_mean(call.tool, policy.definitions)}")
+    if record:
+        names = ("id", "session", "principal", "profile", "tool", "arguments", "effect", "reason", "rule")
+        report |= {name: getattr(record, name) for name in names}
+        message = " ".join(filter(None, (record.message, record.detail)))
+        report |= {"time": format_time(record.time), "facts": record.resource, "message": message}
+    if doubt:
+        report["notes"].append(f"The decision cannot be run again as it was: {doubt}. The record stands.")
+    elif assumed:
+        report["notes"].append("Checks of values that the log lacks are left out, and no change can be verified.")
+    report["checks"] = list(map(check, judgement.trace)) if judgement else []
+    report["remedy"] = remedy and {
+        "effect": remedy.effect,
+        "changes": list(map(edit_json, remedy.edits)),
+        "tickets": remedy.tickets,
+        "tools": remedy.tools,
+    }
+    return report
+
+
+def _rule_at(sections: JsonObject, step: Step) -> Any:
+    """What the policy says at the step's location, where that is short enough to be of use."""
+    at: Location = step.location
+    if step.check in ("granted", "named") or not at:
+        return None
+    return value_at(sections, at) if (found := value_at(sections, (*at[:-1], 0, at[-1]))) is None else found
+
+
+def _show(report: JsonObject, remedy: Remedy | None) -> None:
+    names = ("id", "time", "session", "principal", "profile") if report["id"] else ("principal", "profile")
+    fields = {name: report[name] for name in (*names, "tool", "arguments", "facts")}
+    version = {"policy": report["policy"] and f"version {report['policy']}"}
+    print_fields(fields | version | {name: report[name] for name in ("effect", "reason", "message")})
+    if report["checks"]:
+        click.echo()
+        print_table(("result", "check", "line", "where", "rule", "value"), map(_row, report["checks"]))
+    for note in report["notes"]:
+        click.echo(f"\n{visible(note)}")
+    if remedy:
+        outcome = "allow it" if remedy.effect is Effect.ALLOW else "let it wait for approval"
+        unasked = " with no approval" if report["effect"] is Effect.PENDING else ""
+        click.echo(f"\nThe smallest change found that would {outcome}{unasked}:")
+        for option, values in (("--ticket", remedy.tickets), ("--tool", remedy.tools)):
+            for value in values:
+                click.echo(f"Start the session with {option} {quoted(value, limits.NAME_CHARACTERS)}.")
+        print_edits(remedy.edits)
+    elif report["effect"] is not Effect.ALLOW and not report["notes"]:
+        cure = "Only an approval would" if report["effect"] is Effect.PENDING else "No small change to the policy would"
+        click.echo(f"\n{cure} allow it.")
+
+
+def _row(check: JsonObject) -> list[Any]:
+    where = check["path"].removeprefix("profiles.").replace(".tools.", " ", 1)
+    rule, value = (None if check[name] in (None, {}) else quoted(check[name], 160) for name in ("rule", "value"))
+    return [check["result"], check["check"], check["line"], where, rule, value]

@@ -1,0 +1,126 @@
+"""capgate policy replay, and suggest"""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from authz.audit.records import DecisionRecord
+from authz.client.embedded import connect
+from authz.common.config import Config
+from authz.common.errors import Problem
+from authz.common.ijson import JsonObject
+from authz.common.reasons import Effect
+from authz.common.text import quoted, visible
+from authz.common.times import format_time
+from authz.policy.policy import Policy
+from capgate.cli.options import config_option, coroutine, json_option
+from capgate.cli.output import coloured, print_json
+from capgate.cli.policy_view import count
+from capgate.oversight.times import instant
+from capgate.policy import replay as replaying
+from capgate.policy import suggest as suggesting
+from capgate.policy.loading import load_policy, pins_of
+from capgate.policy.recording import Recording, Selection
+from capgate.policy.staging import Stage
+from capgate.policy.yamltext import block
+
+T = TypeVar("T")
+
+_SHOWN_CALLS = 5
+
+
+def _selection_options(command: Callable[..., T]) -> Callable[..., T]:
+    """Passes `selection`."""
+
+    @click.option("--session", "sessions", metavar="ID", multiple=True, help="With its sub-agents. May repeat.")
+    @click.option("--profile", default="", metavar="NAME", help="Only the sessions of this profile.")
+    @click.option("--principal", default="", metavar="USER", help="Only this principal's sessions.")
+    @click.option("--ticket", default="", metavar="ID", help="Only the sessions that have this ticket.")
+    @click.option("--since", type=instant, metavar="TIME", help="An age such as 7d, or a date or time.")
+    @click.option("--until", type=instant, metavar="TIME", help="Likewise.")
+    @functools.wraps(command)
+    def with_selection(**arguments: Any) -> T:
+        selection = Selection(*(arguments.pop(name) for name in Selection._fields))
+        return command(selection=selection, **arguments)
+
+    return with_selection
+
+
+@click.command()
+@click.argument("file", metavar="[NEW.yaml]", required=False)
+@_selection_options
+@click.option("--strict", is_flag=True, help="Exit with 1 if a call would flip, or cannot be judged.")
+@json_option
+@config_option
+@coroutine
+async def replay(config: Config, file: str | None, selection: Selection, strict: bool, as_json: bool) -> None:
+    """Run the recorded calls against a candidate policy, and report what would flip. Changes nothing.
+
+    The default candidate is the config's own policy.
+    """
+    candidate = Config(file) if file else config
+    if candidate.data.get("profiles") is None:
+        raise candidate.error([Problem((), "There are no `profiles` here. Name a file that has the whole policy.")])
+    async with connect(config) as connection:
+        recording = await Recording.open(connection)
+        in_force = await recording.versions.get(recording.versions.newest)
+        policy = load_policy(candidate, in_force.pins | pins_of(config) | pins_of(candidate))
+        result = await replaying.replay(recording, Stage(config), policy, selection)
+
+    flips = sorted(result.flips.items(), key=lambda group: (group[0].before, -len(group[1])))
+    if as_json:
+        flipped = [flip._asdict() | {"calls": list(map(_call_json, calls))} for flip, calls in flips]
+        unjudged = [{"why": why, "calls": list(map(_call_json, calls))} for why, calls in result.unjudged.items()]
+        print_json({"calls": result.calls, "unchanged": result.unchanged, "flips": flipped, "unjudged": unjudged})
+    else:
+        for flip, calls in flips:
+            change = f"{coloured(flip.before)} -> {coloured(flip.after)}"
+            _print_group(f"{change}: {visible(flip.rule)} ({flip.reason})", calls)
+        for why, calls in result.unjudged.items():
+            _print_group(f"Cannot be judged: {why}", calls)
+        changed, unknown = (sum(map(len, groups.values())) for groups in (result.flips, result.unjudged))
+        summary = f"{result.unchanged:,} unchanged, {changed:,} would flip, {unknown:,} cannot be judged"
+        click.echo(f"{count(result.calls, 'recorded call')}: {summary}.")
+    sys.exit(1 if strict and result.calls != result.unchanged else 0)
+
+
+@click.command()
+@_selection_options
+@json_option
+@config_option
+@coroutine
+async def suggest(config: Config, selection: Selection, as_json: bool) -> None:
+    """Print the tightest profiles that allow what the recorded sessions were allowed, as YAML to review."""
+    async with connect(config) as connection:
+        recording, stage = await Recording.open(connection), Stage(config)
+        suggestion = await suggesting.suggest(recording, stage, selection)
+        result = await replaying.replay(recording, stage, Policy(suggestion.sections, suggestion.pins), selection)
+    notes = suggestion.notes + [
+        f"{flip.rule} would stop {count(len(calls), 'allowed call')}. Mend it by hand."
+        for flip, calls in result.flips.items()
+        if flip.before is Effect.ALLOW
+    ]
+    if as_json:
+        counts = {"calls": suggestion.calls, "sessions": sorted(suggestion.sessions)}
+        print_json(counts | {"notes": notes, "policy": suggestion.document})
+        return
+    source = f"{count(suggestion.calls, 'allowed call')} in {count(len(suggestion.sessions), 'session')}"
+    comments = [f"From {source}. The agent chose these values: review them.", *notes]
+    click.echo("\n".join([*(f"# {visible(comment)}" for comment in comments), *block(suggestion.document)]))
+
+
+def _print_group(heading: str, calls: list[DecisionRecord]) -> None:
+    click.echo(f"{heading}, {count(len(calls), 'call')}")
+    for call in calls[:_SHOWN_CALLS]:
+        click.echo(visible(f"  {call.id}  {call.principal}  {call.tool} {quoted(call.arguments, 120)}"))
+    if len(calls) > _SHOWN_CALLS:
+        click.echo(f"  and {len(calls) - _SHOWN_CALLS:,} more; --json lists them all")
+    click.echo()
+
+
+def _call_json(call: DecisionRecord) -> JsonObject:
+    fields = {name: getattr(call, name) for name in ("id", "session", "principal", "tool", "arguments")}
+    return fields | {"time": format_time(call.time)}

@@ -1,0 +1,58 @@
+"""`policy explain`: one decision, check by check."""
+
+from typing import NamedTuple
+
+from authz.audit.records import DecisionRecord
+from authz.common.errors import NotFound
+from authz.common.ijson import JsonObject
+from authz.common.text import quoted
+from authz.policy.policy import Policy
+from capgate.policy.recording import Recording, Selection
+from capgate.policy.reenactment import Reenactment, Rerun
+from capgate.policy.remedy import Remedy, find_remedy
+from capgate.policy.simulator import Simulator
+from capgate.policy.staging import Stage
+
+
+class TypedCall(NamedTuple):
+    tool: str
+    arguments: JsonObject
+    facts: JsonObject
+
+
+class Explanation(NamedTuple):
+    policy: Policy
+    rerun: Rerun
+    record: DecisionRecord | None = None
+
+    def remedy(self) -> Remedy | None:
+        """Only where every check can be run again, so that it can be verified."""
+        judgement, doubt, assumed = self.rerun
+        return find_remedy(judgement) if judgement and not (doubt or assumed) else None
+
+
+async def explain_decision(recording: Recording, stage: Stage, id: str) -> Explanation:
+    """Under the policy and the state of its time."""
+    wanted, past = await recording.decision(id), Reenactment(recording.versions, stage)
+    if wanted.session:
+        async for record in recording.records(Selection(principal=wanted.principal, until=wanted.time + 1)):
+            if isinstance(record, DecisionRecord) and record.id == id:
+                break
+            await past.play(record)
+    return Explanation(await recording.versions.get(wanted.policy), await past.judge(wanted), wanted)
+
+
+def explain_call(
+    policy: Policy, stage: Stage, simulator: Simulator, session: str, typed: TypedCall, now: float
+) -> Explanation:
+    return Explanation(policy, Rerun(simulator.situation(policy, session, stage.call(policy, *typed), now).judge()))
+
+
+async def state_of(recording: Recording, stage: Stage, session: str) -> Simulator:
+    """A recorded session, as the log leaves it."""
+    past = Reenactment(recording.versions, stage)
+    async for record in recording.records(Selection(sessions=(session,))):
+        await past.play(record)
+    if session not in past.simulator.sessions:
+        raise NotFound(f"The start of session {quoted(session)} is no longer in the log. Describe it with --profile.")
+    return past.simulator

@@ -1,0 +1,83 @@
+"""Reading the audit log for the policy tools."""
+
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+import msgspec
+
+from authz.audit import records
+from authz.audit.records import AnyRecord, DecisionRecord
+from authz.client import Connection
+from authz.common.errors import NotFound, Refused
+from authz.common.text import quoted
+from authz.core.call import Lineage
+from authz.policy.policy import Policy
+from authz.v1 import operator_pb2 as pb
+from capgate.oversight.records import audit_request
+from capgate.policy.versions import Versions
+
+_KINDS = ("decision", "outcome", "session", "approval")
+
+
+class Selection(NamedTuple):
+    """The decisions to report on. The others still count towards budgets, labels and limits."""
+
+    sessions: tuple[str, ...] = ()
+    principal: str = ""
+    ticket: str = ""
+    profile: str = ""
+    since: float | None = None
+    until: float | None = None
+
+    def covers(self, record: DecisionRecord, lineage: Lineage) -> bool:
+        """A session or a profile covers its sub-agents. `lineage` is empty if the log lacks the session's start."""
+        return (
+            (not self.sessions or any(id in self.sessions for id in (record.session, *(s.session for s in lineage))))
+            and self.principal in ("", record.principal)
+            and self.profile in ("", record.profile, *(scope.profile for scope in lineage))
+            and (not self.ticket or any(self.ticket in scope.tickets for scope in lineage[:1]))
+            and record.time >= (self.since or 0)
+        )
+
+
+class Recording:
+    def __init__(self, connection: Connection, versions: Versions) -> None:
+        self._connection = connection
+        self.versions = versions
+
+    @classmethod
+    async def open(cls, connection: Connection) -> "Recording":
+        return cls(connection, await Versions.read(connection))
+
+    async def decision(self, id: str) -> DecisionRecord:
+        async for record in self._read(audit_request(["decision"], id=id, last=1)):
+            if isinstance(record, DecisionRecord) and record.id == id:
+                return record
+        raise NotFound(f"The log has no decision {quoted(id)}. `capgate audit list` shows them; a tool is SERVER/TOOL.")
+
+    async def records(self, selection: Selection, *policies: Policy) -> AsyncIterator[AnyRecord]:
+        """In order, all that the selected decisions may depend on under the policies of their time, or these."""
+        principals = {selection.principal} - {""}
+        for id in selection.sessions:
+            response = await self._connection.operator.GetSession(pb.GetSessionRequest(session=id))
+            principals.add(response.session.principal)
+        # Only a limit per ticket ties one principal's sessions to another's.
+        principal = principals.pop() if len(principals) == 1 else ""
+        if principal:
+            policies += tuple([await self.versions.get(each.version) for each in self.versions.listed])
+            if any("ticket" in profile.shared_scopes for policy in policies for profile in policy.profiles.values()):
+                principal = ""
+        async for record in self._read(audit_request(_KINDS, until=selection.until, principal=principal)):
+            yield record
+
+    async def _read(self, request: pb.ListAuditRequest) -> AsyncIterator[AnyRecord]:
+        async for page in self._connection.operator.ListAudit(request):
+            for each in page.records:
+                try:
+                    record = records.decode(each.body_json)
+                except msgspec.MsgspecError:
+                    raise Refused(
+                        f"Record {each.seq} of chain {each.chain} cannot be read. Run `capgate audit verify`; "
+                        "if the log is sound, a newer release wrote it."
+                    ) from None
+                yield record

@@ -1,0 +1,204 @@
+"""The audit log, played through the simulator: under the policy of its time, or under a candidate."""
+
+from collections import defaultdict
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+import msgspec
+
+from authz.audit.records import AnyRecord, ApprovalRecord, DecisionRecord, OutcomeRecord, SessionRecord
+from authz.common import ijson, limits
+from authz.common.ijson import JsonObject
+from authz.common.reasons import ApprovalState, Denial, Effect, Reason
+from authz.core.approvals import Ask, Request
+from authz.core.call import Call, Lineage, State
+from authz.policy.globs import Files
+from authz.policy.model import SeenIn
+from authz.policy.policy import Policy
+from capgate.policy.simulator import Judgement, Simulator, Situation, tools_for
+from capgate.policy.staging import Stage
+from capgate.policy.unknowns import REDACTED, Gaps, rules_in_doubt, without_doubts
+from capgate.policy.versions import Versions
+
+NO_START = "the start of its session is no longer in the log"
+BEFORE_POLICY = "its token or its session was refused before the policy was read"
+NOT_REPRODUCED = "the log does not hold all that the decision depended on"
+
+_ANSWERS = {Reason.APPROVED: ApprovalState.APPROVED, Reason.APPROVAL_REJECTED: ApprovalState.REJECTED}
+_NOT_RUN = Denial(Reason.UNAVAILABLE, "It did not run.")
+
+
+class Rerun(NamedTuple):
+    judgement: Judgement | None
+    doubt: str = ""
+    """Why the judgement is missing, or cannot be trusted."""
+    assumed: bool = False
+    """Values were missing, so it was judged without the rules that read them."""
+
+
+class Reenactment:
+    """People answer as they did: a call that was approved or rejected is so again, by the same approvers."""
+
+    def __init__(self, versions: Versions, stage: Stage, candidate: Policy | None = None) -> None:
+        self.simulator = Simulator()
+        self._versions, self._stage, self._candidate = versions, stage, candidate
+        self._approvers: defaultdict[str, list[str]] = defaultdict(list)
+        self._facts_when_asked: dict[str, JsonObject] = {}
+        self._never_asked: dict[str, Rerun] = {}
+        """By request, the call that the candidate allows at once. Its repeat would not have been made."""
+        self._signed_tools: dict[str, tuple[str, ...]] = {}
+        self._watched: dict[str, list[str]] = {}
+        self._unrecorded: set[tuple[str, str, str]] = set()
+        """The session, tool and field of each result that a rule watches, but that the log lacks."""
+        self._without_doubts = cache(without_doubts)
+
+    def lineage(self, session: str) -> Lineage:
+        return self.simulator.lineage(session) if session in self.simulator.sessions else ()
+
+    async def play(self, record: AnyRecord) -> Rerun | None:
+        """Gives a Rerun for a decision, and None for any other record."""
+        if isinstance(record, DecisionRecord):
+            rerun = await self.judge(record)
+            self._take_effect(record, rerun)
+            return rerun
+        if isinstance(record, SessionRecord):
+            self._session_event(record, await self._versions.at(record.time))
+        elif isinstance(record, ApprovalRecord) and record.action == "approved":
+            self._approvers[record.approval].append(record.actor.partition("/")[2])  # After its role.
+        elif isinstance(record, OutcomeRecord) and (fields := self._watched.pop(record.id, None)):
+            self.simulator.see(record.session, record.tool, {f: v for f, v in record.seen.items() if f in fields})
+        return None
+
+    async def judge(self, record: DecisionRecord) -> Rerun:
+        """Changes nothing."""
+        is_token_fault = record.reason is Reason.TOKEN_INVALID and record.rule != "issuers"
+        if is_token_fault or record.reason in (Reason.TOKEN_EXPIRED, Reason.REVOKED) or not record.session:
+            return Rerun(None, BEFORE_POLICY)
+        if record.session not in self.simulator.sessions:
+            return Rerun(None, NO_START)
+        if record.approval in self._never_asked:
+            return self._never_asked[record.approval]
+        recorded = await self._versions.get(record.policy)
+        policy = self._candidate or recorded
+        situation = self.simulator.situation(policy, record.session, self._call(record, policy), record.time)
+        situation, doubt, assumed = self._assume(situation, record, recorded)
+        judgement = self._with_answer(situation, record).judge()
+        if judgement.verdict.effect is Effect.DENY:
+            doubt = ""  # No other rule could have changed that.
+        if self._candidate is None and judgement.verdict.reason is not record.reason:
+            doubt = doubt or NOT_REPRODUCED
+        return Rerun(judgement, doubt, assumed)
+
+    def _session_event(self, record: SessionRecord, in_force: Policy) -> None:
+        simulator, scope = self.simulator, record.scope
+        if scope and (not record.parent or record.parent in simulator.sessions):
+            if self._candidate:
+                # A launcher signs the candidate's tools, unless the session had narrowed them. Ancestors bound both.
+                self._signed_tools[scope.session] = scope.tools
+                if set(scope.tools) >= set(tools_for(in_force, scope.profile, self._signed_tools.get(record.parent))):
+                    scope = msgspec.structs.replace(scope, tools=tools_for(self._candidate, scope.profile))
+            simulator.admit(scope, record.parent)
+        elif record.action == "turn" and record.session in simulator.sessions:
+            with suppress(Denial):
+                simulator.start_turn(self._candidate or in_force, record.session, record.chosen, record.time)
+
+    def _call(self, record: DecisionRecord, policy: Policy) -> Call:
+        is_readable = isinstance(record.arguments, dict) and "*" not in record.redacted
+        arguments = record.arguments if is_readable else {}
+        if _was_never_prepared(record) and isinstance(record.arguments, dict):
+            return self._stage.call(policy, record.tool, arguments, {})
+        call = Call(record.tool, arguments, record.resource, files_of(record))
+        if record.refused or record.reason is Reason.TOOL_CHANGED:
+            # A path that the tool server refused stays refused, whatever authz said first.
+            reason = Reason.ARGUMENT_NOT_ALLOWED if record.reason is Reason.TICKET_OUT_OF_SCOPE else record.reason
+            return call._replace(refusal=Denial(reason, record.message))
+        return call
+
+    def _assume(self, situation: Situation, record: DecisionRecord, recorded: Policy) -> tuple[Situation, str, bool]:
+        """Leaves out the rules that cannot be judged. One that the call passed at the time raises no doubt."""
+        policy, lineage, tool = situation.policy, situation.lineage, record.tool
+
+        def lacks_result(source: SeenIn) -> bool:
+            return any((scope.session, source.tool, source.field) in self._unrecorded for scope in lineage)
+
+        gaps = Gaps(record.redacted, _was_never_prepared(record), lacks_result)
+        if tool not in policy.definitions or not (gaps.redacted or gaps.facts or self._unrecorded):
+            return situation, "", False
+        granted = filter(None, (policy.rules_for(scope.profile, tool) for scope in lineage))
+        in_doubt = [doubt for rules in granted for doubt in rules_in_doubt(rules, gaps)]
+        if not (in_doubt or gaps.redacted):
+            return situation, "", False
+        doubts = [doubt.why for doubt in in_doubt if not doubt.is_settled_by(record, recorded, policy)]
+        if gaps.redacted and (record.reason is Reason.INVALID_ARGUMENTS or not _same_schema(tool, policy, recorded)):
+            doubts.append(REDACTED)
+        assumed = self._without_doubts(policy, tool, tuple(each.location for each in in_doubt), bool(gaps.redacted))
+        return situation._replace(policy=assumed), next(iter(doubts), ""), True
+
+    def _with_answer(self, situation: Situation, record: DecisionRecord) -> Situation:
+        """The request is made anew for this very call, since a redacted value has another digest each time."""
+        call, definition = situation.call, situation.policy.definitions.get(record.tool)
+        if not (id := record.approval or record.claim or record.resume) or definition is None:
+            return situation
+        ask = Ask(
+            tool=call.tool,
+            call=ijson.digest([call.tool, call.arguments]),
+            definition=definition.digest,
+            resource=self._facts_when_asked.get(id, call.resource),
+            why=(),
+            requirements=(),
+            deferred=bool(record.claim),
+            lifetime=limits.APPROVAL_SECONDS,
+            wait=0,
+        )
+        state = ApprovalState.APPROVED if record.claim else _ANSWERS.get(record.reason, ApprovalState.PENDING)
+        if state is ApprovalState.PENDING and not record.resume:
+            return situation
+        request = Request(
+            id=id,
+            ask=ask,
+            scope=situation.lineage[0],
+            root=situation.lineage[-1].session,
+            kid=record.kid,
+            created=record.time,
+            digest="",
+            state=state,
+            approved_by=tuple(self._approvers.get(id, ())),
+        )
+        call = call._replace(claim=record.claim and id, resume=record.resume and id)
+        return situation._replace(call=call, state=State(situation.state.memory, [request]))
+
+    def _take_effect(self, record: DecisionRecord, rerun: Rerun) -> None:
+        if rerun.judgement is None or record.approval in self._never_asked:
+            if record.effect is Effect.ALLOW and rerun.judgement:
+                self._watch(record, list(rerun.judgement.verdict.watched))
+            return
+        situation, verdict, _ = rerun.judgement
+        if rerun.doubt and record.effect is not Effect.ALLOW:
+            # In doubt, go by the record: it was an attempt, and no more.
+            verdict = situation._replace(call=situation.call._replace(refusal=_NOT_RUN)).judge().verdict
+        self.simulator.memory |= verdict.changes
+        if record.effect is Effect.PENDING:
+            self._facts_when_asked.setdefault(record.approval, record.resource)
+            if verdict.effect is Effect.ALLOW:
+                self._never_asked[record.approval] = rerun
+        self._watch(record, list(verdict.watched))
+
+    def _watch(self, record: DecisionRecord, fields: list[str]) -> None:
+        self._unrecorded.update((record.session, record.tool, f) for f in fields if f not in record.watched)
+        if fields:
+            self._watched[record.id] = fields
+
+
+def files_of(record: DecisionRecord) -> Files:
+    files = record.files
+    return Files(files.get("root", ""), tuple(files.get("arguments", ())), files.get("windows", False))
+
+
+def _was_never_prepared(record: DecisionRecord) -> bool:
+    """The tool server resolves no path and looks up no fact for a tool that the session does not have."""
+    return record.refused and record.reason is Reason.TOOL_NOT_GRANTED
+
+
+def _same_schema(tool: str, one: Policy, other: Policy) -> bool:
+    return tool in other.definitions and one.definitions[tool].schema == other.definitions[tool].schema

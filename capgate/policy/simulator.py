@@ -1,0 +1,91 @@
+"""authz without its store: sessions, memory and requests for approval, around the service's own `decide`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from authz.common.reasons import ApprovalState, Effect
+from authz.core import budgets, standing
+from authz.core.approvals import TRANSITIONS, Request
+from authz.core.call import Call, Lineage, State, Step, Verdict
+from authz.core.decide import decide
+from authz.core.memory import Key, Memory
+from authz.core.standing import Session
+from authz.policy.policy import Policy
+from authz.token.claims import Scope
+
+
+class Situation(NamedTuple):
+    """All that one decision depends on. Judging it changes nothing."""
+
+    policy: Policy
+    lineage: Lineage
+    call: Call
+    state: State
+    now: float
+
+    def judge(self) -> "Judgement":
+        trace: list[Step] = []
+        return Judgement(self, decide(*self, trace), trace)
+
+
+class Judgement(NamedTuple):
+    situation: Situation
+    verdict: Verdict
+    trace: list[Step]
+
+
+class Simulator:
+    def __init__(self) -> None:
+        self.sessions: dict[str, Session] = {}
+        self.memory: dict[Key, Any] = {}
+        self.requests: dict[str, Request] = {}
+
+    def admit(self, scope: Scope, parent: str = "") -> None:
+        """Starts a session, or gives it a renewed scope. Its parent must be known."""
+        ancestors = (parent, *self.sessions[parent].ancestors) if parent else ()
+        self.sessions[scope.session] = Session(
+            scope=scope, ancestors=ancestors, began=scope.started, issued=scope.started
+        )
+
+    def lineage(self, session: str) -> Lineage:
+        own = self.sessions[session]
+        return standing.lineage_of(own.scope, standing.line_of(own, self.sessions))
+
+    def requests_of(self, session: str) -> list[Request]:
+        return [request for request in self.requests.values() if request.scope.session == session]
+
+    def situation(self, policy: Policy, session: str, call: Call, now: float) -> Situation:
+        live = [each for each in self.requests_of(session) if each.state in (*TRANSITIONS, ApprovalState.REJECTED)]
+        return Situation(policy, self.lineage(session), call, State(self.memory, live), now)
+
+    def commit(self, judgement: Judgement) -> None:
+        """What authz does with a verdict."""
+        (_, lineage, _, _, now), verdict, _ = judgement
+        self.memory |= verdict.changes
+        if verdict.void:
+            self.put(verdict.void[0].become(ApprovalState.VOID, now, reason=verdict.void[1]))
+        if verdict.ask:
+            id, root = f"request-{len(self.requests) + 1}", lineage[-1].session
+            self.put(Request(id=id, ask=verdict.ask, scope=lineage[0], root=root, kid="", created=now, digest=""))
+        elif verdict.request and verdict.effect is Effect.ALLOW:
+            self.put(verdict.request.become(ApprovalState.SPENT, now))
+
+    def put(self, request: Request) -> None:
+        self.requests[request.id] = request
+
+    def start_turn(self, policy: Policy, session: str, chosen: Iterable[str], now: float) -> None:
+        """`chosen` are fingerprints. Raises a Denial if the budget has no turn left."""
+        memory = Memory(self.memory)
+        budgets.start_turn(policy, self.lineage(session), memory, list(chosen), now)
+        self.memory |= memory.changes
+
+    def see(self, session: str, tool: str, seen: Mapping[str, list[str]]) -> None:
+        memory = Memory(self.memory)
+        memory.see(session, tool, seen)
+        self.memory |= memory.changes
+
+
+def tools_for(policy: Policy, profile: str, parent: Sequence[str] | None = None) -> tuple[str, ...]:
+    """What a launcher signs when no `--tool` narrows the profile."""
+    tools = policy.tools_of(profile) if profile in policy.profiles else ()
+    return tuple(tool for tool in tools if parent is None or tool in parent)

@@ -1,0 +1,71 @@
+"""A session and a call that someone has written down, made as a launcher and a tool server would make them."""
+
+from functools import cached_property
+
+from authz.common import ijson, limits
+from authz.common.config import Config
+from authz.common.errors import ConfigError, did_you_mean
+from authz.common.ijson import JsonObject
+from authz.common.reasons import Denial
+from authz.common.text import quoted
+from authz.common.tools import server_of
+from authz.core.call import Call
+from authz.policy.globs import Files
+from authz.policy.policy import Policy
+from authz.token.claims import DEFAULT_ISSUER, Scope
+from capgate.policy.simulator import tools_for
+from launcher.grant import Grant
+from tool_server.files.resolver import FileGuard, file_guards, roots_of
+from tool_server.settings import server_settings
+from tool_server.source import definitions_of
+
+DEFAULT_PRINCIPAL = "user"
+
+
+class Stage:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+
+    def scope(self, policy: Policy, session: str, grant: Grant, issuer: str | None, now: float) -> Scope:
+        """Raises a ConfigError for a grant that a launcher would refuse."""
+        from launcher.signers import issuer_name
+
+        profile = grant.profile or ""
+        if profile not in policy.profiles:
+            advice = did_you_mean(profile, policy.profiles) or f" It has: {', '.join(policy.profiles) or 'none'}."
+            cause = f"The policy has no profile {quoted(profile)}." if profile else "Name a profile of the policy."
+            raise ConfigError(cause + advice)
+        granted = tools_for(policy, profile)
+        grant.require_tools_among(granted)
+        return Scope(
+            session=session,
+            issuer=issuer or (issuer_name(self._config) if policy.written.issuers else DEFAULT_ISSUER),
+            principal=grant.principal or DEFAULT_PRINCIPAL,
+            profile=profile,
+            tickets=tuple(dict.fromkeys(grant.tickets or ())),
+            tools=granted if grant.tools is None else tuple(grant.tools),
+            context=grant.context_claim,
+            started=now,
+        )
+
+    def call(self, policy: Policy, tool: str, arguments: JsonObject, facts: JsonObject) -> Call:
+        """Paths go through the tool server's own resolver. It follows the links that exist, and needs no file."""
+        try:
+            final = ijson.parse_object(ijson.dump(arguments), limits.ARGUMENTS_BYTES)
+        except Denial as denial:
+            return Call(tool, {}, refusal=denial)
+        if tool not in policy.definitions or (guard := self._guard(server_of(tool))) is None:
+            return Call(tool, final, facts)
+        [definition] = definitions_of([policy.definitions[tool].pinned]).values()
+        refusal, files = guard.resolve(final, writes=not definition.read_only), guard.description
+        return Call(tool, final, facts, Files(files.root, tuple(files.arguments), files.windows), refusal=refusal)
+
+    def _guard(self, server: str) -> FileGuard | None:
+        settings = server_settings(self._config).get(server) if server not in self._guards else None
+        if settings and settings.paths:
+            roots_of(self._config, settings.paths)  # Raises, and names the variable that is unset.
+        return self._guards.get(server)
+
+    @cached_property
+    def _guards(self) -> dict[str, FileGuard]:
+        return file_guards(self._config, server_settings(self._config))
