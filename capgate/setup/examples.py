@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from authz.common.errors import ConfigError, did_you_mean
 from authz.common.text import quoted
-from capgate.setup.writing import write_new
+from capgate.setup.writing import NewFiles, require_absent
 
 _SHIPPED = Path(__file__).parents[1] / "examples"
 _CONFIG = "capgate.yaml"
@@ -27,7 +27,10 @@ class Example(NamedTuple):
             name = source.relative_to(self.folder)
             if source.is_file() and "__pycache__" not in name.parts and ".capgate" not in name.parts:
                 files[config if name == Path(_CONFIG) else config.parent / name] = source.read_bytes()
-        write_new(files)
+        require_absent(files)
+        with NewFiles() as new:
+            for path, data in files.items():
+                new.write(path, data)
         return list(files)
 
 

@@ -1,49 +1,53 @@
 """Writing new files: all of them or none, and never over an old one."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
+from authz.common import platform
 from authz.common.errors import ConfigError
 from authz.common.text import visible
+
+_ELSEWHERE = "Choose another folder with --config FOLDER/capgate.yaml."
 
 
 def require_absent(paths: Iterable[Path]) -> None:
     if taken := [visible(str(path)) for path in paths if os.path.lexists(path)]:
-        raise ConfigError(
-            f"Already there: {', '.join(taken)}. `init` overwrites nothing, so nothing was written. "
-            "Choose another folder with --config FOLDER/capgate.yaml."
-        )
+        raise ConfigError(f"Already there: {', '.join(taken)}. `init` overwrites nothing. {_ELSEWHERE}")
 
 
-def write_new(files: Mapping[Path, bytes], private: Collection[Path] = ()) -> None:
-    require_absent(files)
-    with _undone_on_failure() as made:
-        for path, data in files.items():
-            try:
-                for folder in reversed(path.parents):
-                    if not folder.is_dir():
-                        folder.mkdir()
-                        made.append(folder)
-                descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if path in private else 0o666)
-                made.append(path)
-                with os.fdopen(descriptor, "wb") as file:
-                    file.write(data)
-            except OSError as error:
-                raise ConfigError(
-                    f"{visible(str(error.filename or path))}: cannot be made: {error.strerror}. Nothing was written. "
-                    "Choose another folder with --config FOLDER/capgate.yaml."
-                ) from None
+class NewFiles:
+    """If its block raises, what it wrote is removed again."""
 
+    def __init__(self) -> None:
+        self._made: list[Path] = []
 
-@contextmanager
-def _undone_on_failure() -> Iterator[list[Path]]:
-    made: list[Path] = []
-    try:
-        yield made
-    except BaseException:
-        for path in reversed(made):
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind:
+            self.undo()
+
+    def write(self, path: Path, data: bytes, private: bool = False) -> None:
+        try:
+            for folder in reversed(path.parents):
+                if not folder.is_dir():
+                    folder.mkdir()
+                    self._made.append(folder)
+            if private:
+                platform.write_private(path, b"")
+            else:
+                path.touch(exist_ok=False)
+            self._made.append(path)
+            path.write_bytes(data)
+        except OSError as error:
+            where = visible(str(error.filename or path))
+            raise ConfigError(f"{where}: cannot be made: {error.strerror}. {_ELSEWHERE}") from None
+
+    def undo(self) -> None:
+        while self._made:
             with suppress(OSError):
-                path.rmdir() if path.is_dir() else path.unlink()
-        raise
+                path.rmdir() if (path := self._made.pop()).is_dir() else path.unlink()

@@ -1,0 +1,8 @@
+import unittest
+
+from src.slug import slug
+
+
+class SlugTest(unittest.TestCase):
+    def test_words_are_joined(self) -> None:
+        self.assertEqual(slug("Hello, World"), "hello-world")

@@ -1,0 +1,85 @@
+"""The server lists of Claude Desktop, Claude Code, Cursor and VS Code, read into one shape."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from authz.common.errors import ConfigError, did_you_mean
+from authz.common.text import quoted, visible
+from capgate.setup.jsonc import read_jsonc
+
+_PROJECT_FOLDERS = (".vscode", ".cursor")
+
+
+@dataclass(frozen=True, eq=False)
+class Listed:
+    """A server, as the client's file has it."""
+
+    name: str
+    entry: Any
+    workspace: Path | None
+    """The folder that the client starts it in, if the file tells."""
+
+
+class ServerList(NamedTuple):
+    """What the client offers in one place: everywhere, or in one of Claude Code's projects."""
+
+    project: str | None
+    servers: list[Listed]
+
+
+class ClientFile(NamedTuple):
+    path: Path
+    key: Literal["mcpServers", "servers"]
+    lists: list[ServerList]
+    inputs: dict[str, dict[str, Any]]
+    """By id, the values that VS Code asks its user for."""
+
+    @property
+    def expands_variables(self) -> bool:
+        return self.path.name != "claude_desktop_config.json"
+
+
+def read_client_file(path: Path) -> ClientFile:
+    name, data = visible(str(path)), read_jsonc(path)
+
+    def object_at(holder: dict[str, Any], key: str) -> dict[str, Any]:
+        if not isinstance(value := holder.get(key) or {}, dict):
+            raise ConfigError(f"{name}: {quoted(key)} must be an object, in braces. Mend it in the client's file.")
+        return value
+
+    if not isinstance(data, dict):
+        raise ConfigError(f'{name}: this is not a client\'s file, which is an object with "mcpServers" or "servers".')
+    data = object_at(data, "mcp") or data  # VS Code's settings.json
+    if data.get("servers") and data.get("mcpServers"):
+        raise ConfigError(f'{name}: has both "mcpServers" and "servers". Keep the one that your client reads.')
+    key: Literal["mcpServers", "servers"] = "servers" if data.get("servers") else "mcpServers"
+
+    workspace = _workspace_of(path)
+    everywhere = {server: Listed(server, entry, workspace) for server, entry in object_at(data, key).items()}
+    lists = [ServerList(None, list(everywhere.values()))] if everywhere else []
+    for folder in (projects := object_at(data, "projects")):
+        project = object_at(projects, folder)
+        own = {server: Listed(server, e, Path(folder)) for server, e in object_at(project, "mcpServers").items()}
+        disabled = _list_at(project, "disabledMcpServers")
+        if own or any(server in disabled for server in everywhere):
+            offered = [listed for listed in (everywhere | own).values() if listed.name not in disabled]
+            lists.append(ServerList(folder, offered))
+    if not any(each.servers for each in lists):
+        hints = (f" It has {quoted(k)}.{hint}" for k in data if k != key and (hint := did_you_mean(k, [key])))
+        advice = next(hints, " Name the file that holds the client's servers.")
+        raise ConfigError(f'{name}: lists no servers under "mcpServers" or "servers".{advice}')
+    inputs = {str(each.get("id")): each for each in _list_at(data, "inputs") if isinstance(each, dict)}
+    return ClientFile(path, key, lists, inputs)
+
+
+def _list_at(holder: dict[str, Any], key: str) -> list[Any]:
+    return value if isinstance(value := holder.get(key), list) else []
+
+
+def _workspace_of(path: Path) -> Path | None:
+    folder = Path(os.path.abspath(path)).parent  # noqa: PTH100 - a linked file still belongs to this project
+    if folder.name in _PROJECT_FOLDERS and folder.parent != Path.home():
+        return folder.parent
+    return folder if path.name == ".mcp.json" else None

@@ -1,0 +1,63 @@
+"""Keeping secrets out of the config. No rule can tell a secret by sight, so only what is plainly harmless stays."""
+
+import os
+import re
+from collections.abc import Callable, Container
+from itertools import count
+
+_WORD = re.compile(r"([A-Z]?[a-z]{1,19}){0,3}|[A-Z]{1,12}|[a-z]{1,12}[0-9][a-z]{0,3}|v?[0-9]{1,5}")
+_LONGEST_WORD = 20
+_BETWEEN_WORDS = re.compile(r"[-_./\\@~ ]|==|(?<=^[A-Za-z]):(?=[\\/])|:(?=latest$|v?[0-9])")
+_SECRET_FLAG = re.compile(r"-[pkH]|-.*(key|token|secret|pass|pwd|auth|bearer|cred|cookie|header|dsn|\bpat\b|\bpin\b).*")
+_URL = re.compile(r"https?://(?P<rest>[^@]*)")
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"})
+
+
+def is_harmless(text: str) -> bool:
+    """A file that exists, or ordinary words and small numbers: a flag, a package, a path, a bare URL."""
+    if os.path.isabs(text) and os.path.exists(text):  # noqa: PTH110, PTH117 - these never raise
+        return "${" not in text
+    words = _BETWEEN_WORDS.split(url["rest"] if (url := _URL.fullmatch(text)) else text)
+    return all(len(word) <= _LONGEST_WORD and _WORD.fullmatch(word) for word in words)
+
+
+def names_a_secret(flag: str) -> bool:
+    return bool(_SECRET_FLAG.fullmatch(flag) or _SECRET_FLAG.fullmatch(flag.lower()))
+
+
+def variable_name(*words: str) -> str:
+    name = "_".join(re.findall("[A-Z0-9]+", " ".join(words).upper()))
+    return name if name[:1].isalpha() else f"MCP_{name}"
+
+
+def unique(name: str, is_taken: Callable[[str], bool], joint: str = "_") -> str:
+    return next(c for n in count(1) if not is_taken(c := name if n == 1 else f"{name}{joint}{n}"))
+
+
+class EnvFile:
+    """The values that the config refers to as `${NAME}`."""
+
+    def __init__(self, reserved: Container[str]) -> None:
+        self.values: dict[str, str] = {}
+        self._reserved = reserved
+
+    def hide(self, value: str, *words: str) -> str:
+        """A reference to a new variable. The environment would win over the file, so its names are avoided."""
+        name = unique(variable_name(*words), lambda n: n in self.values or n in os.environ or n in self._reserved)
+        return self.share(name, value)
+
+    def share(self, name: str, value: str) -> str:
+        """A reference to a variable that has its name already."""
+        self.values[name] = value
+        return f"${{{name}}}"
+
+    def text(self) -> str:
+        lines = [f'{name}="{value.translate(_ESCAPES)}"' for name, value in self.values.items()]
+        return "\n".join(["# Values for the ${NAME} references in the config. Keep this file private.", *lines, ""])
+
+    def scrubbed(self, message: str) -> str:
+        """A server that fails may print what it was given."""
+        for name, value in sorted(self.values.items(), key=lambda item: -len(item[1])):
+            if len(value) >= 6:
+                message = message.replace(value, f"${{{name}}}")
+        return message
