@@ -20,7 +20,7 @@ from tests.support.programs import ROOT, free_port, node_package
 from tests.support.tokens import SigningKey, claims_of
 from tests.support.waiting import eventually
 from tests.tool_server.harness import DESK, DESK_GRANTS, STUB, Site, desk_rows, received, write_config
-from tests.tool_server.serving import HELLO, UPSTREAM_KEY, http_client, http_upstream, rpc, serve_tools
+from tests.tool_server.serving import ACCEPT, HELLO, UPSTREAM_KEY, http_client, http_upstream, rpc, serve_tools
 from tool_server.http.listener import Listener
 from tool_server.lockfile import read_pins
 from tool_server.pinning import pin_new_servers
@@ -293,13 +293,23 @@ async def test_on_renewed_tls_with_bounded_sessions_and_draining(tmp_path):
         assert not upstream.is_running()
 
 
-async def test_it_never_pins(tmp_path):
+async def test_it_never_pins_and_open_event_streams_do_not_keep_it_from_stopping(tmp_path):
     config = write_config(tmp_path, DESK, DESK_GRANTS)
     await pin_new_servers(config)
     before = config.lock_path.read_text()
-    write_config(tmp_path, SERVERS, DESK_GRANTS)
-    async with serve_tools(tmp_path) as served:
+    write_config(tmp_path, SERVERS, DESK_GRANTS, http={"drain": "1h"})
+    async with serve_tools(tmp_path) as served, running_authz(config.path) as authz:
         assert "is not pinned" in served.log.read_text()
+        token = await authz.mint()
+        headers = ACCEPT | {"authorization": f"Bearer {token}", "mcp-session-id": await served.handshake(token)}
+        async with (
+            served.http.stream("GET", served.url, headers=headers) as stream,
+            served.client(token, "2026-07-28") as client,
+            client.listen(tools_list_changed=True),
+        ):
+            assert stream.status_code == 200
+            served.process.terminate()
+            await eventually(lambda: served.process.poll() is not None)
     assert config.lock_path.read_text() == before
 
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from authz.common import limits
 from tests.support.programs import free_port
 from tests.support.waiting import eventually
 from tests.tool_server.harness import reason, text, write_config
@@ -33,6 +34,15 @@ async def test_it_gets_its_own_credentials_and_its_results_arrive(make_site, ups
     assert json.loads(seen)["mcp-protocol-version"] == revision
     assert session.tokens.token not in seen
     assert progress == [0, 50, 100]
+
+
+@pytest.mark.parametrize("path", ["/mcp", "/stateless"])
+async def test_a_result_beyond_the_limit_is_not_called_undone(make_site, upstream, monkeypatch, path):
+    monkeypatch.setattr(limits, "RESULT_BYTES", 2**20)
+    site = await make_site({"wiki": {"url": upstream + path, "headers": UPSTREAM_KEY}}, {"wiki/*": {}})
+    async with site.session() as session:
+        assert "may have taken effect" in text(await session.call_tool("large"))
+        assert text(await session.call_tool("test_simple_text")) == "Hello."
 
 
 async def test_a_failure_to_connect_names_its_cause_and_no_secret(tmp_path, upstream):

@@ -36,11 +36,11 @@ class HttpTransport(Transport):
         url = self._url()
         async with (
             httpx2.AsyncClient(
-                headers=self._headers(),
+                headers={"accept-encoding": "identity"} | self._headers(),
                 timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
                 limits=httpx2.Limits(max_connections=None),
                 mounts=dict.fromkeys(_NEVER_PROXIED),
-                event_hooks={"response": [self._note_status]},
+                event_hooks={"response": [self._note_status, _limit_size]},
             ) as client,
             streamable_http_client(
                 url, http_client=client, max_sse_event_size=limits.RESULT_BYTES, keep_open_on_network_error=True
@@ -75,3 +75,25 @@ class HttpTransport(Transport):
     async def _note_status(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":
             self._status = response.status_code
+
+
+async def _limit_size(response: httpx2.Response) -> None:
+    """The SDK limits each event of a stream, but reads any other body whole."""
+    is_stream = response.headers.get("content-type", "").lower().startswith("text/event-stream")
+    if not is_stream and isinstance(response.stream, httpx2.AsyncByteStream):
+        response.stream = _Limited(response.stream)
+
+
+class _Limited(httpx2.AsyncByteStream):
+    def __init__(self, body: httpx2.AsyncByteStream) -> None:
+        self._body = body
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._body:
+            if (size := size + len(chunk)) > limits.RESULT_BYTES:
+                raise httpx2.StreamError(f"The answer is larger than {limits.RESULT_BYTES:,} bytes.")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
