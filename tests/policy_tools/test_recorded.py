@@ -1,0 +1,237 @@
+"""explain, replay and suggest, on what a real authz has recorded."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+import capgate
+from authz.client.policy import apply_policy
+from authz.client.wire import OUTCOMES
+from authz.common import ijson
+from authz.common.config import Config
+from authz.common.errors import NotFound, Refused
+from authz.common.reasons import Effect, Outcome
+from authz.common.yamlparse import parse_yaml
+from authz.policy.policy import Policy
+from authz.v1 import decision_pb2
+from authz.v1 import operator_pb2 as pb
+from capgate.policy import unknowns
+from capgate.policy.explain import TypedCall, explain_call, explain_decision, state_of
+from capgate.policy.loading import pins_of
+from capgate.policy.recording import Recording, Selection
+from capgate.policy.reenactment import BEFORE_POLICY
+from capgate.policy.replay import replay
+from capgate.policy.staging import Stage
+from capgate.policy.suggest import suggest
+from tests.policy_tools.support import policy, policy_json, write_project
+from tests.support import cli
+from tests.support.authz import running_authz
+
+POLICY = """
+profiles:
+  p:
+    budget: {calls: 40}
+    tools:
+      billing/refund:
+        args: {amount: {max: 100, otherwise: ask}}
+        limits: [{sum: amount, max: 300, per: ticket}]
+      desk/request_export: {approval: {deferred: true}}
+      web/*: {when: "principal.id != 'mallory'"}
+      web/search: {marks: [untrusted]}
+      web/fetch: {args: {id: [{seen_in: {tool: web/search, field: hits.id}}, chosen]}}
+      web/send:
+        args: {to: any, body: {max_length: 50}}
+        approval: {when: "'untrusted' in session.labels"}
+        redact: [body]
+  reader:
+    tools: {web/search: {}}
+"""
+MAIL, EXPORT = {"to": "a@example.com", "body": "secret"}, {"path": "a", "destination": "b"}
+
+
+@pytest.fixture(scope="module")
+async def log(tmp_path_factory):
+    """Three sessions and two versions of the policy. `ids` has each decision by name."""
+    folder = tmp_path_factory.mktemp("recorded")
+    config, ids = Config(write_project(folder, POLICY)), {}
+    async with running_authz(config.path, pins_of(config)) as authz:
+
+        async def call(name, token, tool, arguments, effect, **fields):
+            decision = await authz.check(token, tool, arguments, **fields)
+            assert decision.effect == effect, (name, decision)
+            ids[name] = decision.id
+            return decision
+
+        alice = await authz.mint("p", sid="s-alice", sub="alice", tickets=["T-1"])
+        bob = await authz.mint("p", sid="s-bob", sub="bob", tickets=["T-1"])
+        child = await authz.mint("reader", sid="s-child", sub="alice", tickets=["T-1"], parent="s-alice")
+        await call("clean mail", alice, "web/send", MAIL, "allow")
+        await call("not granted", alice, "billing/tag", {}, "deny")
+        await call("search", alice, "web/search", {"query": "q"}, "allow")
+        result = ijson.dump({"hits": [{"id": "h1"}]})
+        report = decision_pb2.ReportOutcomeRequest(id=ids["search"], outcome=OUTCOMES.to_wire[Outcome.DONE])
+        report.result_json = result
+        await authz.connection.decisions.ReportOutcome(report)
+        await authz.operator.StartTurn(pb.StartTurnRequest(session="s-alice", chosen_json=b'["h1"]'))
+        await call("fetch", alice, "web/fetch", {"id": "h1"}, "allow")
+        await call("child", child, "web/search", {"query": "r"}, "allow")
+        await authz.approve((await call("marked mail", alice, "web/send", MAIL, "pending")).approval)
+        await call("approved mail", alice, "web/send", MAIL, "allow")
+        await authz.approve((await call("big refund", bob, "billing/refund", {"amount": 250}, "pending")).approval)
+        await call("approved refund", bob, "billing/refund", {"amount": 250}, "allow")
+        await call("small refund", alice, "billing/refund", {"amount": 40}, "allow")
+        await call("over the limit", alice, "billing/refund", {"amount": 20}, "deny")
+        export = await call("export", alice, "desk/request_export", EXPORT, "pending")
+        await authz.approve(export.approval)
+        await call("release", "", "desk/request_export", EXPORT, "allow", claim=export.approval)
+        await call("malformed", alice, "web/search", b"{", "deny")
+
+        config = Config(write_project(folder, POLICY.replace("max: 300", "max: 1000")))
+        await apply_policy(authz.connection, config, pins_of(config))
+        await call("under version 2", alice, "billing/refund", {"amount": 20}, "allow")
+        await authz.operator.EndSession(pb.EndSessionRequest(session="s-bob"))
+        await call("after the end", bob, "billing/refund", {"amount": 1}, "deny")
+        recording = await Recording.open(authz.connection)
+        yield SimpleNamespace(folder=folder, ids=ids, recording=recording, stage=Stage(config), pins=pins_of(config))
+
+
+async def replayed(log, candidate, **selection):
+    """The flips and the unjudged calls, by name."""
+    sections = parse_yaml(candidate, "candidate")[0] if isinstance(candidate, str) else candidate
+    result = await replay(log.recording, log.stage, Policy(sections, log.pins), Selection(**selection))
+    names = {id: name for name, id in log.ids.items()}
+    flips = {names[call.id]: (flip.after, flip.rule) for flip, calls in result.flips.items() for call in calls}
+    return flips | {names[call.id]: why for why, calls in result.unjudged.items() for call in calls}
+
+
+async def test_explain_reproduces_every_decision_under_the_policy_and_state_of_its_time(log):
+    for name, id in log.ids.items():
+        explanation = await explain_decision(log.recording, log.stage, id)
+        if name == "after the end":
+            assert explanation.rerun.doubt == BEFORE_POLICY
+        else:
+            assert (name, explanation.rerun.doubt) == (name, "")
+            verdict, record = explanation.rerun.judgement.verdict, explanation.record
+            assert (name, verdict.reason, verdict.rule) == (name, record.reason, record.rule)
+    over = await explain_decision(log.recording, log.stage, log.ids["over the limit"])
+    assert (over.policy.version, over.rerun.judgement.trace[-1].value) == (1, "310")
+    assert [(edit.before, edit.after) for edit in over.remedy().edits] == [(300, 310)]
+    with pytest.raises(NotFound):
+        await explain_decision(log.recording, log.stage, "")
+
+
+async def test_a_typed_call_in_a_recorded_session_has_its_memory(log):
+    state, in_force = await state_of(log.recording, log.stage, "s-alice"), await log.recording.versions.get(2)
+    explanation = explain_call(in_force, log.stage, state, "s-alice", TypedCall("web/send", MAIL, {}), 0)
+    assert explanation.rerun.judgement.verdict.effect is Effect.PENDING
+
+
+REFUND, SEND = "profiles.p.tools.billing/refund", "profiles.p.tools.web/send"
+ROOMY = {"over the limit": ("allow", f"{REFUND}.limits.0")}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("max: 1000", "max: 1000", ROOMY),
+        ("max: 1000", "max: 300", {"under version 2": ("deny", f"{REFUND}.limits.0")}),
+        # The call that no longer waits is counted once, though it was recorded twice.
+        ("max: 100, other", "max: 250, other", ROOMY | {"big refund": ("allow", f"{REFUND}.args.amount.max")}),
+        (
+            "marks: [untrusted]",
+            "marks: [other]",
+            ROOMY | {"marked mail": ("allow", f"{SEND}.approval")},
+        ),
+        (
+            "{deferred: true}",
+            "{deferred: true, approvers: [nobody]}",
+            ROOMY | {"release": ("deny", "profiles.p.tools.desk/request_export.approval")},
+        ),
+        (
+            "  reader:",
+            "      billing/tag: {}\n  reader:",
+            ROOMY | {"not granted": ("allow", "profiles.p.tools.billing/tag")},
+        ),
+        (
+            "max_length: 50",
+            "max_length: 5",
+            ROOMY | dict.fromkeys(("clean mail", "marked mail", "approved mail"), unknowns.REDACTED),
+        ),
+        ("field: hits.id", "field: hits.url", ROOMY | {"fetch": unknowns.NO_RESULT}),
+    ],
+)
+async def test_replay_reports_what_would_flip_and_what_it_cannot_judge(log, old, new, expected):
+    candidate = POLICY.replace("max: 300", "max: 1000")
+    assert old in candidate
+    assert await replayed(log, candidate.replace(old, new)) == expected
+
+
+async def test_replay_of_one_session_counts_what_others_spent_and_covers_its_sub_agents(log):
+    tighter = POLICY.replace("max: 300", "max: 260").replace("{web/search: {}}", "{}")
+    assert (await replayed(log, tighter, sessions=("s-alice",))).keys() == {"small refund", "under version 2", "child"}
+    assert await replayed(log, tighter, principal="bob") == {}
+
+
+async def test_suggest_narrows_and_keeps_the_safeguards(log):
+    suggestion = await suggest(log.recording, log.stage, Selection())
+    flips = await replayed(log, suggestion.sections)
+    assert flips == {"over the limit": ("allow", f"{REFUND}.limits.0")}
+    assert [note.split()[0] for note in suggestion.notes] == [f"{REFUND}.limits"]
+
+    tools = suggestion.sections["profiles"]["p"]["tools"]
+    assert tools["billing/refund"]["args"] == {"amount": [{"max": 100, "otherwise": "ask"}, {"min": 20, "max": 250}]}
+    assert tools["web/search"] == {
+        "args": {"query": {"one_of": ["q", "r"]}},
+        "when": "principal.id != 'mallory'",
+        "marks": ["untrusted"],
+    }
+    assert tools["web/send"]["args"] == {"to": {"equals": MAIL["to"]}, "body": {"max_length": 50}}
+    assert tools["web/send"]["redact"] == ["body"]
+    with pytest.raises(Refused, match="no allowed call"):
+        await suggest(log.recording, log.stage, Selection(principal="nobody"))
+
+
+DESK = """\
+version: 1
+servers: {desk: {builtin: desk}}
+principals: {alice: {department: support}}
+profiles:
+  wide:
+    tools:
+      desk/read_*: {}
+      desk/edit_draft: {}
+      desk/add_ticket_note: {when: resource.department == principal.department}
+      desk/request_export: {approval: {deferred: true}}
+"""
+
+
+async def test_for_a_recorded_session_suggest_gives_a_profile_on_which_replay_flips_no_allowed_call(tmp_path):
+    path = write_project(tmp_path, "", servers=DESK, pins=None)
+    note = "**bold** {ticket} {nonsense}\n# not: a comment\u202e"
+    async with capgate.session(profile="wide", principal="alice", tickets=["T-100"], config=path) as session:
+        await session.call_tool("read_document", {"path": "public/handbook.txt"})
+        await session.call_tool("read_ticket", {"ticket_id": "T-100"})
+        await session.call_tool("add_ticket_note", {"ticket_id": "T-100", "note": note})
+        denied = await session.call_tool("add_ticket_note", {"ticket_id": "T-200", "note": "Not ours"})
+        export = await session.call_tool(
+            "request_export", {"path": "public/handbook.txt", "destination": "a@b.example"}
+        )
+
+    def operate():
+        cli.capgate(tmp_path, "approvals", "approve", export.approval, "--yes")
+        suggested = policy(tmp_path, "suggest", "--session", session.id).stdout
+        assert "ticket_id: ticket" in suggested
+        assert "edit_draft" not in suggested
+        (tmp_path / "new.yaml").write_text(suggested, encoding="utf-8")
+        report = policy_json(tmp_path, "replay", tmp_path / "new.yaml", "--strict")
+        assert report == {"calls": 6, "unchanged": 6, "flips": [], "unjudged": []}
+
+        (tmp_path / "new.yaml").write_text(suggested.replace("handbook", "other"), encoding="utf-8")
+        shown = policy(tmp_path, "replay", tmp_path / "new.yaml", "--strict", status=1).stdout
+        assert "allow -> deny: profiles.wide.tools.desk/read_document.args.path.equals" in shown
+        shown = policy(tmp_path, "explain", denied.id).stdout
+        assert '"resource": {"department": "finance"}' in shown
+        assert "The smallest change found that would allow it" in shown
+
+    await asyncio.to_thread(operate)
