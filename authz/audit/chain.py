@@ -40,7 +40,7 @@ def link(previous_hash: str, chain: int, seq: int, body: bytes) -> str:
 
 def search_values(record: AnyRecord) -> Row:
     if type(record) is DecisionRecord:
-        id, tool, kid, result = record.id, record.tool, record.kid, record.effect.value
+        id, tool, kid, result = record.id, record.tool, record.kid, str(record.effect)
     elif type(record) is OutcomeRecord:
         id, tool, kid, result = record.id, record.tool, "", record.outcome.value
     else:

@@ -27,20 +27,19 @@ class Use(NamedTuple):
 
 def check_duration(policy: Policy, lineage: Lineage, now: float) -> None:
     for scope in lineage:
-        profile = policy.profiles.get(scope.profile)
-        if profile and (duration := profile.budget.duration) and now >= scope.started + duration:
+        if (duration := policy.caps_of(scope.profile).get("duration")) and now >= scope.started + duration:
             cause = f"The session's time of {format_duration(duration)} is up."
             raise Denial(Reason.BUDGET_EXHAUSTED, cause, f"profiles.{scope.profile}.budget.duration")
 
 
 def spend(policy: Policy, lineage: Lineage, memory: Memory, names: tuple[str, ...], now: float) -> None:
     """One unit of each named budget, from every session in the lineage, or else none."""
-    check_duration(policy, lineage, now)
     keys = []
     for scope in lineage:
-        profile = policy.profiles.get(scope.profile)
-        for name in names if profile else ():
-            if (cap := getattr(profile and profile.budget, name)) is not None:
+        if caps := policy.caps_of(scope.profile):
+            check_duration(policy, [scope], now)
+        for name in names if caps else ():
+            if (cap := caps.get(name)) is not None:
                 keys.append(session_key(scope.session, name))
                 if memory.used(keys[-1], now) >= cap:
                     cause = f"The budget of {cap} {name.replace('_', ' ')} is used up."
@@ -83,9 +82,9 @@ def usage(policy: Policy, scope: Scope, memory: Memory, now: float, ended: float
     if (profile := policy.profiles.get(scope.profile)) is None:
         return
     for name in (*CALL, *TURN, *MODEL_REQUEST):
-        if (cap := getattr(profile.budget, name)) is not None:
+        if (cap := profile.caps.get(name)) is not None:
             yield Use(name, memory.used(session_key(scope.session, name), now), Decimal(cap))
-    if duration := profile.budget.duration:
+    if duration := profile.caps.get("duration"):
         yield Use("duration", Decimal(min(duration, max(0, int((ended or now) - scope.started)))), Decimal(duration))
     for rule in profile.all_limits:
         if key := limit_key(rule, scope, scope.tickets):

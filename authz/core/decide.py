@@ -4,10 +4,11 @@ from authz.common import limits
 from authz.common.reasons import ApprovalState, Denial, Effect, Reason
 from authz.core import budgets
 from authz.core.approvals import Ask, Request
-from authz.core.call import Call, Lineage, State, Step, Verdict, rule_name
+from authz.core.call import Call, Lineage, State, Step, Verdict
 from authz.core.evaluation import Evaluation
 from authz.core.memory import Memory
 from authz.policy.policy import Policy, ToolRules
+from authz.token.claims import Scope
 
 
 def decide(
@@ -53,7 +54,7 @@ def _decide(evaluation: Evaluation, state: State) -> Verdict:
         evaluation.note((), "budget", "pass")
 
     # 3. The tool is granted, and is the one that was pinned.
-    granted = list(zip(lineage, _rules(policy, lineage, call), strict=True))
+    granted = _rules(policy, lineage, call)
     own = granted[0][1]
     evaluation.note(own.grants[0].rule.location, "granted", "pass", call.tool)
 
@@ -86,7 +87,7 @@ def _decide(evaluation: Evaluation, state: State) -> Verdict:
         verdict = _settle(evaluation, ask, state)
     else:
         verdict = Verdict(Effect.ALLOW, Reason.ALLOWED)
-    verdict.rule = evaluation.needs[0].rule if evaluation.needs else rule_name(own.grants[0].rule.location)
+    verdict.rule = evaluation.needs[0].rule if evaluation.needs else own.grants[0].rule.name
 
     # 8. Only an allowed call spends value and leaves marks.
     if verdict.effect is Effect.ALLOW:
@@ -94,13 +95,16 @@ def _decide(evaluation: Evaluation, state: State) -> Verdict:
     return verdict
 
 
-def _rules(policy: Policy, lineage: Lineage, call: Call) -> list[ToolRules]:
-    if not is_granted(policy, lineage, call.tool):
-        raise Denial(Reason.TOOL_NOT_GRANTED, "This session has no such tool.")
-    found = [rules for scope in lineage if (rules := policy.rules_for(scope.profile, call.tool))]
-    if len(found) < len(lineage):
-        raise Denial(Reason.TOOL_CHANGED, "This tool's definition is not pinned.")
-    if call.definition_digest and call.definition_digest != found[0].definition.digest:
+def _rules(policy: Policy, lineage: Lineage, call: Call) -> list[tuple[Scope, ToolRules]]:
+    found = []
+    for scope in lineage:
+        if call.tool in scope.tools and (rules := policy.rules_for(scope.profile, call.tool)):
+            found.append((scope, rules))
+        elif is_granted(policy, lineage, call.tool):
+            raise Denial(Reason.TOOL_CHANGED, "This tool's definition is not pinned.")
+        else:
+            raise Denial(Reason.TOOL_NOT_GRANTED, "This session has no such tool.")
+    if call.definition_digest and call.definition_digest != found[0][1].definition.digest:
         raise Denial(Reason.TOOL_CHANGED, "This tool's definition has changed since it was pinned.")
     return found
 
@@ -110,6 +114,8 @@ def _settle(evaluation: Evaluation, ask: Ask, state: State) -> Verdict:
     earlier = next((each for each in state.requests if each.ask.call == ask.call and now < each.expires), None)
     if call.claim and not (earlier and earlier.id == call.claim and earlier.state is ApprovalState.APPROVED):
         raise Denial(Reason.APPROVAL_REQUIRED, "No approved request matches this call.")
+    if earlier is None and call.resume:
+        raise Denial(Reason.APPROVAL_REQUIRED, "The request that this call waited for is no longer open.")
     if earlier is None:
         return _ask_anew(evaluation, ask, state, None)
     if earlier.state is ApprovalState.REJECTED:

@@ -192,8 +192,8 @@ class Evaluation:
 
 def _unnamed(value: Any, named: NameTree) -> str | None:
     """The first argument that the grant does not name. Below a name with no nested names, anything passes."""
-    for item in elements(value):
-        for name, child in item.items() if isinstance(item, dict) else ():
+    for item in elements(value) if type(value) is list else (value,):
+        for name, child in item.items() if type(item) is dict else ():
             if name not in named:
                 return str(name)
             if named[name] and (inner := _unnamed(child, named[name])) is not None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+import msgspec
 import re2
 
 from authz.common.text import quoted, visible
@@ -28,7 +29,7 @@ class Fit(IntEnum):
     HOLDS = 2
 
 
-class Setting(NamedTuple):
+class Setting(msgspec.Struct, gc=False):
     """What a constraint may look at beside the value."""
 
     scope: Scope

@@ -47,6 +47,8 @@ class Profile:
         self.name = name
         self.written = written
         self.budget = written.budget
+        self.caps = {name: cap for name, cap in written.budget if cap is not None}
+        """The keys of its `budget` that are set."""
         self.grants = [compiler.grant(name, pattern, grant) for pattern, grant in written.tools.items()]
         self.limits = compiler.limits(("profiles", name), name, written.limits)
         self.all_limits = [*self.limits, *(limit for grant in self.grants for limit in grant.limits)]
@@ -114,11 +116,16 @@ class Policy:
         named = (grant.pattern for grant in self.profiles[profile].grants if "*" not in grant.pattern)
         return sorted({*named, *(tool for tool in self.definitions if self.grants(profile, tool))})
 
+    def caps_of(self, profile: str) -> dict[str, int]:
+        return self.profiles[profile].caps if profile in self.profiles else {}
+
     def may_sign(self, issuer: str, profile: str) -> bool:
         issuers = self.written.issuers
         return issuers is None or (issuer in issuers and profile in issuers[issuer].profiles)
 
     def redacted(self, tool: str, profiles: Iterable[str]) -> list[str]:
+        if not self._redacting:
+            return []
         return [
             name
             for profile in profiles
@@ -129,7 +136,8 @@ class Policy:
 
     @cached_property
     def _redacting(self) -> dict[str, list[GrantRule]]:
-        return {name: [g for g in profile.grants if g.written.redact] for name, profile in self.profiles.items()}
+        found = {name: [g for g in profile.grants if g.written.redact] for name, profile in self.profiles.items()}
+        return {name: grants for name, grants in found.items() if grants}
 
     def hazards(self) -> Iterator[Problem]:
         """Mistakes that would let more through than the author meant. A policy with one is never applied."""

@@ -29,6 +29,7 @@ class LimitRule(NamedTuple):
 
 class GrantRule(NamedTuple):
     location: Location
+    name: str
     pattern: str
     written: model.Grant
     arguments: dict[str, tuple[ArgumentRule, ...]]
@@ -54,6 +55,7 @@ class Compiler:
         at = ("profiles", profile, "tools", pattern)
         return GrantRule(
             at,
+            ".".join(at),
             pattern,
             grant,
             {name: self._argument((*at, "args", name), maps) for name, maps in (grant.args or {}).items()},

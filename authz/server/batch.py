@@ -33,6 +33,10 @@ class Report(NamedTuple):
     request: pb.ReportOutcomeRequest
     caller: Caller
 
+    @property
+    def id(self) -> str:
+        return self.request.id if is_id(self.request.id) else ""
+
 
 Job = Check | Report
 Answer = pb.CheckResponse | pb.ReportOutcomeResponse | NotPermitted
@@ -45,6 +49,8 @@ class Batch:
         self._checks = [job for job in jobs if isinstance(job, Check)]
         self._throttle = throttle
         self._scopes: set[str] = set()
+        self._admitted: dict[bytes, Lineage] = {}
+        """By token. Nothing in a batch changes a session's standing."""
 
     def run(self) -> list[Answer]:
         books = self._books
@@ -55,15 +61,18 @@ class Batch:
 
     def _plan(self) -> set[str]:
         books = self._books
-        ids = [job.request.id for job in self._jobs if is_id(job.request.id)]
+        ids = [job.id for job in self._jobs if job.id]
         self._decisions, self._outcomes = queries.read_decisions(books.tx, ids)
         books.requests = approval_tables.read_requests(books.tx, [c.call.claim for c in self._checks if c.call.claim])
 
-        callers: list[tuple[Scope, str | None]] = [(request.scope, None) for request in books.requests.values()]
+        tokens = {}
         for check in self._checks:
-            check.verify(books.verifier, books.authority.keys)
-            if isinstance(check.token, SignedToken):
-                callers.append((check.token.scope, check.token.parent))
+            if type(check.token) is not SignedToken:
+                check.verify(books.verifier, books.authority.keys)
+            if type(check.token) is SignedToken:
+                tokens[check.token.digest] = check.token
+        callers: list[tuple[Scope, str | None]] = [(token.scope, token.parent) for token in tokens.values()]
+        callers += [(request.scope, None) for request in books.requests.values()]
         watching = [decision.session for decision in self._decisions.values() if decision.watched]
         books.load_sessions([*watching, *(id for scope, parent in callers for id in (scope.session, parent) if id)])
 
@@ -79,13 +88,13 @@ class Batch:
         return self._check(job) if isinstance(job, Check) else self._report(job)
 
     def _check(self, check: Check) -> Answer:
-        id, lineage = check.request.id, None
+        id, lineage = check.id, None
         earlier = self._decisions.get(id)
         try:
             if earlier and earlier.request == check.digest and earlier.caller == check.caller.actor:
                 self._check_may_repeat(check, earlier)
                 return answer_of(earlier, id)
-            if earlier or not is_id(id):
+            if earlier or not id:
                 raise Denial(Reason.INVALID_ARGUMENTS, "The check's id is malformed, or was used for another call.")
             lineage = self._lineage(check)
             verdict = self._decide(check, lineage)
@@ -94,10 +103,10 @@ class Batch:
         request = self._apply(check, verdict, lineage)
         if verdict.effect is not Effect.ALLOW and not verdict.ask and self._is_throttled(check):
             return no_answer(check.request, "This session has had too many refusals in a short time.")
-        record = self._record(check, id if is_id(id) and not earlier else new_decision_id(), verdict, request, lineage)
+        record = self._record(check, id if id and not earlier else new_decision_id(), verdict, request, lineage)
         self._decisions[record.id] = record
         self._books.records.append(record)
-        return answer_of(record, id)
+        return answer_of(record, id or check.request.id)
 
     def _check_may_repeat(self, check: Check, earlier: DecisionRecord) -> None:
         """A stored allow does not outlast a revocation."""
@@ -116,10 +125,12 @@ class Batch:
             return self._books.lineage_of_request(request)
         if not check.caller.acts_for(check.token.scope.issuer):
             raise Denial(Reason.TOKEN_INVALID, "The token is not valid: it is not of this launcher's issuer.")
-        own, *ancestors = self._books.admit(check.token)
-        if not check.caller.serves(check.call.tool, own.issuer):
-            own = msgspec.structs.replace(own, tools=())  # Denied like any unknown tool, and counted as an attempt.
-        return [own, *ancestors]
+        if (lineage := self._admitted.get(check.token.digest)) is None:
+            lineage = self._admitted[check.token.digest] = self._books.admit(check.token)
+        if check.caller.serves(check.call.tool, lineage[0].issuer):
+            return lineage
+        # Denied like any unknown tool, and counted as an attempt.
+        return [msgspec.structs.replace(lineage[0], tools=()), *lineage[1:]]
 
     def _claimed(self, check: Check) -> Request | None:
         request = self._books.requests.get(check.call.claim)
@@ -147,7 +158,7 @@ class Batch:
             return self._open_request(check, check.token, verdict.ask, lineage)
         if verdict.request and verdict.effect is Effect.ALLOW:
             books.put_request(verdict.request.become(ApprovalState.SPENT, books.now, decision=check.request.id))
-        elif verdict.reason is not Reason.UNAVAILABLE and (claimed := self._claimed(check)):
+        elif check.call.claim and verdict.reason is not Reason.UNAVAILABLE and (claimed := self._claimed(check)):
             books.void(claimed, f"When it was about to run, it was denied ({verdict.reason}). {verdict.cause}")
         return verdict.request
 
@@ -174,7 +185,7 @@ class Batch:
     def _is_throttled(self, check: Check) -> bool:
         books, (scope, _) = self._books, self._origin(check)
         session = scope.session if scope else ""
-        size = len(check.request.arguments_json) + len(check.request.resource_json)
+        size = len(check.arguments_json) + len(check.request.resource_json)
         if self._throttle.admits(session or check.caller.actor, size, books.now):
             return False
         if self._throttle.is_news(session or check.caller.actor, books.now):
@@ -193,7 +204,7 @@ class Batch:
     def _origin(self, check: Check) -> tuple[Scope | None, str]:
         """The session and the key, as far as a signature vouches for them."""
         source = check.token or self._books.requests.get(check.call.claim)
-        return (source.scope, source.kid) if isinstance(source, SignedToken | Request) else (None, "")
+        return (None, "") if source is None or isinstance(source, Denial) else (source.scope, source.kid)
 
     def _record(
         self, check: Check, id: str, verdict: Verdict, request: Request | None, lineage: Lineage | None

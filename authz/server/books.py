@@ -27,6 +27,8 @@ from authz.token.verify import SignedToken, Verifier
 Plan = Callable[[], Collection[str]]
 """Reads what it takes to know which locks the work needs, and names them."""
 
+_LIVE = (ApprovalState.PENDING, ApprovalState.APPROVED, ApprovalState.REJECTED)
+
 
 class Books:
     """Nothing here can be trusted until `begin` has returned."""
@@ -108,9 +110,9 @@ class Books:
         return [*own, *root, *budgets.scopes_of(self.authority.policy, lineage)]
 
     def state_for(self, session: str) -> State:
-        live = (ApprovalState.PENDING, ApprovalState.APPROVED, ApprovalState.REJECTED)
-        requests = [each for each in self.requests.values() if each.scope.session == session and each.state in live]
-        return State(self.memory, requests)
+        return State(
+            self.memory, [r for r in self.requests.values() if r.scope.session == session and r.state in _LIVE]
+        )
 
     # Standing
 

@@ -9,6 +9,7 @@ from authz.audit.records import DecisionRecord
 from authz.audit.redaction import redact, redact_malformed
 from authz.client.wire import EFFECTS, REASONS
 from authz.common import ijson, limits
+from authz.common.ids import new_decision_id
 from authz.common.reasons import ApprovalState, Denial, Effect, Reason, denial_text
 from authz.common.text import visible
 from authz.core.approvals import Request
@@ -35,39 +36,45 @@ _TOOL_SERVER_REASONS = {
 
 
 class Check:
-    __slots__ = ("call", "caller", "digest", "is_readable", "request", "token")
+    __slots__ = ("arguments_json", "call", "caller", "digest", "id", "is_readable", "request", "text", "token")
 
     def __init__(self, request: pb.CheckRequest, caller: Caller) -> None:
+        request.id = request.id or new_decision_id()
         self.request = request
+        # Each read of a message's field makes a copy.
+        self.id = request.id if is_id(request.id) else ""
+        """Empty if it is malformed."""
+        self.text = request.token
+        self.arguments_json = request.arguments_json
         self.caller = caller
         self.token: SignedToken | Denial | None = None
         self.is_readable = False
         self.call = self._read()
         # The token salts it, so it gives nothing away about redacted arguments.
-        self.digest = hashlib.sha256(request.SerializeToString(deterministic=True)).hexdigest()[:32]
+        self.digest = hashlib.sha256(request.SerializeToString()).hexdigest()[:32]
 
     def verify(self, verifier: Verifier, keys: Mapping[str, TrustedKey]) -> None:
         """Worth calling again with newer keys."""
         if not self.call.claim and not isinstance(self.token, SignedToken):
             try:
-                self.token = verifier.verify(self.request.token, keys)
+                self.token = verifier.verify(self.text, keys)
             except Denial as denial:
                 self.token = denial
 
     def audited_arguments(self, policy: Policy, profiles: Iterable[str]) -> tuple[Any, list[str]]:
-        data, token = self.request.arguments_json, self.request.token.encode()
+        data, token = self.arguments_json, self.text
         secret, arguments = policy.redacted(self.call.tool, profiles), self.call.arguments
-        if len(token) >= _SHORTEST_TOKEN and token in data:
+        if len(data) >= len(token) >= _SHORTEST_TOKEN and token.encode() in data:
             return redact_malformed(data, has_secrets=True)
         return redact(arguments, len(data), secret) if self.is_readable else redact_malformed(data, bool(secret))
 
     def _read(self) -> Call:
         request = self.request
         tool = visible(request.tool[: limits.NAME_CHARACTERS])
-        claim, resume = (id if not id or is_id(id) else "?" for id in (request.claim, request.resume))
+        claim, resume = request.claim and _reference(request.claim), request.resume and _reference(request.resume)
         arguments, resource, files, refusal = {}, {}, _NO_FILES, None
         try:
-            arguments = ijson.parse_object(request.arguments_json, limits.ARGUMENTS_BYTES)
+            arguments = ijson.parse_object(self.arguments_json, limits.ARGUMENTS_BYTES)
             self.is_readable = True
             resource = ijson.parse_object(request.resource_json, limits.RESOURCE_BYTES, "The resource's facts")
             ijson.parse_object(request.preview_json, limits.PREVIEW_BYTES, "The preview's contents")
@@ -82,6 +89,10 @@ class Check:
             known = reason if reason and reason in _TOOL_SERVER_REASONS else Reason.UNAVAILABLE
             refusal = Denial(known, visible(request.refusal.message[: limits.KIB]))
         return Call(tool, arguments, resource, files, request.definition_digest, refusal, resume, claim)
+
+
+def _reference(id: str) -> str:
+    return id if is_id(id) else "?"
 
 
 def message_for(verdict: Verdict, request: Request | None) -> str:
@@ -107,15 +118,12 @@ def message_for(verdict: Verdict, request: Request | None) -> str:
 
 def answer_of(record: DecisionRecord, id: str) -> pb.CheckResponse:
     """Built from the record alone, so that a check that is sent again gets the same."""
-    return pb.CheckResponse(
-        id=id,
-        effect=EFFECTS.to_wire[record.effect],
-        reason=REASONS.to_wire[record.reason],
-        message=record.message,
-        approval=record.approval,
-        wait_seconds=record.wait,
-        wants_result=bool(record.watched),
-    )
+    answer = pb.CheckResponse(id=id, effect=EFFECTS.to_wire[record.effect], reason=REASONS.to_wire[record.reason])
+    if record.message:
+        answer.message = record.message
+    if record.approval or record.watched:
+        answer.approval, answer.wait_seconds, answer.wants_result = record.approval, record.wait, bool(record.watched)
+    return answer
 
 
 def no_answer(

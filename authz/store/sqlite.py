@@ -129,6 +129,8 @@ class SqliteStore(Store):
             transaction.run("PRAGMA journal_mode = WAL")
         transaction.run(f"PRAGMA synchronous = {'FULL' if self._sync_always else 'NORMAL'}")
         transaction.run("PRAGMA fullfsync = ON")
+        transaction.run("PRAGMA wal_autocheckpoint = 4000")  # A checkpoint syncs, and the call that meets it waits.
+        transaction.run("PRAGMA cache_size = -16000")
         transaction.run("PRAGMA secure_delete = FAST")
         transaction.run("PRAGMA busy_timeout = 0")  # `_begin` waits instead, at a finer grain.
         if version < len(schema.MIGRATIONS):

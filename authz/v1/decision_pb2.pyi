@@ -163,7 +163,8 @@ class CheckRequest(_message.Message):
     TRACEPARENT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Picked by the tool server: 1 to 64 of A-Z a-z 0-9 _ -. The same check sent again gets
-    the stored answer; any other reuse of an id is refused.
+    the stored answer; any other reuse of an id is refused. If it is empty authz picks one,
+    and the check must not be sent again.
     """
     token: _builtins.str
     tool: _builtins.str

@@ -57,7 +57,7 @@ async def test_other_arguments_or_another_session_leave_a_permit_unspent(authz):
     id = await approved(authz, token, DRAFT)
     others = [
         await authz.check(token, DRAFT[0], DRAFT[1] | {"content": "Dear thief"}, V1),
-        await authz.check(await authz.mint(), *DRAFT, V1, resume=id),
+        await authz.check(await authz.mint(), *DRAFT, V1),
     ]
     assert [(each.effect, each.approval == id) for each in others] == [("pending", False)] * 2
     assert (await authz.check("", *DRAFT, V1, claim=id)).effect == "deny"
@@ -69,7 +69,8 @@ async def test_the_agent_cannot_spend_a_deferred_approval_but_a_held_call_can(au
     id = await approved(authz, token, EXPORT)
     again = await authz.check(token, *EXPORT, V1)
     assert (again.effect, again.approval) == ("pending", id)
-    assert (await authz.check(token, *EXPORT, V1, resume=id)).reason == "approved"
+    assert (await authz.check(await authz.mint(), *EXPORT, V1, resume=id)).effect == "deny"
+    assert [(await authz.check(token, *EXPORT, V1, resume=id)).effect for _ in range(2)] == ["allow", "deny"]
     assert (await authz.check("", *EXPORT, V1, claim=id)).effect == "deny"
 
 

@@ -88,7 +88,8 @@ async def test_malformed_calls_are_denied_and_audited_and_spare_their_batch(auth
 async def test_the_unary_call_decides_the_same(authz):
     token = await authz.mint()
     for arguments, reason in [(HANDBOOK[1], "ALLOWED"), (MALFORMED[0][0], "INVALID_ARGUMENTS")]:
-        answer = await authz.connection.decisions.Check(check_request(token, READ, arguments, id=new_decision_id()))
+        answer = await authz.connection.decisions.Check(check_request(token, READ, arguments))
+        assert len(await authz.audit(id=answer.id)) == 1
         assert answer.reason == decision_pb2.Reason.Value(f"REASON_{reason}")
 
 
