@@ -15,7 +15,6 @@ from authz.common.ijson import JsonObject
 from authz.common.reasons import Effect
 from authz.common.text import quoted, visible
 from authz.common.times import format_time
-from authz.policy.policy import Policy
 from capgate.cli.options import config_option, coroutine, json_option
 from capgate.cli.output import coloured, print_json
 from capgate.cli.policy_view import count
@@ -97,7 +96,7 @@ async def suggest(config: Config, selection: Selection, as_json: bool) -> None:
     async with connect(config) as connection:
         recording, stage = await Recording.open(connection), Stage(config)
         suggestion = await suggesting.suggest(recording, stage, selection)
-        result = await replaying.replay(recording, stage, Policy(suggestion.sections, suggestion.pins), selection)
+        result = await replaying.replay(recording, stage, suggestion.policy(), selection)
     notes = suggestion.notes + [
         f"{flip.rule} would stop {count(len(calls), 'allowed call')}. Mend it by hand."
         for flip, calls in result.flips.items()

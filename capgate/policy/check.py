@@ -49,18 +49,27 @@ def policy_notices(config: Config) -> list[str]:
 
 
 def _check_settings(draft: Draft) -> Iterator[Finding]:
+    from authz.server.webhook import Webhook
+    from authz.store import store_location
     from capgate.config import ConfigDocument
     from launcher.relay.provider import configured_provider
 
     settings = ConfigDocument.model_fields.keys() - set(POLICY_SECTIONS)
-    written = {name: value for name, value in draft.data.items() if name in settings and value is not None}
+    written = {name: value for name, value in draft.data.items() if name in settings and value not in (None, "")}
     with suppress(ConfigError):
         draft.validate(ConfigDocument, written | {"version": VERSION})
     # These find what a model cannot. A variable may well be unset where the file is only checked.
-    readers: tuple[Callable[[Config], object], ...] = (server_settings, configured_endpoint, configured_provider)
-    for read in readers:
+    readers: dict[str, Callable[[Config], object]] = {
+        "servers": server_settings,
+        "authz": configured_endpoint,
+        "store": store_location,
+        "model": configured_provider,
+        "webhook": Webhook.from_config,
+    }
+    for name in readers.keys() & written.keys():
         with suppress(ConfigError):
-            read(draft)
+            if isinstance(made := readers[name](draft), Webhook):
+                made.close()
     return (error(*problem) for problem in draft.problems)
 
 

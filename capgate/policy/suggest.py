@@ -13,6 +13,7 @@ from authz.common.reasons import Effect
 from authz.common.tools import Pins
 from authz.core.call import rule_name
 from authz.policy.policy import Policy
+from capgate.policy.check_rules import RuleCheck
 from capgate.policy.edits import as_list, grouped, value_at
 from capgate.policy.inference import Sample, infer_args, is_literal
 from capgate.policy.recording import Recording, Selection
@@ -44,13 +45,16 @@ class Suggestion:
     pins: Pins = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
+    def policy(self) -> Policy:
+        return Policy(self.sections, self.pins)
+
     @property
     def document(self) -> JsonObject:
         return {"version": VERSION} | self.sections
 
 
 async def suggest(recording: Recording, stage: Stage, selection: Selection) -> Suggestion:
-    """It only ever narrows: the conditions, approvals, limits and marks that the calls passed are kept."""
+    """The conditions, approvals, limits and marks that the calls passed are kept."""
     suggestion, uses = Suggestion(), dict[str, _Use]()
     sessions, attempts = Reenactment(recording.versions, stage), Counter[str]()
     async for record in recording.records(selection):
@@ -73,6 +77,10 @@ async def suggest(recording: Recording, stage: Stage, selection: Selection) -> S
     if not uses:
         raise Refused("The log has no allowed call that matches. Run a session first, or widen the filters.")
     _Writer(suggestion).write(uses)
+    # Such as a condition on a label that only an unused tool gave.
+    for severity, (at, message) in RuleCheck(suggestion.policy(), {}, []).findings():
+        if severity == "error":
+            suggestion.notes.append(f"{rule_name(at)}: {message}")
     return suggestion
 
 
@@ -112,6 +120,9 @@ class _Writer:
 
     def _grant(self, profile: str, tool: str, use: _Use) -> JsonObject:
         at, policies = rule_name(("profiles", profile, "tools", tool)), _in_order([use.policies[tool]])
+        for grant in policies[-1].profiles[profile].grants_for(tool):
+            if grant.limits and "*" in grant.pattern:
+                self._note(f"The tools of {grant.pattern} shared their limits, and now each has its own. Lower them.")
         kept = self._common(at, [self._merged(at, list(_grants(each, profile, tool))) for each in policies])
         if any("*" in sample.redacted for sample in use.samples[tool]):
             self._note(f"{at}: some calls are in the log only as a digest, so its arguments were not narrowed.")

@@ -27,7 +27,7 @@ async def test_apply_takes_effect_whole_under_load_is_audited_and_can_be_undone(
         async def call_meanwhile():
             while applying:
                 effects.append((await authz.check(token, "billing/refund", {"amount": 5})).effect)
-                await asyncio.sleep(0.01)
+                await asyncio.sleep(0.05)
 
         async def effect_of_15():
             return (await authz.check(token, "billing/refund", {"amount": 15})).effect

@@ -107,6 +107,8 @@ ERRORS = [
     ("forbid: {name: f}", "Expected a list"),
     ("principals: {alice: 3}", "Expected a map"),
     ("authz: {address: nowhere}", "is not an address"),
+    ("store: mysql://db", "Write sqlite:PATH"),
+    ("webhook: {url: hooks.example, secret: 0123456789abcdefg}", "Write an http(s) URL"),
     ("audit: {snyc: os}", 'Did you mean "sync"?'),
 ]
 WARNINGS = [

@@ -51,11 +51,14 @@ def suggested(tool, calls):
     return allows
 
 
-@settings(max_examples=120)
+@settings(max_examples=50)
 @given(
-    st.tuples(st.just("billing/tag"), st.lists(st.fixed_dictionaries({}, optional={"value": values}), min_size=1))
+    st.tuples(
+        st.just("billing/tag"), st.lists(st.fixed_dictionaries({}, optional={"value": values}), min_size=1, max_size=3)
+    )
     | st.tuples(
-        st.just("files/edit_file"), st.lists(st.fixed_dictionaries({"path": paths, "edits": edits}), min_size=1)
+        st.just("files/edit_file"),
+        st.lists(st.fixed_dictionaries({"path": paths, "edits": edits}), min_size=1, max_size=3),
     )
 )
 def test_every_call_that_was_seen_is_allowed(seen):

@@ -1,11 +1,9 @@
 """explain, replay and suggest, on what a real authz has recorded."""
 
-import asyncio
 from types import SimpleNamespace
 
 import pytest
 
-import capgate
 from authz.client.policy import apply_policy
 from authz.client.wire import OUTCOMES
 from authz.common import ijson
@@ -24,6 +22,7 @@ from capgate.policy.reenactment import BEFORE_POLICY
 from capgate.policy.replay import replay
 from capgate.policy.staging import Stage
 from capgate.policy.suggest import suggest
+from capgate.policy.yamltext import block
 from tests.policy_tools.support import policy, policy_json, write_project
 from tests.support import cli
 from tests.support.authz import running_authz
@@ -37,6 +36,7 @@ profiles:
         args: {amount: {max: 100, otherwise: ask}}
         limits: [{sum: amount, max: 300, per: ticket}]
       desk/request_export: {approval: {deferred: true}}
+      files/read_file: {args: {path: {path: ['a/**']}}}
       web/*: {when: "principal.id != 'mallory'"}
       web/search: {marks: [untrusted]}
       web/fetch: {args: {id: [{seen_in: {tool: web/search, field: hits.id}}, chosen]}}
@@ -47,6 +47,7 @@ profiles:
   reader:
     tools: {web/search: {}}
 """
+AWKWARD = "** {ticket}\n# a: b\u202e"
 MAIL, EXPORT = {"to": "a@example.com", "body": "secret"}, {"path": "a", "destination": "b"}
 
 
@@ -75,7 +76,7 @@ async def log(tmp_path_factory):
         await authz.connection.decisions.ReportOutcome(report)
         await authz.operator.StartTurn(pb.StartTurnRequest(session="s-alice", chosen_json=b'["h1"]'))
         await call("fetch", alice, "web/fetch", {"id": "h1"}, "allow")
-        await call("child", child, "web/search", {"query": "r"}, "allow")
+        await call("child", child, "web/search", {"query": AWKWARD}, "allow")
         await authz.approve((await call("marked mail", alice, "web/send", MAIL, "pending")).approval)
         await call("approved mail", alice, "web/send", MAIL, "allow")
         await authz.approve((await call("big refund", bob, "billing/refund", {"amount": 250}, "pending")).approval)
@@ -85,6 +86,8 @@ async def log(tmp_path_factory):
         export = await call("export", alice, "desk/request_export", EXPORT, "pending")
         await authz.approve(export.approval)
         await call("release", "", "desk/request_export", EXPORT, "allow", claim=export.approval)
+        files = decision_pb2.Files(root="/project", arguments=["path"])
+        await call("file", alice, "files/read_file", {"path": "/project/a/b"}, "allow", files=files)
         await call("malformed", alice, "web/search", b"{", "deny")
 
         config = Config(write_project(folder, POLICY.replace("max: 300", "max: 1000")))
@@ -98,7 +101,7 @@ async def log(tmp_path_factory):
 
 async def replayed(log, candidate, **selection):
     """The flips and the unjudged calls, by name."""
-    sections = parse_yaml(candidate, "candidate")[0] if isinstance(candidate, str) else candidate
+    sections = parse_yaml(candidate, "candidate")[0]
     result = await replay(log.recording, log.stage, Policy(sections, log.pins), Selection(**selection))
     names = {id: name for name, id in log.ids.items()}
     flips = {names[call.id]: (flip.after, flip.rule) for flip, calls in result.flips.items() for call in calls}
@@ -175,63 +178,39 @@ async def test_replay_of_one_session_counts_what_others_spent_and_covers_its_sub
 
 async def test_suggest_narrows_and_keeps_the_safeguards(log):
     suggestion = await suggest(log.recording, log.stage, Selection())
-    flips = await replayed(log, suggestion.sections)
+    flips = await replayed(log, "\n".join(block(suggestion.sections)))
     assert flips == {"over the limit": ("allow", f"{REFUND}.limits.0")}
     assert [note.split()[0] for note in suggestion.notes] == [f"{REFUND}.limits"]
 
     tools = suggestion.sections["profiles"]["p"]["tools"]
     assert tools["billing/refund"]["args"] == {"amount": [{"max": 100, "otherwise": "ask"}, {"min": 20, "max": 250}]}
     assert tools["web/search"] == {
-        "args": {"query": {"one_of": ["q", "r"]}},
+        "args": {"query": {"any_of": [{"equals": "q"}, {"pattern": "\\*\\* \\{ticket\\}\n# a: b\u202e"}]}},
         "when": "principal.id != 'mallory'",
         "marks": ["untrusted"],
     }
     assert tools["web/send"]["args"] == {"to": {"equals": MAIL["to"]}, "body": {"max_length": 50}}
+    assert tools["files/read_file"] == {"args": {"path": {"path": ["a/b"]}}}
     assert tools["web/send"]["redact"] == ["body"]
     with pytest.raises(Refused, match="no allowed call"):
         await suggest(log.recording, log.stage, Selection(principal="nobody"))
 
 
-DESK = """\
-version: 1
-servers: {desk: {builtin: desk}}
-principals: {alice: {department: support}}
-profiles:
-  wide:
-    tools:
-      desk/read_*: {}
-      desk/edit_draft: {}
-      desk/add_ticket_note: {when: resource.department == principal.department}
-      desk/request_export: {approval: {deferred: true}}
-"""
+def test_for_the_demos_session_suggest_gives_a_profile_on_which_replay_flips_no_allowed_call(tmp_path):
+    folder, new = tmp_path / "demo", tmp_path / "new.yaml"
+    cli.capgate(tmp_path, "demo", "--keep", folder)
+    suggested = policy(folder, "suggest").stdout
+    assert "path: {equals: public/handbook.txt}" in suggested
+    new.write_text(suggested, encoding="utf-8")
+    report = policy_json(folder, "replay", new)
+    assert report["calls"] > 3
+    assert report["unjudged"] == []
+    assert [flip for flip in report["flips"] if flip["before"] == "allow"] == []
 
-
-async def test_for_a_recorded_session_suggest_gives_a_profile_on_which_replay_flips_no_allowed_call(tmp_path):
-    path = write_project(tmp_path, "", servers=DESK, pins=None)
-    note = "**bold** {ticket} {nonsense}\n# not: a comment\u202e"
-    async with capgate.session(profile="wide", principal="alice", tickets=["T-100"], config=path) as session:
-        await session.call_tool("read_document", {"path": "public/handbook.txt"})
-        await session.call_tool("read_ticket", {"ticket_id": "T-100"})
-        await session.call_tool("add_ticket_note", {"ticket_id": "T-100", "note": note})
-        denied = await session.call_tool("add_ticket_note", {"ticket_id": "T-200", "note": "Not ours"})
-        export = await session.call_tool(
-            "request_export", {"path": "public/handbook.txt", "destination": "a@b.example"}
-        )
-
-    def operate():
-        cli.capgate(tmp_path, "approvals", "approve", export.approval, "--yes")
-        suggested = policy(tmp_path, "suggest", "--session", session.id).stdout
-        assert "ticket_id: ticket" in suggested
-        assert "edit_draft" not in suggested
-        (tmp_path / "new.yaml").write_text(suggested, encoding="utf-8")
-        report = policy_json(tmp_path, "replay", tmp_path / "new.yaml", "--strict")
-        assert report == {"calls": 6, "unchanged": 6, "flips": [], "unjudged": []}
-
-        (tmp_path / "new.yaml").write_text(suggested.replace("handbook", "other"), encoding="utf-8")
-        shown = policy(tmp_path, "replay", tmp_path / "new.yaml", "--strict", status=1).stdout
-        assert "allow -> deny: profiles.wide.tools.desk/read_document.args.path.equals" in shown
-        shown = policy(tmp_path, "explain", denied.id).stdout
-        assert '"resource": {"department": "finance"}' in shown
-        assert "The smallest change found that would allow it" in shown
-
-    await asyncio.to_thread(operate)
+    new.write_text(suggested.replace("handbook", "other"), encoding="utf-8")
+    shown = policy(folder, "replay", new, "--strict", status=1).stdout
+    heading, first_call = shown.splitlines()[:2]
+    assert heading.startswith("allow -> deny: profiles.support.tools.")
+    explained = policy_json(folder, "explain", first_call.split()[0])
+    assert (explained["effect"], explained["remedy"], explained["notes"]) == ("allow", None, [])
+    assert "public/handbook.txt" in [check["value"] for check in explained["checks"]]

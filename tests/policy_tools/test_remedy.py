@@ -90,6 +90,16 @@ def test_where_the_session_is_too_narrow_the_policy_is_left_alone(tmp_path):
     assert remedy == {"effect": "allow", "changes": [], "tickets": ["T-2"], "tools": ["desk/read_ticket"]}
 
 
+@pytest.mark.parametrize(
+    ("rest", "path", "after"),
+    [("    budget: {calls: 0}", "profiles.p.budget.calls", 1), ("issuers: {}", "issuers.capgate", {"profiles": ["p"]})],
+)
+def test_a_budget_and_an_issuer_have_remedies_too(tmp_path, rest, path, after):
+    write_project(tmp_path, with_tools(to("any"), rest))
+    [change] = explain(tmp_path, SEND, {"to": "a"})["remedy"]["changes"]
+    assert (change["path"], change["after"]) == (path, after)
+
+
 def test_no_remedy_takes_away_an_approval_that_a_tool_needs_or_mends_a_malformed_call(tmp_path):
     export = ("desk/request_export", {"path": "a", "destination": "b"})
     write_project(tmp_path, with_tools(f"{SEND}: {{}}"))
