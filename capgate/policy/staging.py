@@ -1,7 +1,5 @@
 """A session and a call that someone has written down, made as a launcher and a tool server would make them."""
 
-from functools import cached_property
-
 from authz.common import ijson, limits
 from authz.common.config import Config
 from authz.common.errors import ConfigError, did_you_mean
@@ -15,6 +13,7 @@ from authz.policy.policy import Policy
 from authz.token.claims import DEFAULT_ISSUER, Scope
 from capgate.policy.simulator import tools_for
 from launcher.grant import Grant
+from launcher.signers import issuer_name
 from tool_server.files.resolver import FileGuard, file_guards, roots_of
 from tool_server.settings import server_settings
 from tool_server.source import definitions_of
@@ -25,11 +24,11 @@ DEFAULT_PRINCIPAL = "user"
 class Stage:
     def __init__(self, config: Config) -> None:
         self._config = config
+        self._servers = server_settings(config)
+        self._guards = file_guards(config, self._servers)
 
     def scope(self, policy: Policy, session: str, grant: Grant, issuer: str | None, now: float) -> Scope:
         """Raises a ConfigError for a grant that a launcher would refuse."""
-        from launcher.signers import issuer_name
-
         profile = grant.profile or ""
         if profile not in policy.profiles:
             advice = did_you_mean(profile, policy.profiles) or f" It has: {', '.join(policy.profiles) or 'none'}."
@@ -61,11 +60,6 @@ class Stage:
         return Call(tool, final, facts, Files(files.root, tuple(files.arguments), files.windows), refusal=refusal)
 
     def _guard(self, server: str) -> FileGuard | None:
-        settings = server_settings(self._config).get(server) if server not in self._guards else None
-        if settings and settings.paths:
-            roots_of(self._config, settings.paths)  # Raises, and names the variable that is unset.
+        if server not in self._guards and server in self._servers and (paths := self._servers[server].paths):
+            roots_of(self._config, paths)  # Raises, and names the variable that is unset.
         return self._guards.get(server)
-
-    @cached_property
-    def _guards(self) -> dict[str, FileGuard]:
-        return file_guards(self._config, server_settings(self._config))

@@ -178,6 +178,12 @@ def test_a_root_whose_variable_is_unset_fails_the_case(project):
     assert "${UNSET_ROOT} is not set" in policy(project, "test", status=1).stdout
 
 
+def test_a_fault_in_the_config_is_one_error_and_no_failed_case(project):
+    write_project(project, POLICY, SERVERS.replace("builtin: desk", "builtin: Desk"))
+    write_cases(project, CASES)
+    assert "servers.desk.builtin" in policy(project, "test", status=2).stderr
+
+
 def test_junit_holds_each_case_and_keeps_text_as_text(project):
     write_cases(project, '  - {name: "<a> & \\x1b", turn: []}\n  - {name: b, call: web/fetch, expect: allow}\n')
     assert "\x1b" not in policy(project, "test", "--junit", project / "report.xml", status=1).stdout
