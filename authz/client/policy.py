@@ -10,7 +10,9 @@ from authz.v1 import operator_pb2 as pb
 
 
 def policy_sections(config: Config) -> JsonObject:
-    return {name: config.data[name] for name in POLICY_SECTIONS if config.data.get(name) is not None}
+    """An empty section is left out. But no `issuers` means any issuer, so an empty one stays, to be refused."""
+    written = {name: config.data[name] for name in POLICY_SECTIONS if name in config.data}
+    return {name: value for name, value in written.items() if value is not None or name == "issuers"}
 
 
 async def apply_policy(

@@ -22,6 +22,8 @@ def parse(data: bytes, max_bytes: int, what: str = "The arguments") -> Any:
         raise Denial(Reason.TOO_LARGE, f"{what} take {len(data):,} bytes, and the limit is {max_bytes:,}.")
     if (value := _parse_plain(data)) is not None:
         return value
+    if len(data) > limits.ARGUMENT_VALUES and _count_values(data) > limits.ARGUMENT_VALUES:
+        raise Denial(Reason.TOO_LARGE, f"{what} hold over {limits.ARGUMENT_VALUES:,} values.")
     try:
         text = data.decode()
         value = _decoder.decode(text)
@@ -73,6 +75,12 @@ def _parse_plain(data: bytes) -> Any:
         return None
     # What is written back byte for byte had no key twice.
     return value if _fast_encode(value) == data and _SIXTEEN_DIGITS not in data.translate(_DIGITS_TO_ZERO) else None
+
+
+def _count_values(data: bytes) -> int:
+    """Before parsing, since millions of them would keep every other call waiting."""
+    outside_strings = b"".join(data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
+    return sum(map(outside_strings.count, b",[{"))
 
 
 def _object(pairs: list[tuple[str, Any]]) -> JsonObject:

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, Literal
 
+from authz.common import limits
 from authz.common.errors import Location
 from authz.common.reasons import Denial, Reason
 from authz.common.text import quoted
@@ -99,7 +100,7 @@ class Evaluation:
         if after <= exact(limit.max):
             self.note(at, "limit", "pass", str(after))
             return
-        cause = f"This call would take {budgets.describe_limit(rule)} to {after:f}, and the limit is {limit.max}."
+        cause = f"This call would take {budgets.describe_limit(rule)} past its limit of {limit.max}."
         if limit.otherwise == "deny":
             raise self._deny(Reason.BUDGET_EXHAUSTED, cause, at, "limit", str(after))
         for grant in [each for each in rules.grants if each.rule.written.approval] or rules.grants:
@@ -111,6 +112,8 @@ class Evaluation:
         if not rule.checks:
             return
         items = values if len(values) == 1 and type(values[0]) is not list else list(elements(values))
+        if len(items) > 1:
+            _check_size(name, rule, items)
         if None in items:
             if rule.required:
                 cause = f"The argument {quoted(name)} must be given, and not null."
@@ -188,6 +191,14 @@ class Evaluation:
     def _deny(self, reason: Reason, cause: str, at: Location, check: str, value: Any, detail: str = "") -> Denial:
         self.note(at, check, "fail", value)
         return Denial(reason, cause, rule_name(at), detail)
+
+
+def _check_size(name: str, rule: ArgumentRule, items: list[Any]) -> None:
+    """Decisions share a transaction, so none may take long."""
+    reads_paths = any(check.name in ("path", "not_path", "any_of") for check in rule.checks)
+    characters = sum(len(item) for item in items if type(item) is str) if reads_paths else 0
+    if len(items) > limits.CHECKED_ITEMS or characters > limits.CHECKED_LIST_CHARACTERS:
+        raise Denial(Reason.TOO_LARGE, f"The argument {quoted(name)} has too many elements, or too much text in them.")
 
 
 def _unnamed(value: Any, named: NameTree) -> str | None:

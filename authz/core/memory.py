@@ -4,6 +4,7 @@ import decimal
 import json
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from itertools import islice
 from typing import Any
 
 from authz.common import limits
@@ -92,7 +93,7 @@ def seen_values(result_json: bytes, fields: Iterable[str]) -> dict[str, list[str
 
 def _fingerprints(values: list[Any]) -> list[str]:
     found: dict[str, None] = {}
-    for value in elements(values):
+    for value in islice(elements(values), limits.ARGUMENT_VALUES):
         try:
             if type(value) in (str, int, float, bool):
                 found[fingerprint(value)] = None

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from authz.common.errors import Problem, did_you_mean
+from authz.common.errors import Problem
 from authz.common.model import problems_of
-from authz.common.tools import Pins, server_of
+from authz.common.tools import Pins
 from authz.policy import model
 from authz.policy.constraints import sources_of
 from authz.policy.fields import Steps
 from authz.policy.globs import matches_tool
+from authz.policy.hazards import find_hazards
 from authz.policy.rules import ArgumentRule, Compiler, ForbidRule, GrantRule, LimitRule
 from authz.policy.schema import Definition
 
@@ -119,6 +120,10 @@ class Policy:
     def caps_of(self, profile: str) -> dict[str, int]:
         return self.profiles[profile].caps if profile in self.profiles else {}
 
+    def hazards(self) -> Iterator[Problem]:
+        """A policy with one is never applied. One that is in the store already still loads."""
+        return find_hazards(self)
+
     def may_sign(self, issuer: str, profile: str) -> bool:
         issuers = self.written.issuers
         return issuers is None or (issuer in issuers and profile in issuers[issuer].profiles)
@@ -138,21 +143,6 @@ class Policy:
     def _redacting(self) -> dict[str, list[GrantRule]]:
         found = {name: [g for g in profile.grants if g.written.redact] for name, profile in self.profiles.items()}
         return {name: grants for name, grants in found.items() if grants}
-
-    def hazards(self) -> Iterator[Problem]:
-        """Mistakes that would let more through than the author meant. A policy with one is never applied."""
-        for tool, definition in self.definitions.items():
-            for profile in self.profiles.values() if definition.deferred_only else ():
-                grants = profile.grants_for(tool)
-                approvals = (grant.written.approval for grant in grants)
-                if grants and not any(each and each.deferred and each.when is None for each in approvals):
-                    message = f'"{tool}" runs only after a deferred approval. Add `approval: {{deferred: true}}`.'
-                    yield Problem(grants[0].location, message)
-        for rule in self.forbids:
-            for index, pattern in enumerate(rule.written.tools or ()):
-                if server_of(pattern) in self.pins and not any(matches_tool(pattern, t) for t in self.definitions):
-                    message = f'"{pattern}" is not a tool of server "{server_of(pattern)}", so this forbids nothing.'
-                    yield Problem((*rule.location, "tools", index), message + did_you_mean(pattern, self.definitions))
 
 
 def _patterns_of(rule: model.Forbid) -> list[str]:

@@ -13,13 +13,14 @@ from authz.common import ijson, limits
 from authz.common.errors import NotPermitted
 from authz.common.ids import new_decision_id, new_id
 from authz.common.reasons import ApprovalState, Denial, Effect, Reason
+from authz.common.text import quoted
 from authz.core.approvals import Ask, Request
 from authz.core.call import Lineage, Verdict
 from authz.core.decide import decide, refusal
 from authz.core.memory import Memory, seen_values
 from authz.server.books import Books
 from authz.server.callers import Caller
-from authz.server.checks import Check, answer_of, is_id, message_for, no_answer
+from authz.server.checks import Check, answer_of, is_id, message_for, no_answer, without_tokens
 from authz.server.throttle import Throttle
 from authz.store import approvals as approval_tables
 from authz.token.claims import Scope
@@ -100,7 +101,7 @@ class Batch:
             verdict = self._decide(check, lineage)
         except Denial as denial:
             verdict = refusal(denial)
-        request = self._apply(check, verdict, lineage)
+        request = self._apply(check, verdict, lineage) if id and not earlier else None
         if verdict.effect is not Effect.ALLOW and not verdict.ask and self._is_throttled(check):
             return no_answer(check.request, "This session has had too many refusals in a short time.")
         record = self._record(check, id if id and not earlier else new_decision_id(), verdict, request, lineage)
@@ -212,6 +213,9 @@ class Batch:
         call, policy, (scope, kid) = check.call, self._books.authority.policy, self._origin(check)
         profiles = [each.profile for each in lineage] if lineage else policy.profiles
         arguments, redacted = check.audited_arguments(policy, profiles)
+        for name in (name for name in redacted if f'"{name}.' in verdict.cause):
+            # The name of a field inside the argument is a part of its value.
+            verdict.cause = f"Something inside the argument {quoted(name)} is not allowed."
         return DecisionRecord(
             v=FORMAT_VERSION,
             time=self._books.now,
@@ -268,7 +272,7 @@ class Batch:
                     id=request.id,
                     tool=decision.tool,
                     outcome=outcome,
-                    detail=request.detail[: limits.KIB],
+                    detail=without_tokens(request.detail[: limits.KIB]),
                     seen=seen,
                 )
             )

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from google.protobuf.unknown_fields import UnknownFieldSet
+
 from authz.audit.records import DecisionRecord
 from authz.audit.redaction import redact, redact_malformed
 from authz.client.wire import EFFECTS, REASONS
@@ -62,11 +64,14 @@ class Check:
                 self.token = denial
 
     def audited_arguments(self, policy: Policy, profiles: Iterable[str]) -> tuple[Any, list[str]]:
-        data, token = self.arguments_json, self.text
+        data = self.arguments_json
         secret, arguments = policy.redacted(self.call.tool, profiles), self.call.arguments
-        if len(data) >= len(token) >= _SHORTEST_TOKEN and token.encode() in data:
+        if self._holds_token(data):
             return redact_malformed(data, has_secrets=True)
         return redact(arguments, len(data), secret) if self.is_readable else redact_malformed(data, bool(secret))
+
+    def _holds_token(self, data: bytes) -> bool:
+        return len(data) >= len(self.text) >= _SHORTEST_TOKEN and self.text.encode() in data
 
     def _read(self) -> Call:
         request = self.request
@@ -76,8 +81,13 @@ class Check:
         try:
             arguments = ijson.parse_object(self.arguments_json, limits.ARGUMENTS_BYTES)
             self.is_readable = True
-            resource = ijson.parse_object(request.resource_json, limits.RESOURCE_BYTES, "The resource's facts")
-            ijson.parse_object(request.preview_json, limits.PREVIEW_BYTES, "The preview's contents")
+            facts, preview = request.resource_json, request.preview_json
+            if self._holds_token(self.arguments_json + facts + preview):
+                raise Denial(Reason.INVALID_ARGUMENTS, "The call holds the session's token, which no tool may get.")
+            if UnknownFieldSet(request):
+                raise Denial(Reason.UNAVAILABLE, "The check has a field that this release of authz does not know.")
+            resource = ijson.parse_object(facts, limits.RESOURCE_BYTES, "The resource's facts")
+            ijson.parse_object(preview, limits.PREVIEW_BYTES, "The preview's contents")
             if request.HasField("files"):
                 if request.files.ByteSize() > limits.RESOURCE_BYTES:
                     raise Denial(Reason.TOO_LARGE, "The list of file arguments is too long.")
@@ -87,8 +97,13 @@ class Check:
         if request.HasField("refusal"):
             reason = REASONS.from_wire.get(request.refusal.reason)
             known = reason if reason and reason in _TOOL_SERVER_REASONS else Reason.UNAVAILABLE
-            refusal = Denial(known, visible(request.refusal.message[: limits.KIB]))
+            refusal = Denial(known, visible(without_tokens(request.refusal.message[: limits.KIB])))
         return Call(tool, arguments, resource, files, request.definition_digest, refusal, resume, claim)
+
+
+def without_tokens(text: str) -> str:
+    """An upstream's error may echo what it was sent."""
+    return re.sub(r"eyJ[\w-]{20,}(\.[\w-]*){0,2}", "(token)", text)
 
 
 def _reference(id: str) -> str:

@@ -69,6 +69,7 @@ FAULTS = [
     (CLEAN + "    ttl: 300\n", 10, "not a duration"),
     (CLEAN + "    ttl: 2h\n", 10, "The limit is 1h"),
     (CLEAN + "    budget: {calls: '5'}\n", 10, "Expected a whole number"),
+    (CLEAN + "issuers:\n", 10, "has no value"),
     (CLEAN + "profile: {}\n", 10, 'Did you mean "profiles"?'),
     (CLEAN + "---\nforbid: []\n", 11, "second document"),
     (CLEAN.replace("  support", "\tsupport"), 5, "tab"),

@@ -126,6 +126,12 @@ def test_issuers_bound_the_profiles(issuers, reason):
     assert verdict_of(policy_of("{}", issuers=issuers), {}).reason == reason
 
 
+@pytest.mark.parametrize("paths", [["a"] * 10_001, ["a" * 4000] * 100])
+def test_a_list_that_would_take_long_to_check_is_too_large(paths):
+    policy = policy_of("args: {a: {not_path: ['**/.env*']}}")
+    assert [verdict_of(policy, {"a": each}).reason for each in (paths, paths[:50])] == ["too_large", "allowed"]
+
+
 def test_every_attempt_counts_as_a_call():
     policy, memory = policy_of("args: {a: {max: 1}}", profile="budget: {calls: 3}"), {}
     reasons = [
@@ -194,14 +200,17 @@ def test_the_trace_lists_each_check_up_to_the_one_that_failed():
 
 
 @pytest.mark.parametrize(
-    ("sections", "hazards"),
+    ("sections", "found"),
     [
         ({"profiles": {"p": {"tools": {"desk/*": {}}}}}, 1),
         ({"profiles": {"p": {"tools": {"desk/request_export": {"approval": "required"}}}}}, 1),
         ({"profiles": {"p": {"tools": {"desk/request_export": {"approval": {"deferred": True, "when": "true"}}}}}}, 1),
         ({"profiles": {"p": {"tools": {"desk/*": {}, "desk/request_export": {"approval": {"deferred": True}}}}}}, 0),
+        ({"profiles": {"p": {"tools": {"billing/*": {"redact": ["amount", "amont"]}}}}}, 1),
+        ({"profiles": {"p": {"tools": {"billing/*": {}}, "limits": [{"sum": "amont", "max": 5}]}}}, 1),
+        ({"profiles": {"p": {"tools": {"unpinned/*": {}}, "limits": [{"sum": "amont", "max": 5}]}}}, 0),
         ({"forbid": [{"name": "typo", "tools": ["desk/request_exprot"]}]}, 1),
     ],
 )
-def test_hazards(sections, hazards):
-    assert len(list(Policy(sections, PINS).hazards())) == hazards
+def test_hazards(sections, found):
+    assert len(list(Policy(sections, PINS).hazards())) == found

@@ -18,6 +18,7 @@ from authz.server.authority import ADMINISTRATION
 from authz.server.books import Books
 from authz.server.callers import Caller
 from authz.server.engine import Engine
+from authz.server.handlers.inputs import name_of
 from authz.store import approvals as approval_tables
 from authz.store import sessions as session_tables
 from authz.v1 import operator_pb2 as pb
@@ -144,13 +145,13 @@ def _filter_of(request: pb.ListAuditRequest) -> queries.Filter:
     if request.effect and request.effect not in EFFECTS.from_wire:
         raise ConfigError("The effect is not known to this release of authz.")
     return queries.Filter(
-        kinds=list(request.kinds),
-        session=request.session,
-        principal=request.principal,
-        ticket=request.ticket,
+        kinds=[name_of(kind, "kind") for kind in request.kinds],
+        session=request.session and name_of(request.session, "session"),
+        principal=request.principal and name_of(request.principal, "principal"),
+        ticket=request.ticket and name_of(request.ticket, "ticket"),
         tool=visible(request.tool),
         effect=EFFECTS.from_wire[request.effect].value if request.effect else "",
-        id=request.id,
+        id=request.id and name_of(request.id, "id"),
         since=seconds_of(request.since) if request.HasField("since") else None,
         until=seconds_of(request.until) if request.HasField("until") else None,
     )

@@ -28,6 +28,7 @@ async def apply_policy(engine: Engine, caller: Caller, request: pb.ApplyPolicyRe
         problems = [pb.PolicyProblem(path=map(str, at), message=message) for at, message in unsound.problems]
         return pb.ApplyPolicyResponse(version=engine.authority.policy.version, problems=problems)
     sections, pins = ijson.dump(policy.sections).decode(), ijson.dump(policy.pins).decode()
+    pins_digest = ijson.digest(policy.pins)
 
     def put_in_force(books: Books) -> pb.ApplyPolicyResponse:
         books.begin(caller, lambda: [ADMINISTRATION])
@@ -35,7 +36,7 @@ async def apply_policy(engine: Engine, caller: Caller, request: pb.ApplyPolicyRe
         version = current.version if current else 0
         if request.HasField("replaces") and request.replaces != version:
             raise Refused(f"Someone applied version {version} meanwhile. Look at the changes again.")
-        if current and (current.policy, current.pins) == (sections, pins):
+        if current and current.policy == sections and ijson.digest(json.loads(current.pins)) == pins_digest:
             return pb.ApplyPolicyResponse(version=version)
         comment = visible(request.comment[: limits.KIB])
         tables.add_policy(books.tx, tables.StoredPolicy(version + 1, books.now, caller.actor, comment, sections, pins))

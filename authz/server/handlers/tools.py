@@ -2,13 +2,14 @@
 
 from authz.client.wire import APPROVAL_STATES, REASONS, timestamp
 from authz.common import ijson, limits
-from authz.common.errors import NotFound
+from authz.common.errors import ConfigError, NotFound
 from authz.common.reasons import ApprovalState, Denial, denial_text
 from authz.common.tools import server_of
 from authz.core.call import Lineage
 from authz.core.decide import check_issuers, is_granted
 from authz.server.books import Books
 from authz.server.callers import Caller
+from authz.server.handlers.inputs import name_of
 from authz.store import approvals as approval_tables
 from authz.token.verify import SignedToken
 from authz.v1 import decision_pb2 as pb
@@ -51,8 +52,8 @@ def get_approval_state(
     # The signature is enough: a token may expire while its call is held, and resuming checks everything.
     try:
         session = books.verifier.verify(request.token, books.authority.keys).scope.session
-        asked = books.request(request.approval)
-    except (Denial, NotFound):
+        asked = books.request(name_of(request.approval, "request id"))
+    except (Denial, NotFound, ConfigError):
         asked = None
     if asked is None or asked.scope.session != session or not caller.serves(asked.ask.tool, asked.scope.issuer):
         raise NotFound("This session has no such request.")

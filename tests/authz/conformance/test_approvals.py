@@ -103,6 +103,7 @@ async def test_an_approval_is_void_once_what_it_was_bound_to_changes(authz, chan
 async def test_a_claim_is_checked_against_the_stored_call_and_the_current_policy(authz):
     first, other = [await approved(authz, await authz.mint(), EXPORT) for _ in range(2)]
     down = await authz.check("", *EXPORT, V1, claim=first, refusal={"reason": "REASON_UNAVAILABLE"})
+    assert (await authz.check("", *EXPORT, V1, claim=first, id=down.id)).reason == "invalid_arguments"
     assert (down.effect, await state_of(authz, first)) == ("deny", "approved")
     assert (await authz.check("", EXPORT[0], EXPORT[1] | {"path": "private/a"}, V1, claim=first)).effect == "deny"
     await change_policy(authz, lambda sections, _: sections.update(forbid=[{"name": "freeze"}]))

@@ -68,7 +68,9 @@ MALFORMED = [
     (b'["public/a"]', "invalid_arguments"),
     (b"{\0", "invalid_arguments"),
     (b'{"path":' + b"[" * 64 + b"]" * 64 + b"}", "too_large"),
-    (b"[" * 1_000_000, "too_large"),
+    (b"[" * 50_000, "too_large"),
+    (b'{"path": [' + b"1," * limits.ARGUMENT_VALUES + b"1]}", "too_large"),
+    (b'{"path": "' + b'\\\\\\",' * limits.ARGUMENT_VALUES * 2 + b'"}', "argument_not_allowed"),
     (b'{"path": "' + b"a" * limits.ARGUMENTS_BYTES + b'"}', "too_large"),
     (b" " * (limits.GRPC_MESSAGE_BYTES + 1), "too_large"),
 ]
@@ -99,6 +101,24 @@ async def test_invariant_fail_closed_on_a_refusal_of_unknown_kind(authz):
         assert (await authz.check(token, *HANDBOOK, refusal={"reason": reason, "message": "No."})).effect == "deny"
 
 
+async def test_invariant_fail_closed_on_an_unknown_field(authz):
+    request = check_request(await authz.mint(), *HANDBOOK)
+    request.MergeFromString(b"\xf8\x06\x01")
+    assert (await authz.client.check(request)).effect == "deny"
+
+
+async def test_a_denials_message_gives_no_redacted_value_away(authz):
+    def redact_card(sections, pins):
+        pins["billing"]["refund"]["inputSchema"]["properties"]["card"] = {"properties": {"number": {}}}
+        sections["profiles"]["refunds"]["tools"]["billing/refund"]["redact"] = ["card", "amount"]
+
+    await change_policy(authz, redact_card)
+    token = await authz.mint("refunds")
+    for arguments in ({"amount": 31337.25}, {"amount": 1, "card": {"31337.25": 1}}):
+        assert (await authz.check(token, "billing/refund", arguments)).effect == "deny"
+    assert "31337.25" not in json.dumps(await authz.audit(session=sid(token)))
+
+
 async def test_redacted_and_very_large_values_are_kept_as_salted_digests(authz):
     token, huge = await authz.mint(), "public/" + "x" * limits.MIB
     await authz.check(token, *DRAFT)
@@ -118,6 +138,9 @@ async def test_the_token_never_reaches_the_log(authz):
     await authz.check(token, READ, {"path": f"public/{token}"})
     await authz.check(token, READ, {token: 1})
     await authz.check(token, token, {})
+    await authz.check(token, *HANDBOOK, {"echo": token})
+    await authz.client.report((await authz.check(token, *HANDBOOK)).id, Outcome.FAILED, f"No file {token}")
+    assert (await authz.check(token, DRAFT[0], {"path": token})).reason == "invalid_arguments"
     assert token.split(".")[2] not in json.dumps(await authz.audit((), session=sid(token)))
 
 

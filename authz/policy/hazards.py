@@ -1,0 +1,46 @@
+"""Mistakes that would let more through, or keep more in the log, than the author meant."""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from authz.common.errors import Location, Problem, did_you_mean
+from authz.common.tools import server_of
+from authz.policy.globs import matches_tool
+from authz.policy.rules import GrantRule
+
+if TYPE_CHECKING:
+    from authz.policy.policy import Policy, Profile
+
+
+def find_hazards(policy: "Policy") -> Iterator[Problem]:
+    for profile in policy.profiles.values():
+        yield from _undeferred(policy, profile)
+        for rule in profile.limits:
+            if rule.limit.sum:
+                yield from _no_such_argument(policy, profile.grants, rule.limit.sum, (*rule.location, "sum"))
+        for grant in profile.grants:
+            for index, name in enumerate(grant.written.redact):
+                yield from _no_such_argument(policy, [grant], name, (*grant.location, "redact", index))
+    for forbid in policy.forbids:
+        for index, pattern in enumerate(forbid.written.tools or ()):
+            if server_of(pattern) in policy.pins and not any(matches_tool(pattern, t) for t in policy.definitions):
+                message = f'"{pattern}" is not a tool of server "{server_of(pattern)}", so this forbids nothing.'
+                yield Problem((*forbid.location, "tools", index), message + did_you_mean(pattern, policy.definitions))
+
+
+def _undeferred(policy: "Policy", profile: "Profile") -> Iterator[Problem]:
+    for tool in (name for name, definition in policy.definitions.items() if definition.deferred_only):
+        grants = profile.grants_for(tool)
+        approvals = (grant.written.approval for grant in grants)
+        if grants and not any(each and each.deferred and each.when is None for each in approvals):
+            message = f'"{tool}" runs only after a deferred approval. Add `approval: {{deferred: true}}`.'
+            yield Problem(grants[0].location, message)
+
+
+def _no_such_argument(policy: "Policy", grants: Iterable[GrantRule], name: str, at: Location) -> Iterator[Problem]:
+    """Says nothing while one of the grants has no pinned tool, since that one may be meant."""
+    matched = [[d for tool, d in policy.definitions.items() if matches_tool(grant.pattern, tool)] for grant in grants]
+    definitions = [definition for each in matched for definition in each]
+    if definitions and all(matched) and not any(each.steps_of(name)[0] in each.shape.fields for each in definitions):
+        known = {field for each in definitions for field in each.shape.fields}
+        yield Problem(at, f'No tool here has an argument "{name}", so this does nothing.{did_you_mean(name, known)}')
