@@ -21,6 +21,16 @@ cases:
       - {call: kb/get_document_chunks, args: {source_id: on-call, count: 6}, expect: deny, reason: argument_not_allowed}
       - turn: []
       - {call: kb/get_document_chunks, args: {source_id: on-call, start: -1}, expect: deny, reason: argument_not_allowed}
+      - turn: []
+      - call: kb/web_search
+        args:
+          query: &long >
+            This text is longer than the limit on an id, and than the limit on a query, which is two hundred characters.
+            So the policy refuses any call that holds it in either place, and the tool never gets to see any of it.
+        expect: deny
+        reason: argument_not_allowed
+      - turn: []
+      - {call: kb/get_document_chunks, args: {source_id: *long}, expect: deny, reason: argument_not_allowed}
 
   - name: imports only the chosen result, in the turn of the choice
     steps:

@@ -1,4 +1,11 @@
 # A research assistant that may import a web page only if its user picked that page.
+#
+# See three imports refused, and the chosen one run:
+#   $ python host.py
+# Try the policy, with no agent:
+#   $ capgate pin --yes
+#   $ capgate policy test
+
 version: 1
 
 servers:
