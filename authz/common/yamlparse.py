@@ -14,7 +14,7 @@ from authz.common.errors import ConfigError, Location
 from authz.common.ijson import MAX_INTEGER
 from authz.common.text import quoted
 
-_MAX_VALUES = 1_000_000  # Aliases can make a small file huge.
+_CHARACTERS_PER_VALUE = 16  # Aliases can make a small file huge, so long text counts as several values.
 _WORDS = {"": None, "~": None} | {
     spelling: value
     for word, value in (("true", True), ("false", False), ("null", None))
@@ -23,8 +23,9 @@ _WORDS = {"": None, "~": None} | {
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]*)")
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+([eE][-+]?[0-9]+)?")
 _AMBIGUOUS = re.compile(
-    r"[-+]?([0-9][0-9_]*\.?[0-9_]*([eE][-+]?[0-9]+)?|\.[0-9]+|0x[0-9a-fA-F]+|0o[0-7]+|\.(inf|Inf|INF|nan|NaN|NAN))"
+    r"[-+]?([0-9][0-9_]*(\.[0-9_]*)?([eE][-+]?[0-9]+)?|\.[0-9]+|0x[0-9a-fA-F]+|0o[0-7]+|\.(inf|Inf|INF|nan|NaN|NAN))"
 )
+_TAG = "a value that begins with ! is a YAML tag. Put it in quotes."
 _CURLY_QUOTES = tuple("\u201c\u201d\u201e\u2018\u2019")
 _INVISIBLE = re.compile("[\u00a0\u2000-\u200b\u202f\u2060\u3000\ufeff]")
 
@@ -48,6 +49,10 @@ def parse_yaml(text: str, name: str) -> tuple[Any, dict[Location, int]]:
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
         raise ConfigError(f"{name}:{line}: this line holds a control character. Remove it.") from None
+    except UnicodeDecodeError:
+        # Only the escapes in a tag can spell what is not text, and the parser does not say where it met them.
+        line = next((number for number, each in enumerate(text.split("\n"), 1) if "!" in each and "%" in each), 1)
+        raise ConfigError(f"{name}:{line}: {_TAG}") from None
 
 
 def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
@@ -66,8 +71,10 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
 class _Reader:
     def __init__(self, text: str) -> None:
         self._events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        self._anchors: dict[str, tuple[Any, int]] = {}
+        self._anchors: dict[str, tuple[Any, int, int]] = {}
+        """Each one's value, how many values that holds, and how many levels."""
         self._values = 0
+        self._deepest = 0
         self.lines: dict[Location, int] = {}
 
     def document(self) -> Any:
@@ -86,14 +93,13 @@ class _Reader:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise _Fault(line, f"*{event.anchor} names no earlier anchor. If it is a glob, put it in quotes.")
-            value, size = self._anchors[event.anchor]
-            self._count(size, line)
+            value, size, levels = self._anchors[event.anchor]
+            self._count(size, len(location) + levels, line)
             return value
         if event.tag:
-            raise _Fault(line, "a value that begins with ! is a YAML tag. Put it in quotes.")
-        if len(location) > limits.NESTING_LEVELS:
-            raise _Fault(line, f"nested deeper than {limits.NESTING_LEVELS} levels. Check the brackets.")
-        self._count(1, line)
+            raise _Fault(line, _TAG)
+        deepest_before, self._deepest = self._deepest, 0
+        self._count(1 + len(getattr(event, "value", "")) // _CHARACTERS_PER_VALUE, len(location), line)
         if isinstance(event, yaml.ScalarEvent):
             value = event.value if event.style else _plain_value(event.value, line)
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -103,32 +109,39 @@ class _Reader:
         else:
             value = self._map(location)
         if event.anchor:
-            self._anchors[event.anchor] = (value, self._values - before)
+            self._anchors[event.anchor] = (value, self._values - before, self._deepest - len(location))
+        self._deepest = max(self._deepest, deepest_before)
         return value
 
     def _map(self, location: Location) -> dict[str, Any]:
         own: dict[str, Any] = {}
+        merges = False
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             line = _line(event)
             if not isinstance(event, yaml.ScalarEvent):
                 raise _Fault(line, "a key must be text. Put one that begins with * { or [ in quotes.")
             key = event.value if event.style else _plain_text(event.value, line)
+            merges |= key == "<<" and not event.style
             if key in own:
                 first = self.lines[*location, key]
                 raise _Fault(line, f"{quoted(key)} stands twice in one map, first on line {first}. Keep one.")
+            self._count(len(key) // _CHARACTERS_PER_VALUE, len(location), line)
             self.lines[*location, key] = line
             own[key] = self._value(next(self._events), (*location, key))
-        bases = own.pop("<<", [])
+        bases = own.pop("<<") if merges else []
         for base in bases if isinstance(bases, list) else [bases]:
             if not isinstance(base, dict):
                 raise _Fault(self.lines[*location, "<<"], "<< merges maps only. Point it at one.")
             own = base | own
         return own
 
-    def _count(self, values: int, line: int) -> None:
+    def _count(self, values: int, depth: int, line: int) -> None:
         self._values += values
-        if self._values > _MAX_VALUES:
-            raise _Fault(line, f"the file expands to over {_MAX_VALUES:,} values. Use fewer aliases.")
+        self._deepest = max(self._deepest, depth)
+        if depth > limits.NESTING_LEVELS:
+            raise _Fault(line, f"nested deeper than {limits.NESTING_LEVELS} levels. Check the brackets and aliases.")
+        if self._values > limits.CONFIG_VALUES:
+            raise _Fault(line, f"the file expands to over {limits.CONFIG_VALUES:,} values. Use fewer aliases.")
 
 
 def _line(event: Any) -> int:

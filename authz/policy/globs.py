@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from authz.common import limits
 from authz.common.text import quoted
-from authz.policy.placeholders import Template
+from authz.policy.placeholders import Lacking, Template
 from authz.token.claims import ContextValue, Scope
 
 Segments = tuple[str, ...]
@@ -17,6 +17,7 @@ _Pattern = tuple[_Parts | None, ...]
 """None stands for `**`."""
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+_ABSOLUTE_ON_WINDOWS = re.compile(r"[a-z]:/|//[^/:]+/")
 _NOT_IN_IDENTIFIERS = re.compile(r"[\x00-\x1f\x7f-\x9f\\]")
 _SHORT_NAME = re.compile(r"[^.]{1,6}~[0-9]{1,6}(\.[^.]{0,3})?")
 
@@ -49,9 +50,9 @@ def file_place(value: str, files: Files) -> Place | None:
     """None unless the path is absolute and resolved, as the tool server said it is."""
     path, root = (text.replace("\\", "/").lower() if files.windows else text for text in (value, files.root))
     absolute, start = _split(path), _split(root)
-    if not (_ABSOLUTE.match(path) and _ABSOLUTE.match(root)) or len(path) > limits.PATH_CHARACTERS:
+    if not all(_ABSOLUTE_ON_WINDOWS.match(each) if files.windows else each.startswith("/") for each in (path, root)):
         return None
-    if _is_unresolved(absolute):
+    if len(path) > limits.PATH_CHARACTERS or _is_unresolved(absolute):
         return None
     return Place(absolute[len(start) :] if absolute[: len(start)] == start else None, absolute, files.windows)
 
@@ -66,11 +67,16 @@ class Glob:
         if advice := _advice(text, body, self._template):
             raise ValueError(f"The glob {quoted(text)} {advice}")
         self._fixed = None if self._template.names else [() if body in (".", "") else self._fill(())]
+        is_folder = body.endswith("/**") and body.count("*") == 2 and not self._template.names
+        self._folder = tuple(body.split("/")[:-1]) if is_folder else None
+        """Of the usual glob, `a/b/**`, which needs no matcher."""
 
     def matches(self, place: Place, scope: Scope) -> bool:
         """Exactly as spelt."""
-        patterns = self._patterns(scope)
         segments = place.absolute if self._absolute else place.relative
+        if self._folder and segments and not place.windows:
+            return segments[: len(self._folder)] == self._folder
+        patterns = self._patterns(scope)
         if segments is None:
             return False
         if place.windows:
@@ -79,7 +85,11 @@ class Glob:
 
     def could_match(self, place: Place, scope: Scope) -> bool:
         """In any spelling that some file system takes for the same name."""
+        if self.matches(place, scope):
+            return True
         patterns = [tuple(p for p in _map_literals(each, _fold) if p != ("",)) for each in self._patterns(scope)]
+        if any((".",) in pattern or ("..",) in pattern for pattern in patterns):
+            raise Lacking("A value of the token is not a resolved path, so this rule could never match.")
         if self._absolute:
             candidates = [place.absolute or place.relative]
         elif place.relative is None or self._template.literals[0] == "":
@@ -87,7 +97,7 @@ class Glob:
             candidates = [place.relative, place.absolute]
         else:
             candidates = [place.relative]
-        spellings = [_split(_fold("/".join(each)).replace("\\", "/")) for each in candidates if each is not None]
+        spellings = {spelling for each in candidates if each is not None for spelling in _spellings(each)}
         return any(_match(pattern, segments, _could_match_parts) for pattern in patterns for segments in spellings)
 
     def _patterns(self, scope: Scope) -> list[_Pattern]:
@@ -151,6 +161,12 @@ def _could_match_parts(parts: _Parts, segment: str) -> bool:
     return matches_parts(parts, segment) or matches_parts(parts, on_windows) or bool(_SHORT_NAME.fullmatch(on_windows))
 
 
+def _spellings(segments: Segments) -> tuple[Segments, Segments]:
+    """A backslash or a full-width slash is part of a name on one system, and separates two on another."""
+    folded = tuple(map(_fold, segments))
+    return folded, _split("/".join(folded).replace("\\", "/"))
+
+
 def _fold(text: str) -> str:
     """Without case, Unicode form, or the format characters that HFS+ ignores."""
     if text.isascii():
@@ -175,6 +191,8 @@ def _advice(text: str, body: str, template: Template) -> str:
     segments = tuple(body.split("/"))
     if "\\" in text:
         return "has a backslash. Separate segments with /, on Windows too."
+    if text.startswith("!"):
+        return f"begins with !, which excludes nothing. Use not_path or, for such a name, {quoted('./' + text)}."
     if segments[0] == "~":
         return "begins with ~, which is not expanded. Write the absolute path."
     if body.endswith("/"):

@@ -4,11 +4,12 @@ import itertools
 import math
 import re
 
+from authz.common import limits
 from authz.common.text import quoted
 from authz.token.claims import ContextValue, Scope
 
 _PLACEHOLDER = re.compile(r"\{([^\W\d][\w.-]*)\}")
-_MAX_COMBINATIONS = 10_000
+_MISSPELT = re.compile(r"\{\s*(?:ticket|principal|context\.[^{}]*)\s*\}")
 
 
 class Lacking(Exception):
@@ -23,16 +24,19 @@ class Template:
         self.literals = pieces[0::2]
         """The text around the placeholders: one more than there are of those."""
         self.names = pieces[1::2]
-        for name in self.names:
-            if name not in ("ticket", "principal") and not re.fullmatch(r"context\..+", name):
-                raise ValueError(
-                    f"{quoted('{' + name + '}')} is no placeholder. Use {{ticket}}, {{principal}} or {{context.KEY}}."
-                )
+        # Taken as plain text, `{ ticket }` would never match, and so `none_of` and `not_path` would withhold nothing.
+        unknown = [found for literal in self.literals for found in _MISSPELT.findall(literal)]
+        unknown += [f"{{{name}}}" for name in self.names if not re.fullmatch(r"ticket|principal|context\..+", name)]
+        if unknown:
+            raise ValueError(
+                f"{quoted(unknown[0])} is no placeholder. Use {{ticket}}, {{principal}} or {{context.KEY}}, "
+                "with no spaces, and a KEY of letters, digits, _ . and -."
+            )
 
     def fillings(self, scope: Scope) -> list[tuple[ContextValue, ...]]:
         """Every way to fill the placeholders. One that stands twice has the same value in both places."""
         distinct = {name: _values_of(name, scope) for name in self.names}
-        if math.prod(map(len, distinct.values())) > _MAX_COMBINATIONS:
+        if math.prod(map(len, distinct.values())) > limits.PLACEHOLDER_FILLINGS:
             raise Lacking("The token has too many values for this rule.")
         choices = (dict(zip(distinct, values, strict=True)) for values in itertools.product(*distinct.values()))
         return [tuple(choice[name] for name in self.names) for choice in choices]

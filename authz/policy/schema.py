@@ -15,6 +15,10 @@ from authz.common.tools import DEFERRED_ONLY
 from authz.policy.constraints import compile_pattern
 from authz.policy.fields import Steps
 
+_NESTED = {dict, list}
+_EXPLAINING_STEPS = 10_000
+_DESCENDING = {"properties", "patternProperties", "additionalProperties", "items", "prefixItems"}
+
 
 class Definition:
     def __init__(self, name: str, pinned: JsonObject) -> None:
@@ -49,6 +53,8 @@ class Definition:
             raise Denial(Reason.POLICY_ERROR, "The tool's schema cannot be enforced.", detail=detail) from None
         if undeclared is not None:
             raise Denial(Reason.INVALID_ARGUMENTS, f"The tool has no argument {quoted(undeclared)}.")
+        if not fits and not self.shape.is_quick_to_explain(arguments):
+            raise Denial(Reason.INVALID_ARGUMENTS, "The arguments miss the tool's schema.")
         if not fits:
             fault = next(self.validator.iter_errors(arguments))
             where = f" at {quoted('.'.join(map(str, fault.instance_path)))}" if fault.instance_path else ""
@@ -62,9 +68,10 @@ class Shape:
     Real schemas leave `additionalProperties` open, so the validator alone would pass any extra field.
     """
 
-    def __init__(self, schemas: list[Any], root: Any) -> None:
+    def __init__(self, schemas: list[Any], root: Any, family: dict[frozenset[int], "Shape"] | None = None) -> None:
         self._schemas = schemas
         self._root = root
+        self._family = {} if family is None else family
 
     @cached_property
     def branches(self) -> list[JsonObject]:
@@ -85,7 +92,7 @@ class Shape:
     @cached_property
     def fields(self) -> dict[str, "Shape"]:
         declared = [_map_at(branch, "properties") for branch in self.branches]
-        return {name: Shape([each.get(name) for each in declared], self._root) for own in declared for name in own}
+        return {name: self._of([each.get(name) for each in declared]) for own in declared for name in own}
 
     @cached_property
     def items(self) -> "Shape":
@@ -98,19 +105,35 @@ class Shape:
     @cached_property
     def _patterns(self) -> list[tuple[Any, "Shape"]]:
         return [
-            (compile_pattern(pattern), Shape([schema], self._root))
+            (compile_pattern(pattern), self._of([schema]))
             for branch in self.branches
             for pattern, schema in _map_at(branch, "patternProperties").items()
         ]
 
     def undeclared(self, value: Any, takes_any: bool = True) -> str | None:
         """The first field that the schema does not declare. A nested object that declares none takes any."""
+        if type(value) is dict and value.keys() <= self.fields.keys() and _NESTED.isdisjoint(map(type, value.values())):
+            return None  # The usual, flat call.
         for name, child, shape in self._children(value, takes_any):
             if shape is None:
                 return name
             if isinstance(child, dict | list) and (inner := shape.undeclared(child)) is not None:
                 return f"{name}.{inner}" if name else inner
         return None
+
+    def is_quick_to_explain(self, arguments: JsonObject) -> bool:
+        """To name one fault, the validator lists them all, under every alternative: exponential work in a tree."""
+        steps = 0
+        waiting: list[tuple[Shape, Any, int]] = [(self, arguments, 1)]
+        while waiting:
+            shape, value, ways = waiting.pop()
+            children = len(value) if isinstance(value, dict | list) else 0
+            if (steps := steps + ways * len(shape.branches) + children) > _EXPLAINING_STEPS:
+                return False
+            if children:
+                ways *= max(1, sum(not _DESCENDING.isdisjoint(branch) for branch in shape.branches))
+                waiting += [(inner, child, ways) for _, child, inner in shape._children(value, True) if inner]
+        return True
 
     def _children(self, value: Any, takes_any: bool) -> Iterator[tuple[str, Any, "Shape | None"]]:
         if isinstance(value, list):
@@ -123,7 +146,11 @@ class Shape:
                 yield name, child, shape
 
     def _under(self, *keywords: str) -> "Shape":
-        return Shape([branch.get(keyword) for branch in self.branches for keyword in keywords], self._root)
+        return self._of([branch.get(keyword) for branch in self.branches for keyword in keywords])
+
+    def _of(self, schemas: list[Any]) -> "Shape":
+        """One shape for the same subschemas, or a schema that refers to itself would grow with every value it met."""
+        return self._family.setdefault(frozenset(map(id, schemas)), Shape(schemas, self._root, self._family))
 
     def _resolve(self, reference: Any) -> Any:
         node = self._root
@@ -133,7 +160,7 @@ class Shape:
                 raise LookupError(start)
             for step in steps:
                 node = node[int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")]
-        except (LookupError, TypeError):
+        except (LookupError, TypeError, AttributeError):
             raise ValueError(f"Only references of the form #/... are followed, not {quoted(reference)}.") from None
         return node
 
