@@ -1,0 +1,93 @@
+"""The reference pages say what the code does."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from authz.common import limits
+from authz.common.reasons import Outcome, Reason, denial_text
+from authz.common.times import parse_duration
+from authz.core.call import Call, State
+from authz.core.decide import decide
+from authz.policy import model
+from authz.policy.policy import Policy
+from authz.v1 import decision_pb2
+from tests.authz.deciding import NOW, from_yaml, policy_of, scope_of, verdict_of
+from tests.authz.sample import PINS
+
+DOCS = Path(__file__).parents[2] / "docs"
+POLICY, LIMITS, GRPC = ((DOCS / f"{name}.md").read_text("utf-8") for name in ("policy", "limits", "grpc"))
+EXAMPLES = re.findall(r"```yaml\n(.*?)```", POLICY, re.DOTALL)
+
+
+def rows(page, heading):
+    """Of every table whose first column has that heading."""
+    tables = re.findall(rf"^\| {heading} \|.*\n.*\n((?:\|.*\n)+)", page, re.MULTILINE)
+    assert tables, heading
+    return [[cell.strip().strip("`") for cell in line.split("|")[1:-1]] for line in "".join(tables).splitlines()]
+
+
+def names(page, heading):
+    return {row[0].partition(":")[0] for row in rows(page, heading)}
+
+
+def number_of(name, text):
+    if name.endswith("_SECONDS"):
+        return parse_duration(text)
+    digits, _, unit = text.partition(" ")
+    return int(digits.replace(",", "")) * {"": 1, "KiB": limits.KIB, "MiB": limits.MIB}[unit]
+
+
+def test_the_table_of_limits_is_the_module():
+    constants = {name: value for name, value in vars(limits).items() if name.isupper() and "_" in name}
+    assert {name: number_of(name, text) for name, text, *_ in rows(LIMITS, "name")} == constants
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
+def test_each_example_is_a_sound_policy(example):
+    policy = Policy(from_yaml(example), {"desk": PINS["desk"]})
+    assert list(policy.hazards()) == []
+
+
+def test_the_denial_that_is_shown_is_what_the_first_example_gives():
+    policy, call = Policy(from_yaml(EXAMPLES[0]), PINS), Call("desk/read_document", {"path": "private/a"})
+    verdict = decide(policy, [scope_of(profile="support", tools=(call.tool,))], call, State(), NOW)
+    assert denial_text(verdict.reason, verdict.cause) in POLICY
+
+
+@pytest.mark.parametrize("kind", [model.Profile, model.Grant, model.Budget, model.Limit])
+def test_every_key_has_its_row(kind):
+    assert names(POLICY, f"{kind.__name__.lower()} key") == set(kind.model_fields)
+
+
+def test_every_constraint_reason_rpc_and_outcome_has_its_row():
+    constraints = {name.lstrip("{") for name in names(POLICY, "constraint") | names(POLICY, "modifier")}
+    assert constraints == set(model.Constraint.model_fields)
+    assert names(POLICY, "reason") == set(Reason)
+    assert names(GRPC, "RPC") == set(decision_pb2.DESCRIPTOR.services_by_name["DecisionService"].methods_by_name)
+    assert names(GRPC, "outcome") == {f"OUTCOME_{outcome.name}" for outcome in Outcome}
+
+
+@pytest.mark.parametrize("row", rows(POLICY, "constraint"), ids=lambda row: row[0])
+def test_each_constraint_passes_and_fails_what_it_is_said_to(row):
+    constraint, _, passes, fails = row
+    policy = policy_of(f"args: {{a: {constraint}}}")
+    for value, effect in ((passes, "allow"), (fails, "deny")):
+        assert not value or verdict_of(policy, {"a": json.loads(value)}).effect == effect
+
+
+@pytest.mark.parametrize("row", rows(POLICY, "glob"), ids=lambda row: row[0])
+def test_each_glob_matches_what_it_is_said_to(row):
+    policy = policy_of({"args": {"a": {"path": row[:1]}}})
+    for paths, effect in zip(row[1:], ("allow", "deny"), strict=True):
+        assert {verdict_of(policy, {"a": path}).effect for path in paths.split("`, `")} == {effect}
+
+
+@pytest.mark.parametrize("row", rows(POLICY, "condition"), ids=lambda row: row[0])
+def test_each_condition_gives_what_it_is_said_to(row):
+    arguments = json.loads(re.search("With the arguments `(.*?)`", POLICY)[1])
+    policy = policy_of({"when": row[0]}, {"properties": {name: {} for name in arguments}})
+    expected = {"true": "allowed", "false": "condition_failed", "error": "policy_error"}[row[1]]
+    assert verdict_of(policy, arguments).reason == expected
