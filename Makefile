@@ -2,7 +2,7 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test lint stubs peers lock
+.PHONY: demo test lint stubs peers lock benchmark agentdojo
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
@@ -17,7 +17,7 @@ lint: .venv/installed
 	ruff format --check .
 	mypy
 	lint-imports
-	cd protos && buf lint
+	cd protos && buf lint && buf breaking --against released.binpb
 	scripts/check_stubs.sh
 
 stubs: .venv/installed
@@ -25,6 +25,14 @@ stubs: .venv/installed
 
 # Other people's clients, servers and frameworks. Without them, the tests that need them are skipped.
 peers: tests/node/node_modules/.package-lock.json $(patsubst requirements/%.in,.venv-%/installed,$(wildcard requirements/*.in))
+
+# Needs opa and h2load on PATH, and PostgreSQL.
+benchmark: .venv-speed/installed benchmarks/speed/node_modules/.package-lock.json
+	.venv-speed/bin/pip install --quiet --no-deps --editable .
+	.venv-speed/bin/python -m benchmarks.speed $(ARGS)
+
+agentdojo: .venv-agentdojo_replay/installed
+	.venv-agentdojo_replay/bin/python -m benchmarks.agentdojo_replay $(ARGS)
 
 # Needs uv.
 lock:
@@ -40,5 +48,10 @@ lock:
 	$(@D)/bin/pip install --quiet --no-deps --requirement $<
 	touch $@
 
-tests/node/node_modules/.package-lock.json: tests/node/package-lock.json
-	cd tests/node && npm ci --ignore-scripts --no-audit --no-fund
+.venv-%/installed: benchmarks/%/requirements.txt
+	test -d $(@D) || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-deps --requirement $<
+	touch $@
+
+%/node_modules/.package-lock.json: %/package-lock.json
+	cd $* && npm ci --ignore-scripts --no-audit --no-fund

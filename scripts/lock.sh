@@ -7,3 +7,6 @@ $pin pyproject.toml --constraint requirements/dev.txt --output-file requirements
 for wanted in $(find requirements -name '*.in'); do
     $pin "$wanted" --output-file "${wanted%.in}.txt"
 done
+for wanted in benchmarks/*/requirements.in; do
+    $pin pyproject.toml "$wanted" --constraint requirements/dev.txt --output-file "${wanted%.in}.txt"
+done

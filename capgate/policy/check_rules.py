@@ -36,8 +36,13 @@ class RuleCheck:
         self._faults = {name: fault for name, tool in policy.definitions.items() if (fault := _schema_fault(tool))}
 
     def findings(self) -> Iterator[Finding]:
+        found = list(self._faults_of_rules())
+        errors = {finding.problem.location for finding in found if finding.severity == "error"}
+        yield from (error(*hazard) for hazard in self._policy.hazards() if hazard.location not in errors)
+        yield from found
+
+    def _faults_of_rules(self) -> Iterator[Finding]:
         policy = self._policy
-        yield from (error(*hazard) for hazard in policy.hazards())
         for profile in policy.profiles.values():
             for grant in profile.grants:
                 yield from self._grant(profile, grant)
