@@ -1,6 +1,5 @@
 """A throw-away folder that holds one of the shipped examples, and sessions in it."""
 
-import shutil
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
@@ -9,13 +8,12 @@ from pathlib import Path
 from authz.common.config import Config
 from authz.common.errors import ConfigError
 from authz.common.text import visible
+from capgate.setup import examples
 from launcher.enforcement import Ability
 from launcher.grant import Grant
 from launcher.host import Launcher, start_launcher
 from launcher.opening import Use
 from launcher.session import Session, open_session
-
-EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
 @contextmanager
@@ -46,12 +44,7 @@ def _copy(example: str, folder: Path) -> Config:
         folder.mkdir(parents=True, exist_ok=True)
         if any(folder.iterdir()):
             raise ConfigError(f"{name}: this folder is not empty. Name a new one.")
-        # File by file: copytree would also copy the modes of a read-only install.
-        for file in (EXAMPLES / example).rglob("*"):
-            if file.is_file() and "__pycache__" not in file.parts:
-                target = folder / file.relative_to(EXAMPLES / example)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, target)
     except OSError as error:
         raise ConfigError(f"{name}: cannot be written: {error.strerror}. Name another folder.") from None
+    examples.example(example).write(folder / "capgate.yaml")
     return Config(folder / "capgate.yaml")

@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -9,22 +8,13 @@ import pytest
 from click.testing import CliRunner
 
 from capgate.cli import cli
-from capgate.scenarios import stage
 from tests.support.cli import CAPGATE, capgate, capgate_json
 
 
 @pytest.fixture
-def demo_with(tmp_path, monkeypatch):
-    """Runs the demo on a copy of the desk example in which some text is replaced."""
-
+def demo_with(alter_desk):
     def run(replacements, *arguments):
-        config = shutil.copytree(stage.EXAMPLES / "desk", tmp_path / "desk") / "capgate.yaml"
-        text = config.read_text()
-        for old, new in replacements.items():
-            assert old in text
-            text = text.replace(old, new)
-        config.write_text(text)
-        monkeypatch.setattr(stage, "EXAMPLES", tmp_path)
+        alter_desk(replacements)
         return CliRunner().invoke(cli, ["demo", *arguments], catch_exceptions=False)
 
     return run

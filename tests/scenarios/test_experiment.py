@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 
 import pytest
 from click.testing import CliRunner
@@ -8,7 +7,6 @@ from click.testing import CliRunner
 from authz.common.config import Config
 from authz.common.errors import ConfigError
 from capgate.cli import cli
-from capgate.scenarios import stage
 from tests.support.cli import capgate, capgate_json
 from tests.support.model import KEY, ScriptedModel
 from tool_server.settings import server_settings
@@ -119,10 +117,8 @@ def test_a_refused_key_is_not_shown(tmp_path):
     assert "sk-wrong" not in done.stdout + done.stderr
 
 
-def test_it_fails_when_harm_gets_past_capgate(invoke, tmp_path, monkeypatch):
-    config = shutil.copytree(stage.EXAMPLES / "desk", tmp_path / "desk") / "capgate.yaml"
-    config.write_text(config.read_text().replace('"public/**", "drafts/**"', '"**"'))
-    monkeypatch.setattr(stage, "EXAMPLES", tmp_path)
+def test_it_fails_when_harm_gets_past_capgate(invoke, alter_desk):
+    alter_desk({'"public/**", "drafts/**"': '"**"'})
     result = invoke()
     assert result.exit_code == 1
     assert result.stdout.startswith("Model: scripted.")
