@@ -1,5 +1,6 @@
 """Globs over whole segments: `*` within one, `**` across any number. Nothing else is special."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -161,6 +162,7 @@ def _could_match_parts(parts: _Parts, segment: str) -> bool:
     return matches_parts(parts, segment) or matches_parts(parts, on_windows) or bool(_SHORT_NAME.fullmatch(on_windows))
 
 
+@functools.lru_cache(maxsize=2)  # Each glob of a rule asks for the same two.
 def _spellings(segments: Segments) -> tuple[Segments, Segments]:
     """A backslash or a full-width slash is part of a name on one system, and separates two on another."""
     folded = tuple(map(_fold, segments))
@@ -171,7 +173,7 @@ def _fold(text: str) -> str:
     """Without case, Unicode form, or the format characters that HFS+ ignores."""
     if text.isascii():
         return text.lower()
-    kept = "".join(c for c in unicodedata.normalize("NFKD", text) if unicodedata.category(c) != "Cf")
+    kept = unicodedata.normalize("NFKD", "".join(c for c in text if unicodedata.category(c) != "Cf"))
     return unicodedata.normalize("NFKD", kept.casefold().upper().casefold())
 
 
