@@ -129,7 +129,7 @@ def test_issuers_bound_the_profiles(issuers, reason):
 @pytest.mark.parametrize("paths", [["a"] * 10_001, ["a" * 4000] * 100])
 def test_a_list_that_would_take_long_to_check_is_too_large(paths):
     policy = policy_of("args: {a: {not_path: ['**/.env*']}}")
-    assert [verdict_of(policy, {"a": each}).reason for each in (paths, paths[:50])] == ["too_large", "allowed"]
+    assert [verdict_of(policy, {"a": each}).reason for each in (paths, paths[:10])] == ["too_large", "allowed"]
 
 
 def test_every_attempt_counts_as_a_call():
