@@ -1,6 +1,7 @@
 """The `telemetry:` section, and what it turns on in a service. With no section, none of its packages is imported."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Annotated, NamedTuple
@@ -14,6 +15,7 @@ from authz.common.model import Model
 if TYPE_CHECKING:
     from authz.common.monitor import Monitor
 
+_COLLECTOR_URL = re.compile(r"https?://([\w.-]+|\[[0-9A-Fa-f:]+\])(:\d{1,5})?/?")
 _EXPORT_SECONDS = 3
 """A collector that is away holds up the end of the process for no longer."""
 
@@ -79,7 +81,7 @@ def _tracing(config: Config, url: str, sample: float, service: str) -> Iterator[
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
     from opentelemetry.sdk.trace.sampling import TraceIdRatioBased
 
-    if not url.startswith(("http://", "https://")):
+    if not _COLLECTOR_URL.fullmatch(url):
         message = "Write the collector's URL, such as http://localhost:4317, or https://... for TLS."
         raise config.error([Problem(("telemetry", "traces"), message)])
     provider = TracerProvider(

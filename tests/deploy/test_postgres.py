@@ -1,0 +1,114 @@
+"""What replicas on PostgreSQL promise beyond the conformance suite: who waits for whom, and for how long."""
+
+import asyncio
+import os
+import signal
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+import pytest
+
+from authz.common.errors import Unavailable
+from authz.common.reasons import Reason
+from authz.server.batcher import Batcher
+from authz.server.books import Books
+from authz.server.callers import local_caller
+from authz.server.engine import Engine
+from authz.store.postgres import PostgresStore
+from authz.v1 import decision_pb2 as pb
+from tests.authz.sample import DRAFT, HANDBOOK
+from tests.faults.cluster import fault_in_log, running_cluster
+from tests.support.authz import check_request
+from tests.support.postgres import sql
+from tests.support.programs import missing
+from tests.support.waiting import eventually
+
+
+def refund(amount):
+    return "billing/refund", {"amount": amount}
+
+
+async def test_batches_that_share_no_rows_do_not_wait_for_each_other(postgres):
+    url = postgres.new_database()
+    async with running_cluster(url) as cluster:
+        held, other = [await cluster.authz.mint(sid=session) for session in ("s-held", "s-other")]
+        with closing(PostgresStore(url)) as store, store.write() as unfinished:
+            unfinished.take_as_long_as_needed()
+            unfinished.lock([Books.lock_of("s-held")])
+            unfinished.take_chain()
+            unfinished.run("UPDATE keys SET last_used = 1")
+            waiting = asyncio.create_task(cluster.connect().check(held, *HANDBOOK))
+            await eventually(lambda: sql(url, "SELECT 1 FROM pg_locks WHERE NOT granted"))
+            assert (await cluster.authz.check(other, *HANDBOOK)).reason is Reason.ALLOWED
+            assert [record["session"] for record in await cluster.authz.audit()] == ["s-other"]
+        await waiting
+        assert await fault_in_log(cluster.authz) == ""
+
+
+def pause_before_the_commit():
+    flush = Books.flush
+
+    def flush_and_pause(books):
+        flush(books)
+        if books.records and (order := Path(f"pause-{os.getpid()}")).exists():
+            order.unlink()
+            os.kill(os.getpid(), signal.SIGSTOP)
+
+    Books.flush = flush_and_pause
+
+
+async def test_invariant_once_a_paused_replica_loses_its_locks_and_its_check_is_not_spent_twice(postgres):
+    async with running_cluster(postgres.new_database(), replicas=2, plant=pause_before_the_commit) as cluster:
+        paused, well = cluster.replicas
+        token = await cluster.authz.mint("refunds")
+        request = check_request(token, *refund(300), id="d-1")
+        (cluster.folder / f"pause-{paused.pid}").touch()
+        stuck = asyncio.create_task(cluster.connect(paused).check(token, *refund(300), id=request.id))
+        await eventually(lambda: psutil.Process(paused.pid).status() == psutil.STATUS_STOPPED)
+
+        # Whichever replica it asks first, a client of both gets its answer.
+        for _ in cluster.replicas:
+            assert (await cluster.authz.client.check(request)).reason is Reason.ALLOWED
+        paused.signal(signal.SIGCONT)
+        assert (await stuck).reason is Reason.ALLOWED
+        rest = [(await cluster.connect(well).check(token, *refund(amount))).reason for amount in (200, 1)]
+        assert rest == [Reason.ALLOWED, Reason.BUDGET_EXHAUSTED]
+        assert len(await cluster.authz.audit(id="d-1")) == 1
+        assert await fault_in_log(cluster.authz) == ""
+
+
+async def test_a_replica_that_stalls_in_the_middle_of_a_result_loses_its_locks_too(postgres):
+    url = postgres.new_database()
+    async with running_cluster(url) as cluster:
+        token = await cluster.authz.mint(sid="s-held")
+        with closing(PostgresStore(url)) as store, pytest.raises(Unavailable), store.write() as stalled:
+            stalled.lock([Books.lock_of("s-held")])
+            stalled._connection.pgconn.send_query(b"SELECT repeat('x', 10000000)")  # And nothing reads it.
+            assert (await cluster.authz.check(token, *HANDBOOK)).reason is Reason.ALLOWED
+            stalled._connection.close()
+
+
+async def test_a_batch_takes_the_same_round_trips_whatever_its_size(postgres, tmp_path):
+    if sys.platform != "linux":
+        missing("libpq's trace, which psycopg has on Linux")
+
+    async def round_trips(sessions):
+        kinds = (("support", HANDBOOK), ("support", DRAFT), ("per_ticket", refund(0.01)), ("refunds", refund(501)))
+        calls = [(await cluster.authz.mint(profile), *call) for profile, call in kinds for _ in range(sessions)]
+        requests = [check_request(*call, id=f"d-{sessions}-{n}") for n, call in enumerate(calls)]
+        with closing(Engine(PostgresStore(url), "capgate")) as engine, (tmp_path / "trace").open("w+") as trace:
+            [connection] = engine.store._idle
+            connection.prepare_threshold = None  # Preparing a statement is a round trip, once a connection.
+            connection.pgconn.trace(trace.fileno())
+            with closing(Batcher(engine)) as batcher:
+                answers = await batcher.submit(requests, local_caller())
+            connection.pgconn.untrace()
+            assert {answer.effect for answer in answers} == {pb.EFFECT_ALLOW, pb.EFFECT_PENDING, pb.EFFECT_DENY}
+            trace.seek(0)
+            return trace.read().count("ReadyForQuery")
+
+    url = postgres.new_database()
+    async with running_cluster(url) as cluster:
+        assert 5 < await round_trips(1) == await round_trips(60) <= 20
