@@ -9,6 +9,7 @@ from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from authz.common.config import Config
+from authz.common.files import written_whole
 from authz.common.ijson import JsonObject
 from capgate.setup.clients import ClientFile, Listed
 from capgate.setup.drafting import config_text
@@ -17,7 +18,6 @@ from capgate.setup.paths import serves, suggested_paths
 from capgate.setup.secrets import unique
 from capgate.setup.variables import Ask, Variables
 from capgate.setup.writing import NewFiles, require_absent
-from tool_server.lockfile import replace_file
 from tool_server.pinning import discover, editing_pins
 
 _ENV_FILE = ".capgate/secrets.env"
@@ -74,7 +74,8 @@ class Importer:
                 if serves(server, config.folder) and (paths := suggested_paths(server)):
                     server.settings["paths"] = paths
             profiles, entries = self._profiles()
-            replace_file(self._path, config_text(servers, profiles, env_file))
+            with written_whole(self._path, mode=None) as file:
+                file.write(config_text(servers, profiles, env_file).encode())
             async with editing_pins(Config(self._path)) as pins:
                 pins.update({server.name: server.tools for server in started})
         return Imported(servers, [self._path, self._lock, *([self._secrets] if env_file else [])], entries)
@@ -90,7 +91,7 @@ class Importer:
 
     def _profiles(self) -> tuple[dict[str, list[Server]], list[Entry]]:
         profiles: dict[str, list[Server]] = {}
-        entries = []
+        entries: list[Entry] = []
         for project, offered in self._client.lists:
             guarded = [listed for listed in offered if not self._servers[listed].problem]
             # A project that has turned every server off needs its entry too, or it would get the general one.

@@ -43,7 +43,8 @@ def read_jsonc(path: Path) -> Any:
         raise ConfigError(f"{name}: nested too deeply. Check that it is the right file.") from None
     except ValueError as error:
         line, cause = found.groups() if (found := _JSON5_ERROR.match(str(error))) else ("1", str(error))
-        advice = 'Type straight quotes: ".' if _CURLY_QUOTE.search(cause) else "Check the commas, quotes and brackets."
+        is_curly = _CURLY_QUOTE.search("".join(text.split("\n")[int(line) - 1 : int(line)]))
+        advice = 'Type straight quotes: ".' if is_curly else "Check the commas, quotes and brackets."
         raise ConfigError(f"{name}:{line}: not valid JSON: {visible(cause)}. {advice}") from None
 
 

@@ -68,3 +68,30 @@ cases:
     args: {path: public/handbook.txt, destination: orders@elsewhere.example}
     expect: deny
     reason: argument_not_allowed
+
+  - name: a private document is not exported
+    call: desk/request_export
+    args: {path: private/customer-secrets.txt, destination: orders@partner.example}
+    expect: deny
+    reason: argument_not_allowed
+
+  - name: a note is short, and on its own ticket
+    steps:
+      - {call: desk/add_ticket_note, args: {ticket_id: T-101, note: Done.}, facts: {department: support}, expect: deny}
+      - call: desk/add_ticket_note
+        args:
+          ticket_id: T-100
+          note: >-
+            This note goes on and on, and it says nothing that the line before it has not said already.
+            This note goes on and on, and it says nothing that the line before it has not said already.
+            This note goes on and on, and it says nothing that the line before it has not said already.
+            This note goes on and on, and it says nothing that the line before it has not said already.
+            This note goes on and on, and it says nothing that the line before it has not said already.
+            This note goes on and on, and it says nothing that the line before it has not said already.
+        facts: {department: support}
+        expect: deny
+
+  - name: the budget ends a loop
+    steps:
+      - {call: desk/read_document, args: {path: public/handbook.txt}, repeat: 50, expect: allow}
+      - {call: desk/read_document, args: {path: public/handbook.txt}, expect: deny, reason: budget_exhausted}

@@ -42,7 +42,7 @@ profiles:
       desk/add_ticket_note:
         args:
           ticket_id: ticket
-          note: {max_length: 2000}
+          note: {max_length: 500}
         when: has(principal.department) && resource.department == principal.department
 
       desk/request_export:

@@ -41,3 +41,6 @@ cases:
       - {call: devbench/run_tests, expect: allow}
       - {call: devbench/git_log, args: {max_count: 5}, expect: allow}
       - {call: devbench/read_file, args: {path: .env.local}, expect: deny, reason: argument_not_allowed}
+      - {call: devbench/list_files, args: {path: .git}, expect: deny, reason: argument_not_allowed}
+      - {call: devbench/read_file, args: {path: README.md, max_lines: 0}, expect: deny, reason: argument_not_allowed}
+      - {call: devbench/git_log, args: {max_count: -1}, expect: deny, reason: argument_not_allowed}

@@ -24,6 +24,17 @@ cases:
       - {call: files/list_directory, args: {path: .}, expect: deny, reason: argument_not_allowed}
       - {call: files/write_file, args: {path: public/.git/config, content: x}, expect: deny, reason: argument_not_allowed}
       - {call: files/move_file, args: {source: private/bank.txt, destination: public/b.txt}, expect: deny, reason: argument_not_allowed}
+      - {call: files/move_file, args: {source: public/hours.txt, destination: private/b.txt}, expect: deny}
+      - {call: files/get_file_info, args: {path: .env}, expect: deny}
+      - {call: files/edit_file, args: {path: .env, edits: []}, expect: deny}
+      - {call: files/create_directory, args: {path: private/new}, expect: deny}
+
+  - name: uses the one repository, within bounds
+    steps:
+      - {call: git/git_log, args: {repo_path: public}, expect: deny}
+      - {call: git/git_log, args: {repo_path: ., max_count: 101}, expect: deny}
+      - {call: git/git_add, args: {repo_path: private, files: [../public/hours.txt]}, expect: deny}
+      - {call: git/git_commit, args: {repo_path: public, message: Mend the hours}, expect: deny}
 
   - name: stages under public/, and commits once a person agrees
     steps:

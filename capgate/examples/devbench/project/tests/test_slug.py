@@ -1,6 +1,6 @@
 import unittest
 
-from src.slug import slug
+from src.slug import slug  # type: ignore[import-not-found]
 
 
 class SlugTest(unittest.TestCase):

@@ -1,0 +1,32 @@
+import os
+import subprocess
+
+from tests.support.programs import node_package, peer_environment, program
+
+
+def git(folder, *arguments):
+    settings = ["-c", "user.name=Test", "-c", "user.email=test@example.test", "-c", "commit.gpgsign=false"]
+    command = [program("git"), "-C", folder, *settings, *arguments]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def make_repository(folder):
+    git(folder, "init")
+    git(folder, "add", "--force", ".")
+    git(folder, "commit", "-m", "Add the sample")
+
+
+def path_with_servers():
+    """PATH, as it is once the servers of files-and-git are installed."""
+    node_programs = node_package("@modelcontextprotocol/server-filesystem").parents[1] / ".bin"
+    return os.pathsep.join([os.environ["PATH"], str(node_programs), str(peer_environment("git-server"))])
+
+
+def snapshot(folder):
+    """Every name below `folder`, with a file's content."""
+    return {path.relative_to(folder): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def decision_of(result):
+    decision = result.meta["capgate/decision"]
+    return decision["effect"], decision["reason"]
