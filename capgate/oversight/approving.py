@@ -86,6 +86,8 @@ async def _run(config: Config, connection: Connection, id: str) -> str | None:
 
     try:
         # As for every command that serves tools, the config is the policy: what it no longer grants must not run.
+        # It is read anew, or a console that was left open would bring back the policy that it started with.
+        config = Config(config.path)
         if policy_sections(config):
             await apply_policy(connection, config, read_pins(config))
         run = await run_deferred(config, connection, id, SandboxHook(config))

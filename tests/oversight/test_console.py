@@ -12,7 +12,7 @@ from playwright.async_api import async_playwright, expect
 from authz.client.wire import timestamp
 from authz.v1 import operator_pb2 as pb
 from capgate.console.chart import SPANS, chart_of
-from tests.oversight.desk import ask, ask_export, desk_session, exports_to
+from tests.oversight.desk import CONFIG, ask, ask_export, desk_session, exports_to
 from tests.support.cli import CAPGATE
 from tests.support.programs import program
 
@@ -109,7 +109,16 @@ async def test_a_person_approves_rejects_and_revokes_in_a_browser(tmp_path):
         shown = await page.locator("#arguments pre").all_inner_texts()
         assert f"{MARKUP}\\u202e\\u001b\\n\n" + "x" * 500 in shown
 
+        # An approval that is not yet spent can be taken back.
+        other = note | {"note": "In haste."}
+        await page.goto(f"{home}approvals/{await ask(session, 'add_ticket_note', **other)}")
+        await page.get_by_role("button", name="Approve").click()
+        await page.get_by_role("button", name="Take it back").click()
+        await expect(page.locator("#state")).to_contain_text("Rejected by")
+        assert (await session.call_tool("add_ticket_note", other)).reason == "approval_rejected"
+
         # Enter in the reason's field must reject, never approve.
+        await page.goto(home + request)
         await page.get_by_label("Reason").fill("Not in those words.")
         await page.keyboard.press("Enter")
         await expect(page.locator("#state")).to_contain_text("Rejected by")
@@ -121,6 +130,18 @@ async def test_a_person_approves_rejects_and_revokes_in_a_browser(tmp_path):
         await expect(page.locator("h1")).to_contain_text("revoked")
         assert (await session.call_tool("read_document", {"path": "public/handbook.txt"})).reason == "revoked"
         assert complaints == []
+
+
+async def test_a_console_left_open_does_not_bring_back_the_policy_that_it_started_with(tmp_path):
+    async with desk_session(tmp_path) as session, running_console(tmp_path / "capgate.yaml") as link:
+        id = await ask_export(session, "pat")
+        (tmp_path / "capgate.yaml").write_text(CONFIG.replace('"public/**", ', ""))
+        visitor = Visitor(link)
+
+        visitor.request(f"approvals/{id}", visitor.approval_form(id))
+
+        assert exports_to(tmp_path, "pat") == 0
+        assert (await session.call_tool("read_document", {"path": "public/handbook.txt"})).effect == "deny"
 
 
 async def test_the_link_works_once_and_its_cookie_goes_nowhere_else(admin):
