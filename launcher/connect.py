@@ -25,7 +25,7 @@ def find_endpoint() -> str | None:
 def dial(address: str) -> socket.socket:
     """`unix:PATH`, or `tcp:HOST:PORT:SECRET`. Raises OSError or ValueError."""
     scheme, _, rest = address.partition(":")
-    if scheme == "unix":
+    if sys.platform != "win32" and scheme == "unix":
         connection = socket.socket(socket.AF_UNIX)
         connection.connect(rest)
         return connection

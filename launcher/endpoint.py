@@ -51,7 +51,7 @@ async def private_endpoint(serve: Serve, warden: Warden, tcp: bool = platform.WI
 
     try:
         listener = await (
-            asyncio.start_server(accept, "127.0.0.1", 0) if tcp else asyncio.start_unix_server(accept, socket)
+            asyncio.start_server(accept, "127.0.0.1", 0) if tcp else platform.start_unix_server(accept, socket)
         )
         try:
             address = f"tcp:127.0.0.1:{listener.sockets[0].getsockname()[1]}:{secret}" if tcp else f"unix:{socket}"

@@ -1,7 +1,9 @@
 """Parts of a profile that authz cannot uphold alone. A command that cannot do its share refuses the profile."""
 
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
 from enum import Flag, auto
+from pathlib import Path
 
 from authz.common.errors import ConfigError
 from authz.common.sandbox import Sandbox
@@ -42,16 +44,26 @@ def require_enforceable(profiles: dict[str, Profile], command: str, abilities: A
                 )
 
 
-def sandbox_for(line: Iterable[Profile]) -> Sandbox | None:
+def sandbox_for(line: Iterable[Profile], resolve: Callable[[str], Path]) -> Sandbox | None:
     """The first sandbox among a session's profile and its ancestors', with only the access that every other gives."""
     sandboxes = [profile.sandbox for profile in line if profile.sandbox is not None]
     if not sandboxes:
         return None
-    own = sandboxes[0]
-    write = [path for path in own.write if all(path in each.write for each in sandboxes)]
-    mounted = [path for path in own.read + own.write if all(path in each.read + each.write for each in sandboxes)]
-    read = [path for path in mounted if path in own.read or path not in write]
-    return own.model_copy(update={"read": read, "write": write})
+
+    def real(name: str) -> Path:
+        return Path(os.path.realpath(resolve(name)))
+
+    def among(name: str, names: Iterable[str]) -> bool:
+        return real(name) in map(real, names)
+
+    own, *above = sandboxes
+    mounted = [name for name in own.read + own.write if all(among(name, each.read + each.write) for each in above)]
+    write = [name for name in own.write if all(among(name, each.write) for each in above)]
+    # A read-only part of a writable mount takes access away, so it holds whichever sandbox names it.
+    writable = set(map(real, write))
+    guarded = [name for each in sandboxes for name in each.read if any(map(real(name).is_relative_to, writable))]
+    read = dict.fromkeys([*(name for name in mounted if name not in write), *guarded])
+    return own.model_copy(update={"read": list(read), "write": write, "user": sandboxes[-1].user})
 
 
 def _needs(profile: Profile) -> Iterator[tuple[str, Ability]]:

@@ -6,9 +6,11 @@ import math
 from dataclasses import dataclass, replace
 
 from authz.client.policy import policy_sections
-from authz.common import ijson, platform
+from authz.common import ijson, limits, platform
 from authz.common.errors import ConfigError, NotFound
 from authz.common.ijson import JsonObject
+from authz.common.text import quoted
+from authz.common.times import format_duration
 from authz.policy.model import Profile
 from authz.token.claims import Claims
 from authz.v1 import operator_pb2 as pb
@@ -53,6 +55,7 @@ async def admit(
         grant = replace(grant, principal=platform.os_user())
     terms = await fetch_terms(launcher.connection, name)
     grant.require_tools_among(terms.tools)
+    _check_ttl(ttl, name, terms.profile)
     profiles = {name: terms.profile}
     require_enforceable(profiles, use.command, use.abilities)
 
@@ -114,6 +117,16 @@ async def _seen_parent(launcher: Launcher, token: str) -> Claims:
     except NotFound:
         await record_session(launcher, token, {})  # Minted elsewhere, and not used yet.
     return parent
+
+
+def _check_ttl(ttl: int | None, name: str, profile: Profile) -> None:
+    """A `ttl` that the profile states is a ceiling. One that it leaves out is only a default."""
+    stated = "ttl" in profile.model_fields_set
+    if ttl and ttl > (most := profile.ttl if stated else limits.TOKEN_SECONDS):
+        raise ConfigError(
+            f"A token{f' of profile {quoted(name)}' if stated else ''} lives {format_duration(most)} at most. "
+            "Give a shorter --ttl; `run`, `mcp` and `capgate.session` renew theirs."
+        )
 
 
 def _deadline(profile: Profile, started: float) -> float:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
+Accept = Callable[[asyncio.StreamReader, asyncio.StreamWriter], None]
 
 WINDOWS = sys.platform == "win32"
 _SOCKET_PARENT_BYTES = 60
@@ -52,6 +53,9 @@ if sys.platform == "win32":
         loop = asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGBREAK):
             signal.signal(number, lambda received, _: loop.call_soon_threadsafe(handler, received))
+
+    async def start_unix_server(accept: Accept, path: Path) -> asyncio.Server:
+        raise NotImplementedError("asyncio has no Unix sockets on Windows.")
 
     def signal_group(group: int, force: bool = False) -> None:
         subprocess.run(["taskkill", "/T", *["/F"] * force, "/PID", str(group)], capture_output=True, check=False)
@@ -116,6 +120,9 @@ else:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 asyncio.get_running_loop().add_signal_handler(number, handler, number)
+
+    async def start_unix_server(accept: Accept, path: Path) -> asyncio.Server:
+        return await asyncio.start_unix_server(accept, path)
 
     def signal_group(group: int, force: bool = False) -> None:
         """Asks a process group to stop, or with `force` kills it. Quiet if it is gone."""

@@ -18,6 +18,7 @@ from authz.token.keys import VERIFYING, public_jwk
 from authz.v1 import operator_pb2 as pb
 from capgate.cli.options import config_option, coroutine, duration, json_option
 from capgate.cli.output import print_json, print_table
+from capgate.cli.sessions import print_sessions
 from launcher import keyring
 from launcher.keyring import KeyRing, Rotation, list_keys, newest
 from launcher.signers import issuer_name
@@ -159,12 +160,7 @@ async def revoke(config: Config, kid: str, as_json: bool) -> None:
     click.echo(f"Issuer {quoted(key.issuer)} {follows}.")
     if answer.voided_approvals:
         click.echo(visible(f"Approvals now void: {', '.join(answer.voided_approvals)}"))
-    rows = [
-        (s.id, s.principal, s.profile, s.allowed, s.denied, s.pending, [f"{tool} x{n}" for tool, n in s.calls.items()])
-        for s in answer.sessions
-    ]
-    headings = ("session", "principal", "profile", "allowed", "denied", "pending", "allowed calls")
-    print_table(headings, rows, "No session has used it.")
+    print_sessions(plain(answer)["sessions"], "No session has used it.")
 
 
 async def _successor(config: Config, connection: Connection, revoked: pb.Key) -> pb.Key | None:

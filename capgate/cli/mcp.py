@@ -6,10 +6,10 @@ import click
 
 from authz.common.config import Config
 from capgate.cli.grant import grant_options, run_until_signal
+from capgate.cli.hosting import hosted_session
 from capgate.cli.options import config_option
 from launcher.grant import Grant
 from launcher.opening import Use
-from launcher.session import launch_session
 
 
 @click.command()
@@ -21,6 +21,6 @@ def mcp(config: Config, grant: Grant) -> None:
 
 
 async def _serve(config: Config, grant: Grant) -> int:
-    async with launch_session(config, grant, Use("capgate mcp"), serves_mcp=True) as session:
+    async with hosted_session(config, grant, Use("capgate mcp")) as session:
         await session.server.serve_stdio()
     return 0

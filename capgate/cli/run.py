@@ -11,13 +11,13 @@ from authz.common.text import visible
 from authz.common.times import format_duration
 from authz.v1 import operator_pb2 as pb
 from capgate.cli.grant import grant_options, run_until_signal
+from capgate.cli.hosting import hosted_session
 from capgate.cli.options import config_option
 from launcher.agents.launch import AGENTS, has_relay, starts_turns
 from launcher.enforcement import Ability
 from launcher.grant import Grant
 from launcher.opening import Use
 from launcher.running import AgentCommand, run_agent
-from launcher.session import launch_session
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -42,9 +42,7 @@ async def _run(config: Config, grant: Grant, command: AgentCommand) -> int:
         abilities |= Ability.MODEL_REQUESTS
     session = None
     try:
-        async with launch_session(
-            config, grant, Use("capgate run", abilities, starts_agent=True), serves_mcp=True
-        ) as session:
+        async with hosted_session(config, grant, Use("capgate run", abilities, starts_agent=True)) as session:
             return await run_agent(session, command)
     finally:
         if session:

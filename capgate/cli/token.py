@@ -15,7 +15,7 @@ from authz.common.errors import CapgateError, ConfigError
 from authz.common.reasons import Reason
 from authz.common.text import visible
 from authz.common.textfile import decode_text, read_text
-from authz.common.times import format_duration, format_time
+from authz.common.times import format_time
 from capgate.cli.grant import grant_options
 from capgate.cli.options import config_option, config_path_option, coroutine, duration, json_option
 from capgate.cli.output import print_fields, print_json
@@ -32,7 +32,7 @@ def token() -> None:
 
 @token.command()
 @grant_options
-@click.option("--ttl", type=duration, metavar="DURATION", help="Its life, at most 1h. Default: the profile's.")
+@click.option("--ttl", type=duration, metavar="DURATION", help="Its life: at most the profile's `ttl`, or 1h if unset.")
 @click.option("--parent", metavar="FILE", help="Mint for a sub-agent of this token's session. `-` reads stdin.")
 @click.option("--no-tickets", is_flag=True, help="With --parent: pass on none of its tickets.")
 @config_option
@@ -45,11 +45,6 @@ async def mint(config: Config, grant: Grant, ttl: int | None, parent: str | None
     from launcher import opening
     from launcher.host import start_launcher
 
-    if ttl and ttl > limits.TOKEN_SECONDS:
-        raise ConfigError(
-            f"A token lives {format_duration(limits.TOKEN_SECONDS)} at most. Give a shorter --ttl; "
-            "`run`, `mcp` and `capgate.session` renew theirs."
-        )
     if no_tickets:
         if grant.tickets:
             raise click.UsageError("Give --ticket or --no-tickets, not both.")

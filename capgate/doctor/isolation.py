@@ -18,7 +18,6 @@ from authz.common.errors import CapgateError
 from authz.common.ijson import JsonObject
 from authz.common.sandbox import Sandbox
 from authz.policy.model import PolicyDocument
-from capgate.doctor import probe
 from capgate.doctor.finding import Finding, failure
 from launcher.agents.launch import check_agent_sandbox
 from launcher.sandbox.support import SandboxError, check_platform
@@ -66,7 +65,7 @@ async def _examine(config: Config, settings: Sandbox) -> list[Finding]:
 
 
 def probe_command(targets: JsonObject) -> list[str]:
-    return [sys.executable, "-I", "-S", str(Path(probe.__file__).resolve()), json.dumps(targets)]
+    return [sys.executable, "-I", "-S", str(Path(__file__).resolve().with_name("probe.py")), json.dumps(targets)]
 
 
 @contextmanager
@@ -79,7 +78,8 @@ def bait(config: Config) -> Iterator[JsonObject]:
         for name in ("key", "read-only"):
             (folder / "files" / name).write_text("bait")
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        stack.enter_context(socket.create_server(str(folder / "endpoint"), family=socket.AF_UNIX))
+        if sys.platform != "win32":
+            stack.enter_context(socket.create_server(str(folder / "endpoint"), family=socket.AF_UNIX))
         os.environ[_VARIABLE] = "bait"
         stack.callback(os.environ.pop, _VARIABLE)
         yield {

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+assert sys.platform == "linux"
+
 
 def works(attempt: Callable[..., object], *arguments: Any) -> bool:
     try:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import AsyncIterator
+from contextlib import suppress
 
 from authz.client import Connection
 from authz.client.embedded import connect
@@ -17,6 +18,7 @@ from authz.policy.policy import Policy, UnsoundPolicy
 from authz.v1 import operator_pb2 as pb
 from authz.v1.decision_pb2 import ListToolsRequest
 from capgate.doctor.finding import Finding, Status, failure
+from capgate.policy.check import policy_notices
 from launcher.keyring import KeyRing, list_keys, newest
 from launcher.sandbox.servers import SandboxHook
 from tool_server.lockfile import read_pins
@@ -73,6 +75,9 @@ def _policy(config: Config, pins: Pins) -> Finding:
         problems = unsound.problems
     if problems:
         return failure("policy", config.error(problems), _MEND)
+    with suppress(CapgateError):  # An unreadable lock file is reported under `servers`.
+        if notices := policy_notices(config):
+            return Finding("policy", "warning", "\n".join(notices), _MEND)
     return Finding("policy", "ok", f"It loads. Profiles: {', '.join(policy.profiles) or 'none'}.")
 
 

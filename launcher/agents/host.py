@@ -21,8 +21,8 @@ class Host:
 
 
 @dataclass(frozen=True)
-class AgentCommand:
-    """An adapter takes the user's, and gives its own."""
+class Invocation:
+    """A process to start. An adapter takes the user's, and gives its own."""
 
     argv: Sequence[str]
     cwd: Path

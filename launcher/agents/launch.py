@@ -14,7 +14,7 @@ from authz.common.errors import ConfigError
 from authz.common.ijson import JsonObject
 from authz.common.sandbox import Sandbox
 from launcher.agents import pi
-from launcher.agents.host import AgentCommand, Host
+from launcher.agents.host import Host, Invocation
 from launcher.relay.provider import configured_provider
 from launcher.sandbox.support import check_platform
 
@@ -39,7 +39,7 @@ class Launch:
 
 
 def starts_turns(agent: str | None, arguments: Sequence[str], stdin: int = 0) -> bool:
-    return agent == "pi" and pi.starts_turns(AgentCommand(arguments, Path.cwd(), stdin=stdin))
+    return agent == "pi" and pi.starts_turns(Invocation(arguments, _working_folder(), stdin=stdin))
 
 
 def has_relay(config: Config) -> bool:
@@ -64,7 +64,7 @@ async def prepare(
         scratch = tempfile.TemporaryDirectory(prefix="", dir=host.socket.parent, ignore_cleanup_errors=True)
         folder = Path(stack.enter_context(scratch))
         relay = await _start_relay(stack, config, host, folder / "model" if sandbox else None)
-        wanted = AgentCommand(command, Path(cwd or ".").absolute(), stdin=stdin, stdout=stdout)
+        wanted = Invocation(command, _working_folder() / (cwd or ""), stdin=stdin, stdout=stdout)
         if agent == "pi":
             wanted = await stack.enter_async_context(pi.adapt(wanted, host, folder / "pi", relay, bool(sandbox)))
         argv, env = list(wanted.argv), {**host.env, **(relay.env if relay else {}), **wanted.env}
@@ -109,6 +109,13 @@ async def _start_relay(stack: AsyncExitStack, config: Config, host: Host, socket
     from launcher.relay.server import relay
 
     return await stack.enter_async_context(relay(provider, host.spend_model_request, socket))
+
+
+def _working_folder() -> Path:
+    try:
+        return Path.cwd()
+    except FileNotFoundError:
+        raise ConfigError("The working folder has been deleted. Change to one that exists.") from None
 
 
 def _without_key(relay: "Relay | None") -> dict[str, str]:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from authz.common.errors import ConfigError
 from authz.common.text import quoted
 from launcher.agents import pi_arguments
-from launcher.agents.host import AgentCommand, Host
+from launcher.agents.host import Host, Invocation
 
 if TYPE_CHECKING:
     from launcher.relay.server import Relay
@@ -28,15 +28,15 @@ _PROVIDER = "capgate"
 _INPUT_SECONDS = 3
 
 
-def starts_turns(command: AgentCommand) -> bool:
+def starts_turns(command: Invocation) -> bool:
     """In the terminal, only Pi sees the user's prompts, and its word does not count."""
     return pi_arguments.parse(command).mode != "interactive"
 
 
 @asynccontextmanager
 async def adapt(
-    command: AgentCommand, host: Host, folder: Path, relay: "Relay | None", sandboxed: bool
-) -> AsyncIterator[AgentCommand]:
+    command: Invocation, host: Host, folder: Path, relay: "Relay | None", sandboxed: bool
+) -> AsyncIterator[Invocation]:
     parsed = pi_arguments.parse(command)
     if (program := shutil.which("pi")) is None:
         raise ConfigError("Pi is not on PATH. Install it: `npm install -g @mariozechner/pi-coding-agent@0.73`.")
@@ -68,7 +68,7 @@ async def adapt(
             if parsed.has_prompt and not await asyncio.to_thread(_has_input, stdin):
                 stdin = os.open(os.devnull, os.O_RDONLY)
                 stack.callback(os.close, stdin)
-        yield AgentCommand([*argv, *parsed.arguments], folder / "work", env, parsed.files, [folder], stdin, stdout)
+        yield Invocation([*argv, *parsed.arguments], folder / "work", env, parsed.files, [folder], stdin, stdout)
 
 
 def _write_folder(folder: Path, relay: "Relay | None") -> None:

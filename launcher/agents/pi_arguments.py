@@ -7,7 +7,7 @@ from typing import Literal
 
 from authz.common.errors import ConfigError
 from authz.common.text import quoted
-from launcher.agents.host import AgentCommand
+from launcher.agents.host import Invocation
 
 _TOOLS = "The profile says which tools Pi has. Narrow them with `capgate run --tool`."
 _SESSIONS = "An earlier Pi session brings back its working folder, and the .pi/ in it. Start a new one."
@@ -31,7 +31,7 @@ class Parsed:
     has_prompt: bool = False
 
 
-def parse(command: AgentCommand) -> Parsed:
+def parse(command: Invocation) -> Parsed:
     parsed, remaining = Parsed(), list(command.argv)
     mode, printing = "text", not os.isatty(command.stdin)
 

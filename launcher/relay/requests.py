@@ -56,6 +56,8 @@ def _hosted_feature(request: ijson.JsonObject) -> str | None:
     for name in _HOSTED_FIELDS:
         if request.get(name) is not None:
             return quoted(name)
+    if isinstance(request.get("prompt"), dict):
+        return "a stored prompt, which may bring tools of its own"
     for part in (request, *_parts([request.get(name) for name in _CONTENT_FIELDS])):
         tools = part.get("tools") or []
         for tool in tools if isinstance(tools, list) else [tools]:

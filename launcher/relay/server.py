@@ -13,7 +13,7 @@ from pathlib import Path
 import h11
 import httpx2
 
-from authz.common import limits
+from authz.common import limits, platform
 from authz.common.errors import CapgateError, Refused
 from launcher.relay.http import Exchange
 from launcher.relay.provider import Provider
@@ -61,7 +61,7 @@ async def relay(provider: Provider, spend: Spend, socket: Path | None = None) ->
     async with AsyncExitStack() as stack:
         handler = _Handler(provider, spend, await stack.enter_async_context(provider.client()))
         if socket:
-            server = await asyncio.start_unix_server(handler.accept, socket)
+            server = await platform.start_unix_server(handler.accept, socket)
             found = Relay(provider, SANDBOX_PORT, socket, handler.password)
         else:
             server = await asyncio.start_server(handler.accept, "127.0.0.1", 0)

@@ -13,6 +13,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from launcher.sandbox import CANNOT_START, DID_NOT_START, identity
+
+assert sys.platform == "linux"
+
 _PR_SET_DUMPABLE = 4
 _CANNOT_EXECUTE = 126
 
@@ -22,6 +26,9 @@ def main() -> None:
     os.set_inheritable(control, False)
     with os.fdopen(plan_file, "rb") as file:
         plan = json.load(file)
+    if path := identity.first_misplaced(plan["mounts"]):
+        print(f"{DID_NOT_START}{path!r} was replaced after it was checked. See what it is now.", file=sys.stderr)
+        sys.exit(CANNOT_START)
     if plan["trial"]:
         print(json.dumps(_observe(plan)))
         return

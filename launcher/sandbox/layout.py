@@ -56,7 +56,8 @@ class Layout:
     Instead each folder above it is *frozen*: rebuilt, read-only, from mounts of its other entries.
     """
 
-    def __init__(self, private: Iterable[Path], uid: int) -> None:
+    def __init__(self, private: Iterable[Path], uid: int, writable_by_others: Iterable[Path] = ()) -> None:
+        self._writable_by_others = [follow(path).real for path in writable_by_others]
         routes = [follow(path) for path in private]
         self._private = {route.real for route in routes}
         self._frozen = {above for route in routes for path in (route.real, *route.links) for above in path.parents}
@@ -65,18 +66,22 @@ class Layout:
         self.mounts: dict[Path, bool] = {}
         """Each real path, and whether it is writable."""
 
-    def add(self, path: Path, writable: bool = False) -> None:
-        """Of two mounts of one path, the read-only one holds."""
-        real, links = follow(path)
+    def add(self, path: Path, writable: bool = False) -> Route:
+        """Of two mounts of one path, the read-only one holds. Check the route that this gives: `path` may change."""
+        real, links = route = follow(path)
         if any(real.is_relative_to(private) for private in self._private):
             raise ConfigError(f"{path} is one of Capgate's own files, which no sandbox may see. Do not mount it.")
         self._links |= links
         self.mounts[real] = writable and self.mounts.get(real, True)
+        return route
 
     def agent_controls(self, path: Path) -> bool:
-        """Could an earlier run in this sandbox have changed what `path` holds, or where it leads?"""
+        """Could a run in this sandbox, or in another, have changed what `path` holds, or where it leads?"""
         real, links = follow(path)
-        return any(self._is_writable(step) for step in (real, *links))
+        return any(
+            self._is_writable(step) or any(map(step.is_relative_to, self._writable_by_others))
+            for step in (real, *links)
+        )
 
     def steps(self) -> list[Step]:
         """Parents before their children."""

@@ -14,10 +14,10 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from launcher.sandbox import seccomp
-from launcher.sandbox.terminal import own_terminal
+from launcher.sandbox import CANNOT_START, DID_NOT_START, identity, seccomp, terminal
 
-CANNOT_START = 125
+assert sys.platform == "linux"
+
 _PASSED_IN = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
@@ -27,10 +27,10 @@ def main() -> None:
         lifeline.connect(sys.argv[1])
         plan = json.loads(lifeline.makefile("rb").readline())
         plan["inside"]["trial"] = "--trial" in sys.argv
-        with own_terminal() as streams:
+        with terminal.own_terminal() as streams:
             status = _run(plan, streams, lifeline)
     except (OSError, ValueError) as error:
-        print(f"capgate: the sandbox did not start: {error}", file=sys.stderr)
+        print(f"{DID_NOT_START}{error}", file=sys.stderr)
         status = CANNOT_START
     sys.exit(128 - status if status < 0 else status)
 
@@ -50,13 +50,15 @@ def _run(plan: dict[str, Any], streams: list[int], lifeline: socket.socket) -> i
 
     for number in _PASSED_IN:
         signal.signal(number, pass_in)
-    identity: dict[str, Any] = {}
+    sources = [option[1] for option in plan["options"] if option[0].endswith("bind")]
+    plan["inside"]["mounts"] = {source: identity.identify(source) for source in sources}
+    other_user: dict[str, Any] = {}
     staged: dict[str, str] = {}
     if os.geteuid() == 0:
         from launcher.sandbox.staging import stage
 
-        identity = {"user": plan["uid"], "group": plan["gid"], "extra_groups": []}
-        staged = stage([option[1] for option in plan["options"] if option[0].endswith("bind")])
+        other_user = {"user": plan["uid"], "group": plan["gid"], "extra_groups": []}
+        staged = stage(sources)
         _hand_over(streams, plan["uid"])
 
     arguments = [plan["bwrap"], "--seccomp", as_descriptor(seccomp.program(os.uname().machine))]
@@ -76,7 +78,7 @@ def _run(plan: dict[str, Any], streams: list[int], lifeline: socket.socket) -> i
         cwd="/",
         pass_fds=descriptors,
         start_new_session=True,
-        **identity,
+        **other_user,
     )
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _PASSED_IN)
     for descriptor in descriptors:

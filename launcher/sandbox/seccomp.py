@@ -1,7 +1,6 @@
 """A system call filter for what namespaces do not separate: kernel keyrings, and sockets to a hypervisor."""
 
 import errno
-import socket
 import struct
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ _MACHINES = {
 }
 MACHINES = tuple(_MACHINES)
 _IO_URING_SETUP = 425  # A ring can make a socket without the call.
+_AF_VSOCK = 40
 _X32_CALLS = 0x40000000
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
 _CALL, _ARCHITECTURE, _FIRST_ARGUMENT = 0, 4, 16
@@ -33,5 +33,5 @@ def program(machine: str) -> bytes:
     for call in (*calls.keyring, _IO_URING_SETUP):
         code += [(_IF_EQUAL, 0, 1, call), refuse]
     code += [(_IF_EQUAL, 1, 0, calls.socket), allow]
-    code += [(_LOAD, 0, 0, _FIRST_ARGUMENT), (_IF_EQUAL, 0, 1, socket.AF_VSOCK), refuse, allow]
+    code += [(_LOAD, 0, 0, _FIRST_ARGUMENT), (_IF_EQUAL, 0, 1, _AF_VSOCK), refuse, allow]
     return b"".join(struct.pack("=HBBI", *instruction) for instruction in code)

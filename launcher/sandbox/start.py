@@ -21,7 +21,7 @@ from authz.common.sandbox import Sandbox
 from authz.common.text import visible
 from launcher.connect import ENDPOINT_VARIABLE
 from launcher.sandbox import bubblewrap, programs, support
-from launcher.sandbox.layout import Layout, Step, follow, untrusted_link
+from launcher.sandbox.layout import Layout, Route, Step, follow, untrusted_link
 from tool_server.files.private import agent_writable_paths, private_paths
 
 log = logging.getLogger(__name__)
@@ -64,8 +64,7 @@ async def sandboxed(config: Config, settings: Sandbox, job: Job) -> AsyncIterato
         layout, named = _layout(config, settings, job, user)
         programs.mount_program(layout, program, search_path)
         steps = layout.steps()
-        if os.geteuid() == 0:
-            _give(job.own, user)
+        support.give(job.own, user)
     except OSError as error:
         raise ConfigError(visible(f"{error.filename} cannot be mounted: {error.strerror}. Check the path.")) from None
     frozen = _frozen_among(steps, layout)
@@ -99,24 +98,27 @@ async def sandboxed(config: Config, settings: Sandbox, job: Job) -> AsyncIterato
 
 def _layout(config: Config, settings: Sandbox, job: Job, user: support.User) -> tuple[Layout, list[Path]]:
     """With the real paths of the mounts that were asked for by name."""
-    layout = Layout([*private_paths(config), *job.private], user.uid)
-    wanted = [(config.resolve(name), True) for name in settings.write]
+    written, changeable = [*map(config.resolve, settings.write)], agent_writable_paths(config)
+    by_others = [path for path in changeable if path not in written]
+    layout = Layout([*private_paths(config), *job.private], user.uid, by_others)
+    wanted = [(path, True) for path in written]
     wanted += [(path, False) for path in (*map(config.resolve, settings.read), *job.read)]
-    changeable = [follow(path).real for path in agent_writable_paths(config)]
+    changeable, named = [follow(path).real for path in changeable], []
     for path, writable in wanted:
-        layout.add(path, writable)
-        _check_mountable(path, changeable)
+        route = layout.add(path, writable)
+        _check_mountable(path, route, changeable)
+        named.append(route.real)
     for path in job.own:
         layout.add(path, writable=True)
     for path in (*programs.system(settings.network), *programs.capgate_itself()):
         layout.add(path)
-    return layout, [path.resolve() for path, _ in wanted]
+    return layout, named
 
 
-def _check_mountable(path: Path, changeable: list[Path]) -> None:
+def _check_mountable(path: Path, route: Route, changeable: list[Path]) -> None:
     if not path.exists():
         raise ConfigError(visible(f"{path} is to be mounted in the sandbox, but does not exist. Make it first."))
-    real, links = follow(path)
+    real, links = route
     for link in links:
         if any(map(link.is_relative_to, changeable)):
             raise untrusted_link(link)
@@ -137,12 +139,6 @@ def _frozen_among(steps: list[Step], layout: Layout) -> set[Path]:
             visible(str(folder)),
         )
     return frozen
-
-
-def _give(paths: Sequence[Path], user: support.User) -> None:
-    for path in paths:
-        for entry in (path, *(path.rglob("*") if path.is_dir() else ())):
-            os.chown(entry, user.uid, user.gid, follow_symlinks=False)
 
 
 def _environment(settings: Sandbox, job: Job, user: support.User, search_path: str) -> dict[str, str]:
@@ -174,7 +170,7 @@ async def _served(plan: JsonObject) -> AsyncIterator[list[str]]:
 
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
-        stack.callback((await asyncio.start_unix_server(send_plan, folder / "plan")).close)
+        stack.callback((await platform.start_unix_server(send_plan, folder / "plan")).close)
         try:
             yield [*bubblewrap.helper("launcher.sandbox.outside"), str(folder / "plan")]
         finally:
@@ -194,6 +190,6 @@ async def _trial(argv: list[str], user: support.User) -> None:
     for path, mode in seen["closed"]:
         verb = {os.R_OK: "read", os.W_OK: "write to", os.X_OK: "run or enter"}[mode]
         fix = "Check its permissions, and that it is mounted."
-        if os.geteuid() == 0:
+        if user.stands_in_for_root:
             fix = f"Give it to that user (`chown -R {user.name}`), or name its owner as `sandbox.user`."
         raise support.SandboxError(visible(f"Its user, {user.name}, cannot {verb} {path}."), fix)

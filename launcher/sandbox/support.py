@@ -5,11 +5,14 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 from authz.common import platform
 from authz.common.errors import CapgateError, ConfigError
 from authz.common.text import quoted, visible
+from launcher.sandbox import DID_NOT_START
 
 _OLDEST_VERSION = (0, 8)
 _INSTALL = "`apt install bubblewrap` or `dnf install bubblewrap`"
@@ -27,15 +30,21 @@ class User(NamedTuple):
     name: str
     uid: int
     gid: int
+    stands_in_for_root: bool = False
 
 
 def check_platform() -> None:
     if sys.platform != "linux":
-        raise SandboxError("It needs Linux.", "On Windows and macOS, use the containers in deploy/.")
+        raise _not_linux()
+
+
+def _not_linux() -> SandboxError:
+    return SandboxError("It needs Linux.", "On Windows and macOS, use the containers in deploy/.")
 
 
 def bubblewrap() -> str:
-    check_platform()
+    if sys.platform != "linux":
+        raise _not_linux()
     from launcher.sandbox.seccomp import MACHINES
 
     if os.uname().machine not in MACHINES:
@@ -50,6 +59,8 @@ def bubblewrap() -> str:
 
 def sandbox_user(instead_of_root: str) -> User:
     """A user namespace would only rename root: outside, and to every mounted file, it would still be root."""
+    if sys.platform != "linux":
+        raise _not_linux()
     import pwd
 
     if os.geteuid() != 0:
@@ -60,11 +71,19 @@ def sandbox_user(instead_of_root: str) -> User:
         raise ConfigError(f"sandbox.user: there is no user {quoted(instead_of_root)}. Name one that exists.") from None
     if 0 in (entry.pw_uid, entry.pw_gid):
         raise ConfigError(f"sandbox.user: {quoted(instead_of_root)} has root's user or group. Name another user.")
-    return User(entry.pw_name, entry.pw_uid, entry.pw_gid)
+    return User(entry.pw_name, entry.pw_uid, entry.pw_gid, stands_in_for_root=True)
+
+
+def give(paths: Iterable[Path], user: User) -> None:
+    """Makes what the launcher has just made the sandbox's user's own."""
+    if sys.platform == "linux" and user.stands_in_for_root:
+        for path in paths:
+            for entry in (path, *(path.rglob("*") if path.is_dir() else ())):
+                os.chown(entry, user.uid, user.gid, follow_symlinks=False)
 
 
 def failed_start(stderr: str) -> SandboxError:
-    said = visible(stderr.strip().rpartition("\n")[2].removeprefix("capgate: the sandbox did not start: "))
+    said = visible(stderr.strip().rpartition("\n")[2].removeprefix(DID_NOT_START))
     if "a mount namespace" in said:
         fix = "Root has no CAP_SYS_ADMIN here, as in most containers. Start Capgate as another user."
     elif re.search("namespace|uid map|loopback|mount proc|make / slave", said):

@@ -3,11 +3,14 @@
 import fcntl
 import os
 import signal
+import sys
 import termios
 import threading
 import tty
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+
+assert sys.platform == "linux"
 
 _OUTPUT_FLAGS, _LOCAL_FLAGS = 1, 3
 _END_OF_FILE = b"\x04"

@@ -1,6 +1,5 @@
 """The `signer:` section: this issuer's name, and where its private keys are."""
 
-from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
@@ -51,13 +50,6 @@ def signer_settings(config: Config) -> SignerSettings:
 
 def issuer_name(config: Config) -> str:
     return config.expand(signer_settings(config).issuer)
-
-
-def signer_paths(config: Config) -> list[Path]:
-    """The files that would let their reader sign, beside those in the state folder."""
-    settings = signer_settings(config)
-    written = (settings.folder, settings.vault and settings.vault.token_file)
-    return [config.resolve(config.expand(path)) for path in written if path]
 
 
 def open_signer(config: Config) -> Signer:

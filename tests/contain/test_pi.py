@@ -10,7 +10,7 @@ import pytest
 
 from authz.common.errors import ConfigError
 from launcher.agents import pi_arguments
-from launcher.agents.host import AgentCommand
+from launcher.agents.host import Invocation
 from launcher.agents.pi import EXTENSION
 from tests.contain import desk
 from tests.contain.terminal import on_terminal
@@ -197,7 +197,7 @@ def test_the_extension_refuses_other_tools_than_the_launcher_expects(project, pi
 def test_the_mode_is_read_as_pi_reads_it(tmp_path, arguments, mode):
     ours, theirs = os.openpty()
     with os.fdopen(ours), os.fdopen(theirs):
-        assert pi_arguments.parse(AgentCommand(arguments, tmp_path, stdin=theirs)).mode == mode
+        assert pi_arguments.parse(Invocation(arguments, tmp_path, stdin=theirs)).mode == mode
 
 
 @pytest.mark.parametrize(
@@ -206,4 +206,4 @@ def test_the_mode_is_read_as_pi_reads_it(tmp_path, arguments, mode):
 )
 def test_arguments_that_would_undo_the_set_up_are_refused(tmp_path, arguments):
     with pytest.raises(ConfigError, match="Pi"):
-        pi_arguments.parse(AgentCommand(arguments, tmp_path))
+        pi_arguments.parse(Invocation(arguments, tmp_path))

@@ -50,6 +50,22 @@ async def test_the_relay_adds_the_key_and_drops_the_agents_headers(api, route, h
     assert KEY not in json.dumps(client.relay.env) + repr(client.relay)
 
 
+@pytest.mark.parametrize(
+    ("api", "route", "body"),
+    [
+        ("openai", "/v1/responses", {"input": "See http://a.invalid", "tools": [{"type": "function", "name": "a"}]}),
+        ("openai", "/v1/embeddings", {"input": [[1, 2], [3]]}),
+        ("anthropic", "/v1/messages/count_tokens", HELLO),
+    ],
+)
+async def test_the_other_routes_are_forwarded_and_paid_for(api, route, body):
+    body = body | {"model": "scripted"}
+    async with relayed(lambda http: http.reply(200, {"from": http.path}), api=api) as client:
+        response = await client.post(route, json=body)
+    assert (response.json(), client.spent) == ({"from": route}, 1)
+    assert [request.body for request in client.model.requests] == [body]
+
+
 async def test_each_event_arrives_before_the_next_is_sent():
     first_arrived = threading.Event()
 
@@ -98,6 +114,8 @@ REFUSED = [
     ("POST", CHAT, HELLO | {"mcp_servers": [{}]}, 403),
     ("POST", "/v1/responses", HELLO | {"tools": [{"type": "mcp"}]}, 403),
     ("POST", "/v1/responses", HELLO | {"input": [{"type": "additional_tools", "tools": [{"type": "mcp"}]}]}, 403),
+    ("POST", "/v1/responses", HELLO | {"prompt": {"id": "stored-with-its-own-tools"}}, 403),
+    ("POST", "/v1/responses", HELLO | {"input": [{"content": [{"type": "input_file", "file_url": LINK}]}]}, 403),
     ("POST", CHAT, with_part({"type": "image_url", "image_url": {"url": LINK}}), 403),
     ("POST", CHAT, with_part({"type": "image", "source": {"type": "url", "url": LINK}}), 403),
     ("POST", CHAT, b" " * 300_000, 413),

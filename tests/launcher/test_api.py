@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -152,13 +153,19 @@ async def test_a_child_has_at_most_what_its_parent_has(host):
     ("child", "parent", "mounts"),
     [
         (False, {"read": ["a"], "write": ["b"]}, (["a"], ["b"])),
+        ({"write": ["./b/"]}, {"write": ["b"]}, ([], ["./b/"])),
         ({"read": ["a"], "write": ["b"]}, False, (["a"], ["b"])),
         ({"read": ["a", "x"], "write": ["b", "c", "y"]}, {"read": ["b"], "write": ["a", "c"]}, (["a", "b"], ["c"])),
     ],
 )
 def test_a_childs_sandbox_is_no_wider_than_its_parents(child, parent, mounts):
-    sandbox = sandbox_for(Profile.model_validate({"tools": {}, "sandbox": each}) for each in (child, parent))
+    sandbox = sandbox_for((Profile.model_validate({"tools": {}, "sandbox": each}) for each in (child, parent)), Path)
     assert (sandbox.read, sandbox.write) == mounts
+
+
+def test_a_childs_sandbox_runs_as_its_parents_user():
+    line = (Profile.model_validate({"tools": {}, "sandbox": each}) for each in ({"user": "deploy"}, True))
+    assert sandbox_for(line, Path).user == "nobody"
 
 
 async def test_a_child_spends_its_parents_budget_and_ends_with_it(host):

@@ -217,3 +217,22 @@ async def test_the_endpoint_is_private_with_or_without_unix_sockets(shared):
     async with private_endpoint(greet, shared.warden, tcp=True) as endpoint:
         assert await asyncio.to_thread(first_words, endpoint.address) == b"tools"
         assert await asyncio.to_thread(first_words, endpoint.address[:-4] + "nope") == b""
+
+
+def test_a_misspelt_tool_is_named_at_an_embedded_start_and_by_doctor(project):
+    config = project / "capgate.yaml"
+    config.write_text(config.read_text().replace("desk/edit_draft", "desk/edit_draught"))
+    served = run_capgate(project, "mcp", "--profile", "reader")
+    assert not served.stdout
+    for said in (served.stderr, run_capgate(project, "doctor", "tools").stdout):
+        assert "capgate.yaml:15: " in said
+        assert 'Did you mean "desk/edit_draft"?' in said
+
+
+async def test_a_deleted_working_folder_is_named(host, monkeypatch):
+    (gone := host.folder / "gone").mkdir()
+    async with host.session() as session:
+        with monkeypatch.context() as patch, pytest.raises(capgate.ConfigError, match="has been deleted"):
+            patch.chdir(gone)
+            gone.rmdir()
+            await session.run(["true"])

@@ -104,6 +104,7 @@ def test_what_is_not_a_token_is_refused_without_being_quoted(text):
     ("arguments", "message"),
     [
         ((*GRANT, "--ttl", "2h"), "1h at most"),
+        (("--profile", "brief", "--principal", "alice", "--ttl", "11s"), "10s at most"),
         ((*GRANT, "--context", "customer"), "not KEY=VALUE"),
         ((*GRANT, "--principal", "bob"), "Give it once"),
         (("--principal", "alice"), "Missing option '--profile'"),

@@ -1,0 +1,23 @@
+"""What `run` and `mcp` share: a session that has the process to itself."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import click
+
+from authz.common.config import Config
+from launcher.grant import Grant
+from launcher.opening import Use
+from launcher.session import Session, launch_session
+
+
+@asynccontextmanager
+async def hosted_session(config: Config, grant: Grant, use: Use) -> AsyncIterator[Session]:
+    """An embedded start applies the policy with no `policy check` before it, so it names the rules that cannot work."""
+    async with launch_session(config, grant, use, serves_mcp=True) as session:
+        if session.launcher.embedded:
+            from capgate.policy.check import policy_notices
+
+            for notice in policy_notices(config):
+                click.echo(f"capgate: {notice}", err=True)
+        yield session
