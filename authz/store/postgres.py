@@ -108,7 +108,7 @@ class PostgresStore(Store):
         except psycopg.Error:
             # Its message may quote the password.
             raise ConfigError(_MALFORMED) from None
-        host, port, database = (self._parameters.get(part, "") for part in ("host", "port", "dbname"))
+        host, port, database = (str(self._parameters.get(part, "")) for part in ("host", "port", "dbname"))
         if "@" in f"{host}{port}{database}" or not re.fullmatch(r"[0-9,]*", port):
             raise ConfigError(_MALFORMED)  # A piece of the password has been taken for another part.
         self.name = f"{host}{port and ':'}{port}/{database}"

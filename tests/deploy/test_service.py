@@ -19,6 +19,7 @@ from authz.common.admission import Admission
 from authz.common.ids import new_decision_id
 from authz.common.pki import Role
 from authz.common.reasons import Reason
+from authz.server import serve
 from authz.store.sqlite import SqliteStore
 from authz.v1 import decision_pb2 as pb
 from capgate.oversight.certificates import CertificateFolder
@@ -114,7 +115,7 @@ async def test_an_idle_stream_may_be_pinged_without_end():
     async def end_of_idle_stream(address, patience):
         options = [("grpc.keepalive_time_ms", 100), ("grpc.http2.max_pings_without_data", 0)]
         async with grpc.aio.insecure_channel(address, options) as channel:
-            stream = channel.stream_stream("/grpc.health.v1.Health/Watch")(iter([b""]))
+            stream = channel.stream_stream("/authz.v1.DecisionService/CheckStream")()
             ended = asyncio.ensure_future(stream.code())
             await asyncio.wait([ended, patience], return_when=asyncio.FIRST_COMPLETED)
             return ended.done() and await stream.details()
@@ -123,8 +124,8 @@ async def test_an_idle_stream_may_be_pinged_without_end():
         await asyncio.Event().wait()
 
     # A server with gRPC's defaults shows how long it takes to be thrown out. Ours must bear it twice as long.
-    usual, handlers = grpc.aio.server(), {"Watch": grpc.stream_stream_rpc_method_handler(hang)}
-    usual.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("grpc.health.v1.Health", handlers)])
+    usual, handlers = grpc.aio.server(), {"CheckStream": grpc.stream_stream_rpc_method_handler(hang)}
+    usual.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("authz.v1.DecisionService", handlers)])
     async with running_cluster() as cluster:
         usual.add_insecure_port(address := f"unix:{cluster.folder}/usual.sock")
         await usual.start()
@@ -162,6 +163,7 @@ async def test_two_processes_write_to_one_sqlite_file_and_neither_starves():
 
 
 def small_queues():
+    serve._GRACE_SECONDS = 60
     limits.QUEUED_CALLS, limits.QUEUED_CALLS_PER_TOKEN, limits.STORE_WAIT_SECONDS = 12, 8, 60
 
 
