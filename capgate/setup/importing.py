@@ -84,7 +84,7 @@ class Importer:
         wanted = {server.name: server for server in self._servers.values() if not server.problem}
         found = await discover(config, wanted)
         for name, error in found.errors.items():
-            wanted.pop(name).problem = self._env_file.scrubbed(str(error))
+            wanted.pop(name).problem = str(error)
         for name, server in wanted.items():
             server.tools = found.definitions[name]
         return list(wanted.values())

@@ -54,10 +54,3 @@ class EnvFile:
     def text(self) -> str:
         lines = [f'{name}="{value.translate(_ESCAPES)}"' for name, value in self.values.items()]
         return "\n".join(["# Values for the ${NAME} references in the config. Keep this file private.", *lines, ""])
-
-    def scrubbed(self, message: str) -> str:
-        """A server that fails may print what it was given."""
-        for name, value in sorted(self.values.items(), key=lambda item: -len(item[1])):
-            if len(value) >= 6:
-                message = message.replace(value, f"${{{name}}}")
-        return message
