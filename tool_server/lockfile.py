@@ -1,16 +1,14 @@
 """capgate.lock: the tool definitions that someone has reviewed."""
 
 import json
-import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from authz.common import ijson, limits
 from authz.common.config import Config
 from authz.common.errors import ConfigError
-from authz.common.ids import new_id
+from authz.common.files import written_whole
 from authz.common.reasons import Denial
 from authz.common.text import visible
 from authz.common.textfile import read_text
@@ -46,9 +44,9 @@ def read_pins(config: Config) -> Pins:
 def write_pins(config: Config, pins: Pins) -> None:
     """Servers and tools are sorted. A definition keeps its own order, in which a model reads the arguments."""
     servers = {server: dict(sorted(tools.items())) for server, tools in sorted(pins.items())}
-    replace_file(
-        config.lock_path, "".join(f"{line}\n" for line in json_lines({"version": VERSION, "servers": servers}))
-    )
+    lines = json_lines({"version": VERSION, "servers": servers})
+    with written_whole(config.lock_path, mode=None) as file:
+        file.writelines(f"{line}\n".encode() for line in lines)
 
 
 def json_lines(value: Any) -> list[str]:
@@ -58,22 +56,6 @@ def json_lines(value: Any) -> list[str]:
 
 def pinned_tools(pins: Pins) -> Iterator[str]:
     return (f"{server}/{name}" for server, tools in pins.items() for name in tools)
-
-
-def replace_file(path: Path, text: str) -> None:
-    """A reader sees the old text or the new, never a part."""
-    target = path.resolve()
-    draft = target.with_name(new_id(f".{target.name}", 4))
-    try:
-        with draft.open("xb") as file:
-            file.write(text.encode())
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        if draft.exists():
-            draft.unlink()
-        raise ConfigError(f"{path}: cannot be written: {error.strerror}. Check the folder's permissions.") from None
 
 
 def _is_pins(servers: Any) -> bool:

@@ -13,6 +13,7 @@ from authz.client import embedded
 from authz.client.wire import timestamp
 from authz.common.config import Config
 from authz.common.errors import Refused, Unavailable
+from authz.common.files import refuse_to_overwrite, written_whole
 from authz.common.reasons import Effect
 from authz.common.text import visible
 from authz.common.times import format_time
@@ -22,7 +23,6 @@ from capgate.cli.output import print_json
 from capgate.cli.record_view import RecordTable
 from capgate.oversight import export as formats
 from capgate.oversight.checkpoints import checkpoint_of, read_heads
-from capgate.oversight.files import refuse_to_overwrite, written_whole
 from capgate.oversight.records import KINDS, audit_request, entry_of
 from capgate.oversight.times import instant
 

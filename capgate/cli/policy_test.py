@@ -6,12 +6,12 @@ from pathlib import Path
 import click
 
 from authz.common.config import Config
+from authz.common.files import written_whole
 from authz.common.text import visible
 from authz.core.call import rule_name
 from capgate.cli.options import config_option, json_option
 from capgate.cli.output import coloured, print_json
 from capgate.cli.policy_view import count
-from capgate.oversight.files import written_whole
 from capgate.policy.cases import DEFAULT_FILE, CaseFile
 from capgate.policy.coverage import Coverage
 from capgate.policy.loading import load_policy, pins_of

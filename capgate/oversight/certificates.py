@@ -19,11 +19,11 @@ from cryptography import x509
 
 from authz.common import platform
 from authz.common.errors import ConfigError, Refused
+from authz.common.files import refuse_to_overwrite, written_whole
 from authz.common.ijson import JsonObject
 from authz.common.pki import Authority, Peer, Role, parse_peer
 from authz.common.textfile import read_text
 from authz.common.times import format_time
-from capgate.oversight.files import refuse_to_overwrite, written_whole
 
 _PUBLIC = 0o644
 

@@ -1,0 +1,49 @@
+"""Writing a file so that no reader sees half of it, and no file is lost."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from authz.common import platform
+from authz.common.errors import ConfigError
+from authz.common.ids import new_id
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """Turns what the system refuses into an error for the user."""
+    try:
+        yield
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be written: {error.strerror}. Check the folder.") from None
+
+
+@contextmanager
+def written_whole(path: Path, mode: int | None = 0o600) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once the block has ended without an error.
+
+    With no `mode` it is an ordinary file, whose permissions the user's umask decides.
+    """
+    path = Path(os.path.realpath(path))  # Path.resolve raises on a loop of links.
+    draft = path.with_name(new_id(".partial", 6))
+    with writing_to(path):
+        if mode is not None:
+            platform.write_private(draft, b"")
+        try:
+            with draft.open("xb" if mode is None else "wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if mode is not None:
+                draft.chmod(mode)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def refuse_to_overwrite(*paths: Path, advice: str) -> None:
+    for path in paths:
+        if os.path.lexists(path):
+            raise ConfigError(f"{path} exists, and was left as it is. {advice}")
