@@ -24,6 +24,16 @@ class Target(NamedTuple):
     files: FileGuard | None
 
 
+class Caller(NamedTuple):
+    """Whoever makes a call."""
+
+    tokens: TokenSource
+    connected: Callable[[], bool] = lambda: True
+    """Whether an answer could still reach them."""
+    tokens_while_held: TokenSource | None = None
+    """In place of `tokens`, once those have earned the call a wait for approval."""
+
+
 @dataclass
 class Call:
     tool: str
@@ -32,14 +42,19 @@ class Call:
     """None only with a refusal."""
     arguments_json: bytes
     refusal: Denial | None = None
-    tokens: TokenSource | None = None
+    caller: Caller | None = None
     claim: str = ""
-    """In place of a token: the approved deferred call that this is."""
+    """In place of a caller: the approved deferred call that this is."""
     on_progress: OnProgress | None = None
-    connected: Callable[[], bool] = lambda: True
-    """Whether an answer could still reach the client."""
     abandoned: bool = False
     interruptible: bool = True
+    held: bool = False
+
+    @property
+    def tokens(self) -> TokenSource | None:
+        if self.caller is None:
+            return None
+        return (self.held and self.caller.tokens_while_held) or self.caller.tokens
 
 
 class Answer(NamedTuple):

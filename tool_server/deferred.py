@@ -18,8 +18,6 @@ from tool_server.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
-DeferredRun = Answer
-
 _POLL_SECONDS = 1
 _RETRY_SECONDS = 15
 _AT_ONCE = 8
@@ -27,7 +25,7 @@ _AT_ONCE = 8
 
 async def run_deferred(
     config: Config, connection: Connection, approval: str, hook: ProcessHook = NO_HOOK
-) -> DeferredRun | None:
+) -> Answer | None:
     """Sees one call through, outcome included. None if no approved deferred call waits under that id."""
     async with Service(config, connection, hook) as service:
         for waiting in await _list_waiting(service):

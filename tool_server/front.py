@@ -1,11 +1,10 @@
 """The MCP server that the agent talks to. It has tools, and nothing else: no other method is passed on."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
-from typing import Any, NamedTuple
+from typing import Any
 
 import mcp_types as types
 from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
@@ -20,6 +19,7 @@ from authz.common import limits
 from authz.common.errors import CapgateError
 from authz.common.ijson import JsonObject
 from authz.common.reasons import Denial, Reason
+from tool_server.call import Caller
 from tool_server.hooks import TokenSource
 from tool_server.lines import MESSAGE_BYTES, MessageReader, MessageWriter, Unreadable
 from tool_server.tasks import Tasks
@@ -30,11 +30,6 @@ Context = ServerRequestContext[Any, Any]
 CALLER = "capgate.caller"
 """The key of an HTTP request's Caller, in its ASGI scope."""
 _LISTENERS = 16
-
-
-class Caller(NamedTuple):
-    tokens: TokenSource
-    connected: Callable[[], bool] = lambda: True
 
 
 class Front(Server[Any]):
@@ -84,9 +79,8 @@ class Front(Server[Any]):
         return await self._answer(ctx, params.name, params.arguments)
 
     async def _answer(self, ctx: Context, name: str, arguments: Any) -> JsonObject:
-        tokens, connected = self._caller_of(ctx)
         on_progress = ctx.session.report_progress if "progress_token" in (ctx.meta or ()) else None
-        result = await self._toolbox.call_tool(tokens, name, arguments, on_progress, connected)
+        result = await self._toolbox.call_tool(self._caller_of(ctx), name, arguments, on_progress)
         if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
             result["resultType"] = "complete"
         elif not isinstance(result.get("structuredContent", {}), dict):

@@ -12,7 +12,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from authz.client import Connection, Decision, DecisionClient
 from authz.client.wire import REASONS
 from authz.common import ijson, limits
-from authz.common.errors import CapgateError
+from authz.common.errors import CapgateError, Unavailable
 from authz.common.ids import new_decision_id
 from authz.common.reasons import Denial, Effect, Reason, denial_text
 from authz.v1 import decision_pb2 as pb
@@ -106,6 +106,8 @@ class Guard:
             raise Denial(Reason.TOOL_CHANGED, "Its server no longer offers this tool.")
         if target.settings.on_change == "hide":
             request.definition_digest = definition.digest
+        if target.settings.paths and not target.files:
+            raise Unavailable("A variable in its `paths` was not set when this tool server started.")
         if target.files:
             await held.enter_async_context(target.files.locked(shared=definition.read_only))
             if (await target.source.definitions()).get(name) != definition:  # The wait may have been long.

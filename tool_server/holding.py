@@ -2,29 +2,33 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 from authz.client import Connection, Decision
 from authz.client.wire import APPROVAL_STATES
-from authz.common.errors import CapgateError
-from authz.common.reasons import ApprovalState, Reason
+from authz.common.errors import CapgateError, NotFound
+from authz.common.reasons import ApprovalState, Effect, Reason, denial_text
 from authz.v1 import decision_pb2 as pb
 from tool_server.call import Answer, Call
 from tool_server.source import OnProgress
 
 _POLL_SECONDS = 0.25
 _POLLS_PER_PROGRESS = 4
+_NO_LONGER_FITS: dict[ApprovalState | None, str] = {
+    ApprovalState.EXPIRED: "expired while this call waited",
+    ApprovalState.VOID: "became void while this call waited",
+    ApprovalState.APPROVED: "was approved, but a path in the call now leads to another file",
+}
 
 
 class Holds:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._held: list[tuple[str, asyncio.Lock]] = []
-        """For each held call, its request and a lock that it shares with others on the same request."""
+        self._held: list[str] = []
+        """For each held call, its request."""
         self._released = False
 
     def __contains__(self, approval: str) -> bool:
-        return approval in dict(self._held)
+        return approval in self._held
 
     def release_all(self) -> None:
         """From now on a pending call is answered at once. Its request stays open."""
@@ -32,29 +36,18 @@ class Holds:
 
     async def hold(self, call: Call, pending: Decision, attempt: Callable[[Call, str], Awaitable[Answer]]) -> Answer:
         """Holds no lock while it waits: `attempt` resolves the call afresh, and checks it again."""
-        turn = dict(self._held).get(pending.approval) or asyncio.Lock()
-        self._held.append((pending.approval, turn))
+        call.held = True
+        self._held.append(pending.approval)
         try:
             if not await self._wait(call, pending):
                 return Answer.refused(pending)
-            async with turn:
-                if not await self._is_spent(call, pending):
-                    answer = await attempt(call, pending.approval)
-                    # Another process may have been quicker.
-                    if answer.decision.reason is not Reason.APPROVAL_REQUIRED or not await self._is_spent(
-                        call, pending
-                    ):
-                        return answer
+            answer = await attempt(call, pending.approval)
         finally:
-            self._held.remove((pending.approval, turn))
-        message = (
-            f"Request {pending.approval} was approved, and another call has already carried it out. "
-            "This call did nothing more. Do not repeat it."
-        )
-        return Answer.refused(pending._replace(message=message))
-
-    async def _is_spent(self, call: Call, pending: Decision) -> bool:
-        return await self._state(call, pending.approval) is ApprovalState.SPENT
+            self._held.remove(pending.approval)
+        if answer.decision.effect is not Effect.DENY:
+            return answer
+        message = _explained(answer.decision, pending.approval, await self._state(call, pending.approval))
+        return Answer.refused(answer.decision._replace(message=message, approval=pending.approval))
 
     async def _wait(self, call: Call, pending: Decision) -> bool:
         """Whether the request was settled while the answer was still wanted."""
@@ -73,16 +66,31 @@ class Holds:
         return False
 
     def _is_wanted(self, call: Call) -> bool:
-        return not (self._released or call.abandoned) and call.connected()
+        return not (self._released or call.abandoned) and (call.caller is None or call.caller.connected())
 
-    async def _state(self, call: Call, approval: str) -> ApprovalState:
-        """Pending, for all we know, while authz gives no answer."""
-        with suppress(CapgateError):
+    async def _state(self, call: Call, approval: str) -> ApprovalState | None:
+        """Pending, for all we know, while authz gives no answer. None if it will not tell this token."""
+        try:
             token = await call.tokens.current() if call.tokens else ""
             request = pb.GetApprovalStateRequest(token=token, approval=approval)
             response = await self._connection.decisions.GetApprovalState(request, timeout=_POLL_SECONDS * 8)
-            return APPROVAL_STATES.from_wire.get(response.state, ApprovalState.PENDING)
-        return ApprovalState.PENDING
+        except NotFound:
+            return None
+        except CapgateError:
+            return ApprovalState.PENDING
+        return APPROVAL_STATES.from_wire.get(response.state, ApprovalState.PENDING)
+
+
+def _explained(denial: Decision, approval: str, state: ApprovalState | None) -> str:
+    """authz says only that no open request fits the call. What the agent should do next depends on why."""
+    if state is ApprovalState.SPENT:
+        return (
+            f"This call did nothing: request {approval} was approved, and another call has used that approval. "
+            "The tool may have run there. Find out before you repeat it."
+        )
+    if denial.reason is Reason.APPROVAL_REQUIRED and state in _NO_LONGER_FITS:
+        return denial_text(denial.reason, f"Request {approval} {_NO_LONGER_FITS[state]}.")
+    return denial.message
 
 
 def _continued(report: OnProgress, start: float) -> OnProgress:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from authz.common.config import Config
 from authz.common.errors import CapgateError
+from authz.common.files import writing_to
 from authz.common.tools import Pins
 from tool_server.desk.definitions import DEFINITIONS
 from tool_server.files.lock import file_lock
@@ -87,6 +88,7 @@ def check_names(config: Config, servers: Servers, pins: Pins) -> None:
 
 def _mark_seen(config: Config, servers: Iterable[str]) -> None:
     seen = config.state_folder() / _SEEN
-    seen.mkdir(exist_ok=True)
-    for name in servers:
-        (seen / name).touch()
+    with writing_to(seen):
+        seen.mkdir(exist_ok=True)
+        for name in servers:
+            (seen / name).touch()

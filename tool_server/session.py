@@ -10,6 +10,7 @@ from authz.client import Connection
 from authz.common.config import Config
 from authz.common.ijson import JsonObject
 from authz.common.reasons import Effect
+from tool_server.call import Caller
 from tool_server.grant import fetch_grant
 from tool_server.hooks import NO_HOOK, ProcessHook, TokenSource
 from tool_server.pipes import claim_stdio
@@ -62,7 +63,7 @@ class ToolServer:
         self, name: str, arguments: JsonObject | None = None, on_progress: OnProgress | None = None
     ) -> JsonObject:
         """An MCP CallToolResult, whatever the decision. Raises nothing but cancellation."""
-        return await self._toolbox.call_tool(self._tokens, name, arguments, on_progress)
+        return await self._toolbox.call_tool(Caller(self._tokens), name, arguments, on_progress)
 
     async def serve_stream(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """Serves one MCP client, a message a line, until it hangs up. Closes `writer`."""

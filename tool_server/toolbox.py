@@ -14,7 +14,7 @@ from authz.common.ijson import JsonObject
 from authz.common.reasons import Denial, Effect, Reason
 from authz.common.text import visible
 from authz.common.tools import server_of
-from tool_server.call import Answer, Call, Target, freeze
+from tool_server.call import Answer, Call, Caller, Target, freeze
 from tool_server.grant import Grant, TokenRefused, fetch_grant
 from tool_server.hooks import TokenSource
 from tool_server.lockfile import pinned_tools, read_pins
@@ -62,24 +62,26 @@ class Toolbox:
         ]
 
     async def call_tool(
-        self,
-        tokens: TokenSource,
-        name: str,
-        arguments: Any,
-        on_progress: OnProgress | None = None,
-        connected: Callable[[], bool] = lambda: True,
+        self, caller: Caller, name: str, arguments: Any, on_progress: OnProgress | None = None
     ) -> JsonObject:
         arguments_json, unreadable = freeze(arguments)
         try:
-            tool, refusal = await self._route(tokens, name)
+            tool, refusal = await self._route(caller.tokens, name)
         except CapgateError:
             answer = Answer.refused(Decision.unavailable(new_decision_id()))
         else:
             target = None if refusal else self._target(server_of(tool))
-            call = Call(tool, target, arguments_json, refusal or unreadable, tokens, "", on_progress, connected)
+            refusal = refusal or unreadable or self._overload()
+            call = Call(tool, target, arguments_json, refusal, caller, on_progress=on_progress)
             answer = await self._service.guard.answer(call, self.calls)
         self.counts[answer.decision.effect] += 1
         return with_decision(answer.result, answer.decision)
+
+    def _overload(self) -> Denial | None:
+        """Each call keeps its arguments in memory, and one that is held also polls authz."""
+        if len(self.calls) < limits.QUEUED_CALLS_PER_TOKEN:
+            return None
+        return Denial(Reason.UNAVAILABLE, f"This session already has {limits.QUEUED_CALLS_PER_TOKEN} calls under way.")
 
     async def _route(self, tokens: TokenSource, name: str) -> tuple[str, Denial | None]:
         """The tool's full name. One that authz does not list for this token is refused, under our best guess."""

@@ -5,7 +5,9 @@ import asyncio
 import pytest
 
 from authz.client.wire import plain
+from authz.common import limits
 from authz.v1 import operator_pb2
+from tests.support.tokens import SigningKey
 from tests.support.waiting import eventually
 from tests.tool_server.harness import DESK, DESK_GRANTS, STUB, decision, desk_rows, reason, received, text, wire
 from tool_server.deferred import run_deferred
@@ -17,6 +19,7 @@ GRANTS = DESK_GRANTS | {
     "stub/echo": {"approval": "required"},
     "stub/until": WAITS,
     "stub/look": {},
+    "stub/fail": {"approval": {"wait": "5m", "expires": "1s"}},
     "stub/env": {"approval": {"wait": "1s"}},
     "stub/announce": {"approval": {"deferred": True, "wait": "5m"}},
     "stub/ask": {"approval": {"deferred": True}},
@@ -77,7 +80,9 @@ async def test_a_held_call_is_resolved_afresh_when_it_is_approved(site):
         call, approval = await held(site, session, "until", {"path": "a"})
         (site.folder / "work" / "a").symlink_to("b")
         await site.authz.approve(approval)
-        assert reason(await call) == "approval_required"
+        result = await call
+        assert (decision(result)["effect"], await state(site, approval)) == ("deny", "approved")
+        assert "leads to another file" in text(result)
     assert received(site.folder) == []
 
 
@@ -88,6 +93,31 @@ async def test_a_rejection_reaches_a_held_call_with_its_reason(site):
         result = await call
     assert reason(result) == "approval_rejected" and "Not today." in text(result)
     assert received(site.folder) == []
+
+
+async def test_a_held_call_whose_request_expires_says_so(site):
+    async with site.session() as session:
+        result = await session.call_tool("fail")
+    assert decision(result)["effect"] == "deny" and "expired" in text(result)
+    assert received(site.folder) == []
+
+
+async def test_a_held_call_whose_token_is_no_longer_trusted_stops_waiting(site):
+    async with site.session() as session:
+        call, _ = await held(site, session, "until")
+        session.tokens.token = SigningKey().mint()
+        assert reason(await asyncio.wait_for(call, 20)) == "token_invalid"
+
+
+async def test_a_session_has_only_so_many_calls_under_way(site, monkeypatch):
+    monkeypatch.setattr(limits, "QUEUED_CALLS_PER_TOKEN", 2)
+    async with site.session() as session:
+        calls = [(await held(site, session, "until"))[0] for _ in range(2)]
+        assert (reason(await session.call_tool("look")), received(site.folder)) == ("unavailable", [])
+        calls.pop().cancel()
+        await eventually(lambda: len(session._toolbox.calls) == 1)
+        assert reason(await session.call_tool("look")) == "allowed"
+    await asyncio.wait(calls)
 
 
 async def test_when_the_wait_ends_or_the_client_gives_up_nothing_runs_and_the_request_stays_open(site):
@@ -109,7 +139,9 @@ async def test_of_two_held_calls_one_runs_and_the_other_does_not_ask_again(site,
         await site.authz.approve(approval)
         results = sorted([await first, await second], key=reason)
     assert same == approval
-    assert reason(results[1]) == "approved" and "already" in text(results[0])
+    assert reason(results[1]) == "approved" and "another call has used" in text(results[0])
+    assert decision(results[0])["effect"] == "deny"
+    assert {decision(result)["id"] for result in results} <= {record["id"] for record in await site.audit(session)}
     assert [decision(result)["approval"] for result in results] == [approval] * 2
     assert len(received(site.folder)) == 1
 
@@ -166,5 +198,5 @@ async def test_a_held_call_that_another_tool_server_beats_to_it_says_so(site):
 
         client_of_guard.check = beaten
         await site.authz.approve(approval)
-        assert "already carried it out" in text(await call)
+        assert "another call has used" in text(await call)
     assert received(site.folder) == []

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from authz.client.policy import apply_policy
+from authz.common import limits
 from authz.common.errors import ConfigError, Unavailable
 from authz.common.pki import Authority, Role
 from authz.v1 import operator_pb2
@@ -137,6 +138,32 @@ async def test_each_request_is_decided_on_its_own_token_while_the_mcp_session_st
     assert '"tool_not_granted"' in (await served.post(renewed, call, mcp_session_id=session)).text
 
 
+async def test_a_token_at_its_end_borrows_nothing_from_a_newer_one(served):
+    then = int(time.time()) - 60
+    newer = await token_for(served, auth_time=then)
+    session, call = await served.handshake(newer), rpc("tools/call", name="add_ticket_note")
+    call["params"]["arguments"] = {"ticket_id": "T-100", "note": "borrowed"}
+    lapsing = {"jti": "t-2", "tools": ["desk/read_ticket"], "iat": then, "nbf": then, "exp": int(time.time())}
+    answer = await served.post(served.authz.key.mint(**claims_of(newer) | lapsing), call, mcp_session_id=session)
+    assert re.search("tool_not_granted|token_expired", answer.text), answer.text
+    assert desk_rows(served.site.folder, "SELECT * FROM notes WHERE note = 'borrowed'") == []
+
+
+async def test_a_held_call_that_outlasts_its_token_goes_on_under_the_newest(served):
+    then = int(time.time()) - 60
+    newer = await token_for(served, "stub/echo", auth_time=then)
+    session, call = await served.handshake(newer), rpc("tools/call", name="echo", arguments={"value": "outlasts"})
+    await served.post(newer, rpc("tools/list"), mcp_session_id=session)  # Its upstream now runs.
+    lapsing = {"jti": "t-2", "iat": then, "nbf": then, "exp": int(time.time())}
+    held = asyncio.create_task(
+        served.post(served.authz.key.mint(**claims_of(newer) | lapsing), call, mcp_session_id=session)
+    )
+    (pending,) = await eventually(lambda: audit(served, newer))
+    await eventually(lambda: time.time() > lapsing["exp"] + limits.CLOCK_LEEWAY_SECONDS)
+    await served.authz.approve(pending["approval"])
+    assert '"reason":"approved"' in (await held).text
+
+
 async def test_what_the_transport_turns_away_does_not_run_and_is_audited(served):
     token = await token_for(served)
     session = await served.handshake(token)
@@ -191,7 +218,7 @@ async def test_a_held_call_does_not_run_once_its_client_has_hung_up(served):
     await served.probe("/healthz")
     await served.authz.approve(record["approval"])
     await asyncio.sleep(0.6)  # Two polls, in which nothing may happen.
-    assert not [call for call in received(served.site.folder) if call["name"] == "echo"]
+    assert call["params"]["arguments"] not in [sent["arguments"] for sent in received(served.site.folder)]
     assert '"approved"' in (await served.post(token, call, mcp_session_id=session)).text
 
 

@@ -7,6 +7,7 @@ import pytest
 from authz.common import limits
 from tests.support.programs import free_port
 from tests.support.waiting import eventually
+from tests.tool_server.gateway import ANSWERS, gateway
 from tests.tool_server.harness import reason, text, write_config
 from tests.tool_server.serving import UPSTREAM_KEY, http_upstream
 from tool_server.pinning import discover
@@ -78,3 +79,24 @@ async def test_it_is_connected_anew_after_a_restart(make_site):
                 await eventually(works)
     finally:
         await first.__aexit__(None, None, None)
+
+
+@pytest.mark.parametrize("tool", ANSWERS)
+async def test_a_call_whose_answer_is_lost_is_neither_failed_nor_not_run(make_site, tool):
+    with gateway() as url:
+        site = await make_site({"wiki": {"url": url}}, {"wiki/*": {}})
+        async with site.session() as session:
+            result = await session.call_tool(tool)
+            assert "may have taken effect" in text(result) and "the-upstream-key" not in text(result)
+            assert await site.outcome(session, result) == "unknown"
+
+
+async def test_a_key_that_an_upstream_quotes_in_an_error_is_hidden(make_site, tmp_path, monkeypatch):
+    monkeypatch.setenv("WIKI_TOKEN", "the-upstream-key")
+    with gateway() as url:
+        server = {"url": url, "headers": {"Authorization": "Bearer ${WIKI_TOKEN}"}}
+        site = await make_site({"wiki": server}, {"wiki/*": {}})
+        async with site.session() as session:
+            assert text(await session.call_tool("tells_key")).endswith("-32600: Wrong key: Bearer [hidden]")
+        refusing = write_config(tmp_path, {"wiki": server | {"url": f"{url}/refusing"}}, {})
+        assert "Wrong key: Bearer [hidden]" in str((await discover(refusing, ["wiki"])).errors["wiki"])

@@ -1,6 +1,7 @@
 """`paths`, through the unmodified filesystem server and through a stub that shows what it was sent."""
 
 import asyncio
+import importlib.util
 import json
 import ntpath
 import os
@@ -27,6 +28,7 @@ FILE_GRANTS = {f"files/{name}": {"args": {"path": PUBLIC}, "other_args": "any"} 
     "files/move_file": {"args": {"source": PUBLIC, "destination": PUBLIC}},
     "files/list_allowed_directories": {},
 }
+ALL = {"stub/*": {}}
 NFC, NFD = (unicodedata.normalize(form, "café") for form in ("NFC", "NFD"))
 
 
@@ -224,3 +226,22 @@ async def test_a_writer_is_not_starved_and_one_who_gives_up_blocks_no_one(tmp_pa
 )
 def test_roots_on_windows(path, root, within):
     assert is_within(path, root, ntpath) is within
+
+
+async def test_invariant_fail_closed_when_a_root_is_set_only_after_the_session_began(make_site, monkeypatch):
+    monkeypatch.setenv("LATE_ROOT", "work")
+    site = await make_site({"stub": {"command": STUB, "paths": {"root": "${LATE_ROOT}", "args": ["path"]}}}, ALL)
+    monkeypatch.delenv("LATE_ROOT")
+    async with site.session() as session:
+        monkeypatch.setenv("LATE_ROOT", "work")
+        assert reason(await session.call_tool("echo", {"path": "capgate.yaml"})) == "unavailable"
+    assert received(site.folder) == []
+
+
+async def test_code_and_certificates_that_capgate_trusts_are_out_of_reach(make_site):
+    servers = {"stub": {"command": STUB, "paths": {"root": ".", "args": ["path"]}}, "own": {"python": "own.py:guard"}}
+    site = await make_site(servers, ALL, signer={"vault": {"ca": "vault.pem"}}, http={"cert": "tools.crt"})
+    async with site.session() as session:
+        for path in ("own.py", importlib.util.cache_from_source("own.py"), "vault.pem", "tools.crt"):
+            assert reason(await session.call_tool("echo", {"path": path})) == "argument_not_allowed", path
+    assert received(site.folder) == []

@@ -2,13 +2,18 @@
 
 import asyncio
 import json
+import os
+import pty
 import re
+import subprocess
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 from authz.common.errors import ConfigError
 from tests.support.authz import running_authz
-from tests.support.cli import capgate, capgate_json
+from tests.support.cli import CAPGATE, capgate, capgate_json
 from tests.tool_server.harness import DESK, STUB, Site, reason, wire, write_config
 from tool_server.changes import Change
 from tool_server.lockfile import read_pins, write_pins
@@ -66,6 +71,14 @@ def test_a_broken_lock_file_names_its_fault(tmp_path, content, words):
         read_pins(config)
 
 
+@pytest.mark.parametrize(("name", "make"), [("seen-servers", Path.touch), ("pins.lock", Path.mkdir)])
+async def test_a_state_folder_that_cannot_be_written_names_the_file(tmp_path, name, make):
+    config = write_config(tmp_path, DESK, {})
+    make(config.state_folder() / name)
+    with pytest.raises(ConfigError, match=f"{name}: cannot be written"):
+        await pin_new_servers(config)
+
+
 def test_a_difference_is_shown_line_by_line_with_nothing_hidden():
     before = {"name": "a", "description": "One.\nTwo.", "inputSchema": {"type": "object", "required": ["x"]}}
     after = {"name": "a", "inputSchema": {"required": ["x"], "type": "object"}, "description": "One.\n\x1b[8mTwo."}
@@ -91,6 +104,24 @@ def test_pin_shows_then_records_what_it_is_told_to(tmp_path):
     assert (left, list(report["errors"])) == ({"stub/env": "removed", "stub/look": "changed"}, ["broken"])
     assert read_pins(config).keys() == {"stub"} and "env" not in read_pins(config)["stub"]
     assert 'Did you mean "stub"?' in capgate(tmp_path, "pin", "stbu", status=2).stderr
+
+
+@pytest.mark.parametrize(("answer", "status"), [(b"y\n", 0), (b"\n", 1)], ids=["yes", "enter"])
+def test_at_a_terminal_pin_asks_and_what_was_typed_ahead_is_no_answer(tmp_path, answer, status):
+    config, (ours, theirs) = write_config(tmp_path, DESK, {}), pty.openpty()
+    os.write(ours, b"y\n")
+    with subprocess.Popen([*CAPGATE, "pin"], cwd=tmp_path, stdin=theirs, stdout=theirs, stderr=theirs) as pin:
+        os.close(theirs)
+        shown = b""
+        while b"Record these definitions?" not in shown:
+            shown += os.read(ours, 65536)
+        os.write(ours, answer)
+        with suppress(OSError):  # Linux ends a terminal with an error.
+            while chunk := os.read(ours, 65536):
+                shown += chunk
+    os.close(ours)
+    assert b"desk/request_export: new" in shown and b"Traceback" not in shown
+    assert (pin.returncode, "desk" in read_pins(config)) == (status, status == 0)
 
 
 async def test_a_new_pin_reaches_a_live_session_and_a_half_edited_policy_does_not(tmp_path):

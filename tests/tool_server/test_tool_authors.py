@@ -1,5 +1,6 @@
 """`capgate.Guard`, on the example in the docs."""
 
+import asyncio
 import json
 import re
 
@@ -8,7 +9,7 @@ import yaml
 
 from authz.client.wire import plain
 from tests.support.programs import ROOT
-from tests.tool_server.harness import decision, reason, text, write_config
+from tests.tool_server.harness import decision, reason, text, wire, write_config
 from tool_server.pinning import discover
 
 PAGE = (ROOT / "docs" / "tool-authors.md").read_text(encoding="utf-8")
@@ -22,10 +23,25 @@ def state(tags: str | list[str] | None = None) -> str:
 def fragile() -> None:
     REFUNDED["fragile"] = 1
 
+@server.tool(structured_output=False)
+def file_name() -> str:
+    return b"caf\\xe9".decode(errors="surrogateescape")
+
 @guard.facts("fragile")
 async def broken(arguments):
     raise RuntimeError("the database's password")
 """
+LIFESPAN = """
+import asyncio, contextlib
+
+@contextlib.asynccontextmanager
+async def lifespan(_):
+    {}
+    yield
+
+guard = Guard(MCPServer("billing", lifespan=lifespan))
+"""
+MORE_TOOLS = ("state", "fragile", "file_name")
 CONTEXT = {"customer": ["C-1001"]}
 
 
@@ -33,7 +49,7 @@ CONTEXT = {"customer": ["C-1001"]}
 async def site(make_site, tmp_path):
     (tmp_path / "billing.py").write_text(CODE + MORE)
     config = yaml.safe_load(CONFIG)
-    grants = config["profiles"]["support"]["tools"] | {"billing/state": {}, "billing/fragile": {}}
+    grants = config["profiles"]["support"]["tools"] | {f"billing/{name}": {} for name in MORE_TOOLS}
     return await make_site(config["servers"], grants)
 
 
@@ -76,9 +92,19 @@ async def test_invariant_checked_is_executed_though_the_sdk_would_parse_a_string
         ("billing.py:guard", "1 / 0", "ZeroDivisionError"),
         ("billing.py:guard", "guard.facts('refnud')(dict)", 'Did you mean "refund"?'),
         ("billing.py:guard", "guard.facts('refund')(dict)", "already has"),
+        ("billing.py:guard", LIFESPAN.format("raise OSError('no database')"), "no database"),
+        ("billing.py:guard", LIFESPAN.format("await asyncio.Event().wait()"), "no answer within 1s"),
     ],
 )
 async def test_an_authors_mistake_disables_the_server_with_its_cause(tmp_path, target, extra, words):
     (tmp_path / "billing.py").write_text(CODE + extra)
-    found = await discover(write_config(tmp_path, {"billing": {"python": target}}, {}), ["billing"])
+    settings = {"python": target, "start_timeout": "1s" if "within" in words else "1m"}
+    found = await discover(write_config(tmp_path, {"billing": settings}, {}), ["billing"])
     assert words in str(found.errors["billing"])
+
+
+async def test_a_result_that_json_cannot_hold_is_answered_and_the_client_stays_connected(site):
+    async with asyncio.timeout(20), site.session() as session, wire(session) as client:
+        result = (await client.ask("tools/call", name="file_name"))["result"]
+        assert "may have taken effect" in text(result) and await site.outcome(session, result) == "unknown"
+        assert reason((await client.ask("tools/call", name="state"))["result"]) == "allowed"

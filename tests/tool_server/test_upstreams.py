@@ -143,6 +143,15 @@ async def test_an_upstream_gets_a_minimal_environment_and_its_stderr_is_kept(mak
     assert "stub is up key=[hidden]" in log and "a banner" in log
 
 
+async def test_a_secret_of_several_lines_or_one_that_holds_another_is_hidden_whole(tmp_path, monkeypatch):
+    monkeypatch.setenv("ACCOUNT", "account")
+    monkeypatch.setenv("KEY", "account:SECRET-ONE\nSECRET-TWO")
+    env = {"A": "${ACCOUNT}", "STUB_KEY": "${KEY}"}
+    await discover(write_config(tmp_path, stub(env=env), {}), ["stub"])
+    log = (tmp_path / ".capgate" / "logs" / "stub.log").read_text()
+    assert "stub is up [hidden]" in log and "SECRET" not in log
+
+
 @pytest.mark.parametrize(
     ("settings", "words"),
     [

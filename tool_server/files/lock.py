@@ -8,13 +8,15 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from authz.common import platform
+from authz.common.files import writing_to
 
 _POLL_SECONDS = 0.005
 
 
 @asynccontextmanager
 async def file_lock(path: Path, shared: bool) -> AsyncIterator[None]:
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    with writing_to(path):
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         while not platform.try_lock(descriptor, shared):
             await asyncio.sleep(_POLL_SECONDS)

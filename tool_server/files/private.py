@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from importlib.util import cache_from_source
 from pathlib import Path
 from typing import Any
 
@@ -29,21 +30,34 @@ _SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")
 def private_paths(config: Config) -> list[Path]:
     paths = [config.path, config.lock_path, config.state_path, *([config.env_file] if config.env_file else [])]
     for key, prefix in _NAMING_A_FILE.items():
-        for written in _values(config.data, key.split(".")):
-            with suppress(UnsetVariable):
-                if (value := config.expand(written)).startswith(prefix) and value != prefix:
-                    path = config.resolve(value.removeprefix(prefix).removeprefix("//" if prefix else ""))
-                    sides = _SQLITE_SIDE_FILES if key in ("store", "servers.*.database") else ()
-                    paths += [path, *(Path(f"{path.resolve()}{side}") for side in sides)]
+        for value in _expanded(config, key):
+            if value.startswith(prefix) and value != prefix:
+                path = config.resolve(value.removeprefix(prefix).removeprefix("//" if prefix else ""))
+                sides = _SQLITE_SIDE_FILES if key in ("store", "servers.*.database") else ()
+                paths += [path, *(Path(f"{path.resolve()}{side}") for side in sides)]
     # Where `capgate certs` keeps its CA, it also writes the operators' keys.
     folders = {config.folder / "certs", *(path.parent for path in paths)} - {config.folder}
     return paths + sorted(folder for folder in folders if os.path.exists(folder / "ca.key"))  # noqa: PTH110 - never raises
+
+
+def trusted_paths(config: Config) -> list[Path]:
+    """No secrets, but whoever changes one chooses whom Capgate believes, or what code its own process runs."""
+    certificates = [name for key in ("signer.vault.ca", "http.cert") for name in _expanded(config, key) if name]
+    modules = (value.rpartition(":")[0] for value in _expanded(config, "servers.*.python"))
+    sources = [config.resolve(name) for name in modules if name.endswith(".py")]
+    return [*map(config.resolve, certificates), *sources, *(Path(cache_from_source(str(path))) for path in sources)]
 
 
 def agent_writable_paths(config: Config) -> list[Path]:
     """What any of the config's sandboxes may change."""
     keys = ([section, "*", "sandbox", "write", "*"] for section in ("profiles", "servers"))
     return [config.resolve(written) for key in keys for written in _values(config.data, key)]
+
+
+def _expanded(config: Config, key: str) -> Iterator[str]:
+    for written in _values(config.data, key.split(".")):
+        with suppress(UnsetVariable):
+            yield config.expand(written)
 
 
 def _values(node: Any, keys: list[str]) -> Iterator[str]:

@@ -1,12 +1,10 @@
 """Turning each path argument into the very file that the upstream would open."""
 
 import asyncio
-import hashlib
 import os
 import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +14,8 @@ from authz.common.ijson import JsonObject
 from authz.common.reasons import Denial, Reason
 from authz.common.text import quoted
 from authz.v1 import decision_pb2 as pb
-from tool_server.files.lock import ReadWriteLock
-from tool_server.files.names import folded, folded_path, is_within
-from tool_server.files.private import private_paths
+from tool_server.files.disk import Disk
+from tool_server.files.names import folded, is_within
 from tool_server.settings import PathArgument, Paths, Servers
 
 _CONTROL = re.compile("[\x00-\x1f\x7f]")
@@ -29,7 +26,7 @@ _OUT_OF_REACH = "is not a path that this server may use"
 
 
 class FileGuard:
-    def __init__(self, paths: Paths, roots: list[str], timeout: float, disk: "_Disk") -> None:
+    def __init__(self, paths: Paths, roots: list[str], timeout: float, disk: Disk) -> None:
         self.description = pb.Files(root=roots[0], arguments=[a.name for a in paths.args], windows=platform.WINDOWS)
         self._arguments = sorted(paths.args, key=lambda argument: argument.relative_to is not None)
         self._bases = {argument.relative_to for argument in paths.args}
@@ -102,7 +99,7 @@ class FileGuard:
 
 def file_guards(config: Config, servers: Servers) -> dict[str, FileGuard]:
     """For each server with `paths`, but one that an unset variable disables."""
-    disk, guards = _Disk(config), {}
+    disk, guards = Disk(config), {}
     for name, server in servers.items():
         if server.paths:
             with suppress(UnsetVariable):
@@ -114,47 +111,6 @@ def file_guards(config: Config, servers: Servers) -> dict[str, FileGuard]:
 
 def roots_of(config: Config, paths: Paths) -> list[str]:
     return [os.path.realpath(config.resolve(config.expand(root))) for root in paths.root]
-
-
-class _Disk:
-    """What the servers have in common: Capgate's own files, and one lock for each tree of roots."""
-
-    def __init__(self, config: Config) -> None:
-        self.roots: set[str] = set()
-        self._config = config
-        self._locks: dict[str, ReadWriteLock] = {}
-
-    def locks_over(self, roots: list[str]) -> list[ReadWriteLock]:
-        """Always in one order, which rules out a deadlock."""
-        trees = sorted({min((outer for outer in self.roots if is_within(root, outer)), key=len) for root in roots})
-        for tree in trees:
-            if tree not in self._locks:
-                name = hashlib.sha256(os.fsencode(tree)).hexdigest()[:16]
-                self._locks[tree] = ReadWriteLock(self._config.state_folder() / f"paths-{name}.lock")
-        return [self._locks[tree] for tree in trees]
-
-    def is_ours(self, path: str) -> bool:
-        spelling = folded_path(path)
-        if any(is_within(spelling, own) for own in self._own_spellings):
-            return True
-        with suppress(OSError):
-            if (found := Path(path).stat()).st_nlink > 1:
-                return any(own.exists() and os.path.samestat(found, own.stat()) for own in self._own)
-        return False
-
-    def holds_ours(self, path: str) -> bool:
-        spelling = folded_path(path)
-        return any(is_within(own, spelling) for own in self._own_spellings)
-
-    @cached_property
-    def _own(self) -> list[Path]:
-        return private_paths(self._config)
-
-    @cached_property
-    def _own_spellings(self) -> set[str]:
-        """Where each one stands, and where it leads if it is a link."""
-        places = [place for own in self._own for place in (own.parent.resolve() / own.name, own.resolve())]
-        return {folded_path(str(place)) for place in places}
 
 
 def _replace(node: Any, name: str, change: Callable[[Any], Any]) -> None:

@@ -7,9 +7,10 @@ from starlette.types import Message, Receive, Scope, Send
 
 from authz.common import limits
 from authz.common.errors import CapgateError
-from tool_server.front import CALLER, Caller, refusal_of
+from tool_server.call import Caller
+from tool_server.front import CALLER, refusal_of
 from tool_server.grant import TokenRefused, list_granted
-from tool_server.http.sessions import Bearer, Session, Sessions
+from tool_server.http.sessions import Bearer, Outlasting, Session, Sessions
 from tool_server.http.settings import Address, HttpSettings
 from tool_server.lines import EDGE_BYTES, Unreadable
 from tool_server.service import Service
@@ -83,14 +84,14 @@ class _Exchange:
 
     def __init__(self, session: Session, bearer: Bearer, receive: Receive, send: Send) -> None:
         self._session = session
-        self._bearer = bearer
+        self._caller = Caller(bearer, lambda: self._connected, Outlasting(bearer, session))
         self._receive = receive
         self._send = send
         self._connected = True
         self._head = self._tail = b""
 
     async def serve(self, scope: Scope) -> None:
-        scope[CALLER] = Caller(self._bearer, lambda: self._connected)
+        scope[CALLER] = self._caller
         try:
             await self._session.mcp.handle_request(scope, self.receive, self.send)
         finally:
@@ -115,7 +116,7 @@ class _Exchange:
             await self.receive()
         call = Unreadable(self._head, self._tail, too_large)
         if call.field("method") == "tools/call":
-            await self._session.toolbox.call_tool(self._bearer, str(call.field("name") or ""), refusal_of(call))
+            await self._session.toolbox.call_tool(self._caller, str(call.field("name") or ""), refusal_of(call))
 
 
 def _unauthorized(description: str, error: str = "") -> Response:

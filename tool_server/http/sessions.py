@@ -7,6 +7,7 @@ that a request says can lead it to another session's state.
 import asyncio
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
@@ -36,8 +37,7 @@ class Session:
             max_request_body_size=MESSAGE_BYTES,
             max_sessions=_MCP_SESSIONS,
         )
-        self.newest_token = ""
-        self.expires = 0.0
+        self.newest = Bearer("", 0)
         self.last_used = time.monotonic()
         self.opened = asyncio.Event()
         self.closing = asyncio.Event()
@@ -54,16 +54,29 @@ class Session:
             await self.toolbox.close()
 
 
+@dataclass(frozen=True)
 class Bearer:
-    """A request's token. A call that outlasts it goes on under the newest that its session has shown."""
+    """A request's own token, which no one here can renew."""
 
-    def __init__(self, session: Session, token: str, expires: float) -> None:
-        self._session = session
-        self._token = token
-        self._expires = expires
+    token: str = field(repr=False)
+    expires: float
 
     async def current(self) -> str:
-        return self._token if time.time() < self._expires else self._session.newest_token
+        return self.token
+
+    async def refresh(self) -> str:
+        return self.token
+
+
+@dataclass(frozen=True)
+class Outlasting:
+    """For a held call alone: once its token has expired, the newest that its session has shown."""
+
+    bearer: Bearer
+    session: Session
+
+    async def current(self) -> str:
+        return (self.bearer if time.time() < self.bearer.expires else self.session.newest).token
 
     async def refresh(self) -> str:
         return await self.current()
@@ -83,17 +96,17 @@ class Sessions:
 
     async def enter(self, token: str, listing: pb.ListToolsResponse) -> tuple[Session, Bearer]:
         """For a token that authz has just verified. Raises Unavailable if there is no room for its session."""
-        key, expires = (listing.session, listing.principal), seconds_of(listing.token_expires)
+        key, bearer = (listing.session, listing.principal), Bearer(token, seconds_of(listing.token_expires))
         if key not in self._open:
             self._make_room()
             self._open[key] = Session(self._service, listing, self._settings.idle_timeout)
             self._lives.start(self._open[key].live())
         session = self._open[key]
         session.last_used = time.monotonic()
-        if expires >= session.expires:
-            session.newest_token, session.expires = token, expires
+        if bearer.expires >= session.newest.expires:
+            session.newest = bearer
         await session.opened.wait()
-        return session, Bearer(session, token, expires)
+        return session, bearer
 
     async def close(self) -> None:
         await self._sweeping.close()
@@ -105,7 +118,7 @@ class Sessions:
         if len(self._open) < self._settings.max_sessions:
             return
         now = time.time()
-        lapsed = [key for key, session in self._open.items() if session.expires < now and not session.toolbox.calls]
+        lapsed = [key for key, each in self._open.items() if each.newest.expires < now and not each.toolbox.calls]
         if not lapsed:
             raise Unavailable("This tool server holds as many sessions as it may (http.max_sessions). Try again soon.")
         self._open.pop(min(lapsed, key=lambda key: self._open[key].last_used)).closing.set()

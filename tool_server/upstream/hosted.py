@@ -12,9 +12,10 @@ from types import ModuleType
 from typing import Any
 
 import jsonschema_rs
-from mcp.client._memory import InMemoryTransport
+from mcp import Client
+from mcp.client.session import MessageHandlerFnT
 from mcp.server import MCPServer, Server
-from pydantic_core import to_jsonable_python
+from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
 from authz.common import ijson
 from authz.common.config import Config
@@ -22,9 +23,8 @@ from authz.common.errors import ConfigError, did_you_mean
 from authz.common.ijson import JsonObject
 from authz.common.reasons import Denial, Reason
 from authz.common.text import quoted
-from tool_server.settings import ServerSettings
 from tool_server.source import Definition, Definitions
-from tool_server.upstream.transport import Streams, Transport
+from tool_server.upstream.transport import CLIENT, Opened, Transport
 
 Describer = Callable[[dict[str, Any]], Mapping[str, Any] | Awaitable[Mapping[str, Any] | None] | None]
 
@@ -41,15 +41,11 @@ class Hosted:
 class HostedTransport(Transport):
     _hosted: Hosted
 
-    def __init__(self, config: Config, settings: ServerSettings) -> None:
-        self._config = config
-        self._settings = settings
-
     @asynccontextmanager
-    async def open(self) -> AsyncIterator[Streams]:
+    async def open(self, hear: MessageHandlerFnT) -> AsyncIterator[Opened]:
         self._hosted = _load(self._config, self._config.expand(self._settings.python or ""))
-        async with InMemoryTransport(self._hosted._server) as (incoming, outgoing):
-            yield Streams(incoming, outgoing, asyncio.Event())
+        async with Client(self._hosted._server, mode="legacy", message_handler=hear, client_info=CLIENT) as client:
+            yield Opened(client.session, asyncio.Event())
 
     def diagnosis(self, error: BaseException) -> str:
         return "Check the server's lifespan, and its list of tools."
@@ -58,6 +54,13 @@ class HostedTransport(Transport):
         for tool in sorted((self._hosted._facts.keys() | self._hosted._previews.keys()) - definitions.keys()):
             advice = did_you_mean(tool, definitions) or " Check the name."
             raise ConfigError(f"Its Guard describes {quoted(tool)}, which is not one of its tools.{advice}")
+
+    def check_result(self, result: JsonObject) -> None:
+        """It has come as Python objects, and a `str` may hold a lone surrogate, as some file names do."""
+        try:
+            to_json(result)
+        except PydanticSerializationError as error:
+            raise ValueError(str(error)) from None
 
     async def describe(self, definition: Definition, arguments: JsonObject) -> tuple[JsonObject, JsonObject]:
         tool = definition.tool["name"]
@@ -72,7 +75,10 @@ class HostedTransport(Transport):
             return await _ask(facts, arguments), await _ask(preview, arguments)
 
     def _refuse_reparsing(self, tool: str, arguments: JsonObject) -> None:
-        """MCPServer reads a string such as "[1]" as JSON where the type allows both: not the value that was checked."""
+        """MCPServer reads a string such as "[1]" as JSON where the type allows both: not the value that was checked.
+
+        Where it does so depends on the Python types, which neither the schema nor any public name of the SDK's gives.
+        """
         server = self._hosted._server
         if isinstance(server, MCPServer) and (found := server._tool_manager.get_tool(tool)):
             for name, value in found.fn_metadata.pre_parse_json(arguments).items():

@@ -7,17 +7,24 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import httpx2
+from mcp.client.session import ClientSession, MessageHandlerFnT
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import MCPError, SessionNotFoundError
 
 from authz.common import limits
 from authz.common.config import Config
 from authz.common.errors import ConfigError
 from authz.common.text import quoted, visible
 from tool_server.settings import ServerSettings
-from tool_server.upstream.transport import Streams, Transport
+from tool_server.upstream.transport import CLIENT, Opened, Transport
 
 _CONNECT_SECONDS = 10
 _NEVER_PROXIED = ("all://localhost", "all://127.0.0.1", "all://[::1]")
+_STAND_INS = (
+    *("Server returned an error response", "server answered a request with 202"),
+    *("Redirect to ", "Unexpected content type"),
+)
+"""How the errors begin that the SDK makes up for a response that is not MCP. Only their words set them apart."""
 
 # These log each URL, which may hold a key, and each MCP session's id.
 for _logger in ("httpx2", "mcp.client.streamable_http"):
@@ -26,12 +33,11 @@ for _logger in ("httpx2", "mcp.client.streamable_http"):
 
 class HttpTransport(Transport):
     def __init__(self, config: Config, settings: ServerSettings) -> None:
-        self._config = config
-        self._settings = settings
+        super().__init__(config, settings)
         self._status = 0
 
     @asynccontextmanager
-    async def open(self) -> AsyncIterator[Streams]:
+    async def open(self, hear: MessageHandlerFnT) -> AsyncIterator[Opened]:
         self._status = 0
         url = self._url()
         async with (
@@ -45,8 +51,9 @@ class HttpTransport(Transport):
             streamable_http_client(
                 url, http_client=client, max_sse_event_size=limits.RESULT_BYTES, keep_open_on_network_error=True
             ) as (incoming, outgoing),
+            ClientSession(incoming, outgoing, message_handler=hear, client_info=CLIENT) as session,
         ):
-            yield Streams(incoming, outgoing, asyncio.Event())
+            yield Opened(session, asyncio.Event())
 
     def diagnosis(self, error: BaseException) -> str:
         if self._status in (401, 403):
@@ -75,6 +82,18 @@ class HttpTransport(Transport):
     async def _note_status(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":
             self._status = response.status_code
+
+
+def never_arrived(error: MCPError) -> bool:
+    """A GET that cannot connect proves nothing: it resumes the answer to a call that the server has taken."""
+    cause = error.__cause__
+    unsent = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) and cause.request.method == "POST"
+    return unsent or isinstance(error, SessionNotFoundError)
+
+
+def is_stand_in(error: Exception) -> bool:
+    """Such an error says nothing of whether the tool ran, and may quote the URL."""
+    return isinstance(error, MCPError) and error.message.startswith(_STAND_INS)
 
 
 async def _limit_size(response: httpx2.Response) -> None:

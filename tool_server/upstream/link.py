@@ -73,27 +73,29 @@ class Link:
         request = types.CallToolRequest(params=types.CallToolRequestParams(name=tool, arguments=arguments))
         async with asyncio.timeout(self._settings.timeout):
             result: Any = await self._session.send_request(request, _AS_IT_CAME, None, None, cast("Any", on_progress))
+        self._transport.check_result(result)
         return cast("JsonObject", result)
 
     async def _live(self) -> None:
         try:
-            async with self._transport.open() as (incoming, outgoing, ended):
-                if self.ended:
-                    return
-                self._ended = ended
-                client = types.Implementation(name="capgate", version="1")
-                async with ClientSession(incoming, outgoing, message_handler=self._hear, client_info=client) as session:
-                    self._session = session
-                    await self._serve()
+            async with (
+                asyncio.timeout(self._settings.start_timeout) as opening,
+                self._transport.open(self._hear) as (session, ended),
+            ):
+                deadline = opening.when()
+                opening.reschedule(None)
+                if not self.ended:
+                    self._session, self._ended = session, ended
+                    await self._serve(deadline)
         except Exception as error:
             self.error = self.error or _first(error)
         finally:
             self._ended.set()
             self.settled.set()
 
-    async def _serve(self) -> None:
+    async def _serve(self, deadline: float | None) -> None:
         try:
-            async with asyncio.timeout(self._settings.start_timeout):
+            async with asyncio.timeout_at(deadline):
                 await self._negotiate()
                 self._transport.check(await self.definitions(fresh=True))
             self.settled.set()

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 
-import httpx2
 import mcp_types as types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
@@ -21,7 +20,7 @@ from tool_server.results import error_result
 from tool_server.settings import ServerSettings
 from tool_server.source import Definition, Definitions, OnProgress, Prepared, Ran, Source
 from tool_server.tasks import Tasks
-from tool_server.upstream.http import HttpTransport
+from tool_server.upstream.http import HttpTransport, is_stand_in, never_arrived
 from tool_server.upstream.link import Link
 from tool_server.upstream.stdio import StdioTransport
 from tool_server.upstream.transport import Transport
@@ -31,8 +30,6 @@ log = logging.getLogger(__name__)
 _PROBE_SECONDS = 2
 _FIRST_PAUSE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 30
-_HTTP_FAILURE = "Server returned an error response"
-"""The SDK's words for a status such as 502, which says nothing of whether the tool ran."""
 
 
 class Upstream(Source):
@@ -55,7 +52,8 @@ class Upstream(Source):
         try:
             return await link.definitions(fresh and was_running)
         except (MCPError, ValueError) as error:
-            log.warning('Server "%s" did not list its tools, and is started again: %s', self._name, _describe(error))
+            cause = self._describe(error)
+            log.warning('Server "%s" did not list its tools, and is started again: %s', self._name, cause)
             await link.stop()
         await self._running_link()
         return self._known or {}
@@ -93,16 +91,16 @@ class Upstream(Source):
         if isinstance(error, ConnectionClosedError | SessionNotFoundError):
             await link.stop()
             log.warning("%s stopped during a call. %s", server, self._transport.diagnosis(error))
-            if isinstance(error, SessionNotFoundError) or isinstance(error.__cause__, httpx2.ConnectError):
+            if never_arrived(error):
                 return Ran.not_at_all(f"{server} had gone away. Call again, and it is connected anew.")
             return Ran.perhaps(f"{server} stopped before it answered; the next call starts it again.")
         if not isinstance(error, MCPError) or error.code in (types.PARSE_ERROR, types.CONNECTION_CLOSED):
-            log.warning("%s gave an unreadable answer: %s", server, _describe(error))
+            log.warning("%s gave an unreadable answer: %s", server, self._describe(error))
             return Ran.perhaps(f"{server} gave an answer that is too large or malformed.")
-        if error.message == _HTTP_FAILURE:
+        if is_stand_in(error):
             log.warning("%s failed a call. %s", server, self._transport.diagnosis(error))
-            return Ran.perhaps(f"{server} answered with an HTTP error.")
-        text = f"{server} answered with error {error.code}: {error.message}"
+            return Ran.perhaps(f"{server} gave an HTTP response that is not MCP.")
+        text = f"{server} answered with error {error.code}: {self._transport.secrets.hidden_in(error.message)}"
         return Ran(error_result(text), Outcome.FAILED, f"JSON-RPC error {error.code}")
 
     def _is_running(self) -> bool:
@@ -142,8 +140,15 @@ class Upstream(Source):
         if isinstance(error, CapgateError):
             return ConfigError(f'Server "{self._name}" is disabled. {error}')
         late = isinstance(error, TimeoutError)
-        cause = f"no answer within {format_duration(self._settings.start_timeout)}" if late else _describe(error)
+        cause = f"no answer within {format_duration(self._settings.start_timeout)}" if late else self._describe(error)
         return Unavailable(f'Server "{self._name}" did not start: {cause}. {self._transport.diagnosis(error)}')
+
+    def _describe(self, error: Exception) -> str:
+        if isinstance(error, ConnectionClosedError):
+            return "the connection closed"
+        if is_stand_in(error):
+            return "its response was not MCP"
+        return quoted(" ".join(self._transport.secrets.hidden_in(str(error)).split()) or type(error).__name__, 200)
 
     def _listed(self, definitions: Definitions) -> None:
         changed = self._failure is not None if self._known is None else definitions != self._known
@@ -175,9 +180,3 @@ async def _responds(link: Link) -> bool:
     except (TimeoutError, MCPError, ValueError):
         return False
     return True
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, ConnectionClosedError):
-        return "the connection closed"
-    return quoted(" ".join(str(error).split()) or type(error).__name__, 200)

@@ -13,19 +13,19 @@ from authz.common.errors import ConfigError
 from authz.common.text import visible
 from authz.common.times import format_time
 from tool_server.tasks import Tasks
+from tool_server.upstream.secrets import Secrets
 
 log = logging.getLogger(__name__)
 
 _FILE_BYTES = 4 * limits.MIB
 """Beyond this a log becomes NAME.log.1, and the one before it is dropped."""
 _LINE_BYTES = 16 * limits.KIB
-_SHORTEST_SECRET = 6
 _LAST_WORDS_SECONDS = 0.5
 
 
 class ServerLog:
-    def __init__(self, config: Config, server: str) -> None:
-        self.secrets: list[str] = []
+    def __init__(self, config: Config, server: str, secrets: Secrets) -> None:
+        self._secrets = secrets
         self._config = config
         self._server = server
         self._path = config.state_path / "logs" / f"{server}.log"
@@ -44,10 +44,7 @@ class ServerLog:
             await copying.close(_LAST_WORDS_SECONDS)
 
     def add(self, data: bytes) -> None:
-        text = data.decode(errors="replace")
-        for secret in self.secrets:
-            if len(secret) >= _SHORTEST_SECRET:
-                text = text.replace(secret, "[hidden]")
+        text = self._secrets.hidden_in(data.decode(errors="replace"))
         lines = [visible(line) for line in text.splitlines() if line.strip()]
         self._last.extend(line[:300] for line in lines)
         for line in lines:

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import shutil
 import subprocess
 from collections.abc import AsyncIterator
@@ -10,6 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import IO, cast
 
 import mcp_types as types
+from mcp.client.session import ClientSession, MessageHandlerFnT
 
 from authz.common import platform
 from authz.common.config import Config
@@ -20,29 +20,27 @@ from tool_server.lines import MESSAGE_BYTES, MessageReader, MessageWriter, Unrea
 from tool_server.pipes import reading, writing
 from tool_server.settings import ServerSettings
 from tool_server.upstream.stderr import ServerLog
-from tool_server.upstream.transport import Streams, Transport
+from tool_server.upstream.transport import CLIENT, Opened, Transport
 
 _INHERITED = (
     *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE"),
     *("APPDATA", "COMSPEC", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "PATHEXT", "PROCESSOR_ARCHITECTURE"),
     *("PROGRAMFILES", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "TMP", "USERNAME", "USERPROFILE"),
 )
-_VARIABLE = re.compile(r"\$\{\w+\}")
 _EXIT_SECONDS = 1
 """How long a server gets to exit: once its stdin is closed, and again after SIGTERM."""
 
 
 class StdioTransport(Transport):
     def __init__(self, config: Config, name: str, settings: ServerSettings, hook: ProcessHook) -> None:
-        self._config = config
+        super().__init__(config, settings)
         self._name = name
-        self._settings = settings
         self._hook = hook
-        self._log = ServerLog(config, name)
+        self._log = ServerLog(config, name, self.secrets)
         self._status: int | None = None
 
     @asynccontextmanager
-    async def open(self) -> AsyncIterator[Streams]:
+    async def open(self, hear: MessageHandlerFnT) -> AsyncIterator[Opened]:
         async with AsyncExitStack() as stack:
             command = self._command()
             if self._settings.sandbox:
@@ -58,7 +56,10 @@ class StdioTransport(Transport):
             incoming = MessageReader(await stack.enter_async_context(reading(stdout)), self._mend)
             writer = await stack.enter_async_context(writing(stdin))
             stack.push_async_callback(self._stop, process, writer)
-            yield Streams(incoming, MessageWriter(writer), incoming.ended)
+            async with ClientSession(
+                incoming, MessageWriter(writer), message_handler=hear, client_info=CLIENT
+            ) as session:
+                yield Opened(session, incoming.ended)
 
     def diagnosis(self, error: BaseException) -> str:
         status = f"It exited with status {self._status}. " if self._status else ""
@@ -82,9 +83,6 @@ class StdioTransport(Transport):
                 f"{quoted(written[0])} is not a program that can be run here. Install it, or give its full path; "
                 "each argument is an item of its own in `command`."
             )
-        self._log.secrets = [
-            config.expand(name) for name in _VARIABLE.findall(" ".join([*written, *self._settings.env.values()]))
-        ]
         return Command([os.path.abspath(found), *arguments], env, folder)  # noqa: PTH100 - keeps a venv's link
 
     def _spawn(self, command: Command) -> "subprocess.Popen[bytes]":

@@ -4,23 +4,35 @@ import asyncio
 import logging
 from abc import ABC, abstractmethod
 from contextlib import AbstractAsyncContextManager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from mcp.client.session import ClientSession, MessageHandlerFnT
+from mcp_types import Implementation
+
+from authz.common.config import Config
 from authz.common.ijson import JsonObject
 from authz.common.text import quoted
+from tool_server.settings import ServerSettings
 from tool_server.source import Definition, Definitions
+from tool_server.upstream.secrets import Secrets
+
+CLIENT = Implementation(name="capgate", version="1")
 
 
-class Streams(NamedTuple):
-    incoming: Any
-    outgoing: Any
+class Opened(NamedTuple):
+    session: ClientSession
     ended: asyncio.Event
     """Set when the other side is known to be gone."""
 
 
 class Transport(ABC):
+    def __init__(self, config: Config, settings: ServerSettings) -> None:
+        self.secrets = Secrets(config, settings)
+        self._config = config
+        self._settings = settings
+
     @abstractmethod
-    def open(self) -> AbstractAsyncContextManager[Streams]:
+    def open(self, hear: MessageHandlerFnT) -> AbstractAsyncContextManager[Opened]:
         """Raises a ConfigError if the settings can never work."""
 
     @abstractmethod
@@ -29,10 +41,13 @@ class Transport(ABC):
 
     def log(self, message: object) -> None:
         """Keeps what the server has sent as an MCP log message."""
-        logging.getLogger(__name__).info("%s", quoted(message, 1000))
+        logging.getLogger(__name__).info("%s", quoted(self.secrets.hidden_in(str(message)), 1000))
 
     def check(self, definitions: Definitions) -> None:  # noqa: B027
         """Raises a ConfigError if the tools that it started with do not fit its settings."""
+
+    def check_result(self, result: JsonObject) -> None:  # noqa: B027
+        """Raises ValueError if it cannot be sent on. What has come as JSON always can."""
 
     async def describe(self, definition: Definition, arguments: JsonObject) -> tuple[JsonObject, JsonObject]:
         """A call's facts and its preview. MCP itself has no way to ask for them."""
