@@ -94,7 +94,7 @@ def _readable(name: str, value: Any) -> Any:
 def _read_token(file: str) -> Unverified:
     most = 4 * limits.TOKEN_BYTES  # As UTF-32.
     if file == "-":
-        return parse_token(decode_text(sys.stdin.buffer.read(most), "stdin"), "stdin")
+        return parse_token(decode_text(sys.stdin.buffer.read(most) if sys.stdin else b"", "stdin"), "stdin")
     if "eyJ" in file and file.count(".") == 2 and len(file) > 100:
         raise ConfigError("That is a token, not a file. Other users can see arguments: give a file, or `-` for stdin.")
     return parse_token(read_text(Path(file), most), file)

@@ -5,7 +5,7 @@ import time
 from typing import NamedTuple
 
 from authz.client.connection import Connection
-from authz.client.policy import apply_policy, policy_sections
+from authz.client.policy import policy_sections
 from authz.client.settings import configured_endpoint
 from authz.client.wire import plain
 from authz.common.config import Config
@@ -80,6 +80,7 @@ async def see_through(config: Config, connection: Connection, id: str) -> Result
 
 async def _run(config: Config, connection: Connection, id: str) -> str | None:
     """What the tool said, or what kept it from running. None if the call is not this process's to run."""
+    from launcher.host import apply_config
     from launcher.sandbox.servers import SandboxHook
     from tool_server.deferred import run_deferred
     from tool_server.lockfile import read_pins
@@ -89,7 +90,7 @@ async def _run(config: Config, connection: Connection, id: str) -> str | None:
         # It is read anew, or a console that was left open would bring back the policy that it started with.
         config = Config(config.path)
         if policy_sections(config):
-            await apply_policy(connection, config, read_pins(config))
+            await apply_config(connection, config, read_pins(config))
         run = await run_deferred(config, connection, id, SandboxHook(config))
     except ConfigError as error:
         return str(error)

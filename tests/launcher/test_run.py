@@ -236,3 +236,14 @@ async def test_a_deleted_working_folder_is_named(host, monkeypatch):
             patch.chdir(gone)
             gone.rmdir()
             await session.run(["true"])
+
+
+def test_invariant_fail_closed_a_forbid_on_a_misspelt_server_stops_the_start(project):
+    config = project / "capgate.yaml"
+    config.write_text(
+        config.read_text() + 'forbid:\n- {name: all}\n- {name: some, tools: ["*/wipe", dsek/edit_draft]}\n'
+    )
+    done = run_capgate(project, "run", "--profile", "support", "--", "touch", "ran", status=2)
+    assert f"capgate.yaml:{len(config.read_text().splitlines())}: " in done.stderr
+    assert 'no server "dsek", so this would forbid nothing. Did you mean "desk"?' in done.stderr
+    assert not (project / "ran").exists()

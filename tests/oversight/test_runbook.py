@@ -51,7 +51,8 @@ async def reason_for(service, token):
 
 @pytest.fixture(scope="module")
 def launcher(service):
-    config = service.credential("host-1", "launcher", signer={"issuer": "host-1", "folder": "keys"})
+    capgate(service.folder, "certs", "issue", "launcher", "host-1")  # Under the name that the runbook relies on.
+    config = service.config("launcher-host-1", signer={"issuer": "host-1", "folder": "keys"})
     return config.rename(service.folder / "launcher.yaml")
 
 
