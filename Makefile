@@ -32,6 +32,7 @@ benchmark: .venv-speed/installed benchmarks/speed/node_modules/.package-lock.jso
 	.venv-speed/bin/python -m benchmarks.speed $(ARGS)
 
 agentdojo: .venv-agentdojo_replay/installed
+	.venv-agentdojo_replay/bin/pip install --quiet --no-deps --editable .
 	.venv-agentdojo_replay/bin/python -m benchmarks.agentdojo_replay $(ARGS)
 
 # Needs uv.
@@ -45,7 +46,7 @@ lock:
 
 .venv-%/installed: requirements/%.txt
 	test -d $(@D) || $(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --no-deps --requirement $<
+	$(@D)/bin/pip install --quiet --no-deps --no-compile --requirement $<
 	touch $@
 
 .venv-%/installed: benchmarks/%/requirements.txt
