@@ -22,7 +22,7 @@ from authz.common.text import visible
 from launcher.connect import ENDPOINT_VARIABLE
 from launcher.sandbox import bubblewrap, programs, support
 from launcher.sandbox.layout import Layout, Route, Step, follow, untrusted_link
-from tool_server.files.private import agent_writable_paths, private_paths
+from tool_server.files.private import agent_writable_paths, private_paths, trusted_paths
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +100,10 @@ def _layout(config: Config, settings: Sandbox, job: Job, user: support.User) -> 
     """With the real paths of the mounts that were asked for by name."""
     written, changeable = [*map(config.resolve, settings.write)], agent_writable_paths(config)
     by_others = [path for path in changeable if path not in written]
-    layout = Layout([*private_paths(config), *job.private], user.uid, by_others)
+    # What Capgate runs or believes is no secret, and is left out only where the sandbox could change it.
+    own_writable = [follow(path).real for path in written]
+    exposed = [path for path in trusted_paths(config) if any(map(follow(path).real.is_relative_to, own_writable))]
+    layout = Layout([*private_paths(config), *exposed, *job.private], user.uid, by_others)
     wanted = [(path, True) for path in written]
     wanted += [(path, False) for path in (*map(config.resolve, settings.read), *job.read)]
     changeable, named = [follow(path).real for path in changeable], []

@@ -58,6 +58,16 @@ async def test_a_program_that_another_sandbox_could_write_chooses_no_mount(proje
         await project.run("work/agent", read=["work"])
 
 
+async def test_code_that_the_launcher_runs_cannot_be_changed_under_a_writable_mount(project):
+    source = project.write("work/tools.py", "guard = None")
+    project.write("work/notes/a")
+    project.open_to_sandbox_user()
+    project.configure(servers={"own": {"python": "work/tools.py:guard"}})
+    commands = ["touch work/notes/b", "echo evil > work/tools.py", "mkdir work/__pycache__"]
+    assert await project.succeeding(*commands, write=["work"]) == commands[:1]
+    assert source.read_text() == "guard = None"
+
+
 @pytest.mark.parametrize("guarding", ["child", "parent"])
 async def test_invariant_authority_only_narrows_a_read_only_part_binds_a_sub_agent(project, guarding):
     project.write("work/.git/config")
