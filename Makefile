@@ -16,6 +16,7 @@ lint: .venv/installed
 	ruff check .
 	ruff format --check .
 	mypy
+	mypy --platform win32
 	lint-imports
 	cd protos && buf lint && buf breaking --against released.binpb
 	scripts/check_stubs.sh

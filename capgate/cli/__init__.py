@@ -1,5 +1,6 @@
 """The `capgate` command. Each noun is a module, imported only when it is called."""
 
+import errno
 import importlib
 import sys
 from typing import Any
@@ -65,6 +66,12 @@ class _LazyGroup(click.Group):
             ctx.exit(error.exit_code)
         except UnicodeEncodeError as error:
             raise click.UsageError(f"{error.object[:80]!a} is not valid Unicode. Type it in UTF-8.") from None
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+            click.echo(f"{error.filename or 'The output'} cannot be written: the disk is full. Make room.", err=True)
+            sys.stdout = None  # Or Python would try to flush it again, and fail aloud.
+            ctx.exit(1)
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

@@ -27,9 +27,9 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], if_empty
         click.echo(if_empty, err=True)
         return
     widths = [max(map(cell_len, column)) for column in zip(headings, *cells, strict=True)]
-    click.secho(_line([heading.upper() for heading in headings], widths), bold=True)
+    click.secho(table_line([heading.upper() for heading in headings], widths), bold=True)
     for row in cells:
-        click.echo(_line(row, widths))
+        click.echo(table_line(row, widths))
 
 
 def print_fields(fields: Mapping[str, Any]) -> None:
@@ -53,6 +53,6 @@ def coloured(word: str) -> str:
     return click.style(word, fg=_COLOURS[word]) if word in _COLOURS else word
 
 
-def _line(row: Sequence[str], widths: Sequence[int]) -> str:
+def table_line(row: Sequence[str], widths: Sequence[int]) -> str:
     padded = (coloured(text) + " " * (width - cell_len(text)) for text, width in zip(row, widths, strict=True))
     return "  ".join(padded).rstrip()

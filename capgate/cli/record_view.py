@@ -8,7 +8,7 @@ from rich.cells import cell_len
 
 from authz.common.ijson import JsonObject
 from authz.common.text import quoted
-from capgate.cli.output import cell, coloured
+from capgate.cli.output import cell, table_line
 from capgate.oversight.records import particulars, verdict
 
 _DECISION_COLUMNS = ("time", "id", "session", "principal", "tool", "effect", "reason", "outcome", "arguments")
@@ -31,13 +31,9 @@ class RecordTable:
         for index, column in enumerate(zip(*rows, strict=True)):
             self._widths[index] = min(max(self._widths[index], *map(cell_len, column)), _WIDEST_PADDING)
         if not self._begun:
-            click.secho(self._line([name.upper() for name in self._columns]), bold=True)
+            click.secho(table_line([name.upper() for name in self._columns], self._widths), bold=True)
             self._begun = True
-        click.echo("".join(f"{self._line(row)}\n" for row in rows), nl=False)
-
-    def _line(self, row: Sequence[str]) -> str:
-        cells = zip(row, self._widths, strict=True)
-        return "  ".join(coloured(text) + " " * (width - cell_len(text)) for text, width in cells).rstrip()
+        click.echo("".join(f"{table_line(row, self._widths)}\n" for row in rows), nl=False)
 
 
 def _value(entry: JsonObject, column: str) -> Any:

@@ -23,9 +23,9 @@ async def tools(config: Config, listen: str | None) -> None:
     It also runs the deferred calls that are approved. It never pins: run `capgate pin` first.
     """
     from authz.client.embedded import connect
-    from authz.client.policy import apply_policy
     from authz.client.settings import configured_endpoint
     from authz.common.telemetry import telemetry
+    from launcher.host import apply_config
     from launcher.sandbox.servers import SandboxHook
     from tool_server.http.listener import Listener
     from tool_server.http.serving import serve
@@ -45,7 +45,7 @@ async def tools(config: Config, listen: str | None) -> None:
             if configured_endpoint(config) is None:
                 for name in sorted(servers.keys() - pins.keys()):
                     log.warning('Server "%s" is not pinned, so none of its tools is served. Run `capgate pin`.', name)
-                await apply_policy(connection, config, pins)
+                await apply_config(connection, config, pins)
             async with Service(config, connection, SandboxHook(config)) as service:
                 if observing.monitor:
                     from tool_server.metrics import count_calls
