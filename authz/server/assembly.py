@@ -1,6 +1,7 @@
 """Putting the service together from a config, and the chores that it does by itself."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -10,6 +11,7 @@ from authz.common import limits
 from authz.common.config import Config
 from authz.common.errors import Unavailable
 from authz.server.authority import ADMINISTRATION
+from authz.server.batcher import Batcher
 from authz.server.books import Books
 from authz.server.callers import Caller
 from authz.server.engine import Engine
@@ -25,11 +27,16 @@ _TIDY_SECONDS = limits.MINUTE
 
 
 @asynccontextmanager
-async def assembled(config: Config, identify: Callable[[Context], Caller]) -> AsyncIterator[Service]:
+async def assembled(
+    config: Config, identify: Callable[[Context], Caller], make_batcher: Callable[[Engine], Batcher] = Batcher
+) -> AsyncIterator[Service]:
     """A service that is yet to be given a port, and started."""
     engine = Engine(open_store(config), authz_settings(config).audience)
     close_webhook = _add_webhook(config, engine)
-    service = Service(engine, identify)
+    service = Service(engine, make_batcher(engine), identify)
+    # What is loaded by now stays, and a batch makes few cycles. So spare its calls the collector's pauses.
+    gc.freeze()
+    gc.set_threshold(20_000)
     tidying = asyncio.create_task(_tidy_for_ever(engine))
     try:
         yield service

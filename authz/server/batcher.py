@@ -29,6 +29,7 @@ Request = pb.CheckRequest | pb.ReportOutcomeRequest
 class _Waiting(NamedTuple):
     jobs: list[Job]
     answers: asyncio.Future[list[Answer]]
+    is_unary: bool
 
 
 class Batcher:
@@ -43,13 +44,13 @@ class Batcher:
         self._throttle = Throttle()
         self._key_use_noted: dict[str, float] = {}
 
-    async def submit(self, requests: Sequence[Request], caller: Caller) -> list[Any]:
+    async def submit(self, requests: Sequence[Request], caller: Caller, is_unary: bool = False) -> list[Any]:
         """An answer to each, in order, after the commit. Raises NotPermitted if the caller is shut out."""
         weights = [(getattr(request, "token", ""), request.ByteSize()) for request in requests]
         admitted = [self.admission.enter(*weight) for weight in weights]
         try:
             jobs = [self._job(request, caller) for request, fits in zip(requests, admitted, strict=True) if fits]
-            answers = iter(await self._enqueue(jobs) if jobs else ())
+            answers = iter(await self._enqueue(jobs, is_unary) if jobs else ())
         finally:
             for weight, fits in zip(weights, admitted, strict=True):
                 if fits:
@@ -73,8 +74,8 @@ class Batcher:
         check.verify(self._engine.verifier, self._engine.authority.keys)  # Here, where no lock is held.
         return check
 
-    def _enqueue(self, jobs: list[Job]) -> asyncio.Future[list[Answer]]:
-        self._waiting.append(_Waiting(jobs, self._loop.create_future()))
+    def _enqueue(self, jobs: list[Job], is_unary: bool) -> asyncio.Future[list[Answer]]:
+        self._waiting.append(_Waiting(jobs, self._loop.create_future(), is_unary))
         self._schedule()
         return self._waiting[-1].answers
 
@@ -91,14 +92,21 @@ class Batcher:
             if not (waiting := self._waiting.popleft()).answers.cancelled():
                 taken.append(waiting)
                 jobs += waiting.jobs
-        try:
-            # On this thread if nothing has to be waited for: the hop to another costs more than the commit.
-            _deliver(taken, self._commit(jobs, wait=False))
-        except Busy:
+        # A hop to another thread costs a third of a commit. But gRPC takes in unary calls one at a time,
+        # and only while this thread is free: without the hop they would never form a batch.
+        if any(waiting.is_unary for waiting in taken) or not self._commit_here(taken, jobs):
             self._running += 1
             running = self._loop.run_in_executor(self._threads, self._commit, jobs, True)
             running.add_done_callback(lambda done: self._finish_batch(taken, done.result()))
         self._schedule()
+
+    def _commit_here(self, taken: list[_Waiting], jobs: list[Job]) -> bool:
+        """Unless the store would have to be waited for."""
+        try:
+            _deliver(taken, self._commit(jobs, wait=False))
+        except Busy:
+            return False
+        return True
 
     def _finish_batch(self, taken: list[_Waiting], answers: list[Answer]) -> None:
         self._running -= 1
@@ -127,7 +135,7 @@ class Batcher:
 
 def _deliver(taken: list[_Waiting], answers: list[Answer]) -> None:
     start = 0
-    for jobs, future in taken:
+    for jobs, future, _ in taken:
         if not future.cancelled():
             future.set_result(answers[start : start + len(jobs)])
         start += len(jobs)

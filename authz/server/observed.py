@@ -28,9 +28,9 @@ class ObservedBatcher(Batcher):
 
             self._observers.append(record_spans)
 
-    async def submit(self, requests: Sequence[Request], caller: Caller) -> list[Any]:
+    async def submit(self, requests: Sequence[Request], caller: Caller, is_unary: bool = False) -> list[Any]:
         started = time.time_ns()
-        answers = await super().submit(requests, caller)
+        answers = await super().submit(requests, caller, is_unary)
         ended = max(started, time.time_ns())
         for observer in self._observers:
             observer(requests, answers, started, ended)

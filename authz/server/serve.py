@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from grpc_health.v1 import health, health_pb2_grpc
@@ -19,6 +20,7 @@ from authz.common.errors import Problem
 from authz.common.telemetry import Telemetry, telemetry
 from authz.policy.policy import Policy, UnsoundPolicy
 from authz.server.assembly import assembled
+from authz.server.batcher import Batcher
 from authz.server.callers import certified_caller, local_caller
 from authz.server.listening import listen_on_socket, listen_on_tcp
 from authz.server.observed import ObservedBatcher
@@ -43,9 +45,8 @@ async def serve(config: Config, listen: str | None = None) -> None:
     platform.on_stop_signal(lambda _: stopping.set())
 
     with telemetry(config, "capgate-authz") as observing:
-        async with assembled(config, certified_caller if endpoint.tls else local_caller) as service:
-            if any(observing):
-                service.batcher = ObservedBatcher(service.engine, observing)
+        make_batcher = partial(ObservedBatcher, telemetry=observing) if any(observing) else Batcher
+        async with assembled(config, certified_caller if endpoint.tls else local_caller, make_batcher) as service:
             await _run(service, endpoint, observing, stopping)
 
 

@@ -35,9 +35,9 @@ _OPTIONS = [
 
 
 class Service:
-    def __init__(self, engine: Engine, identify: Callable[[Context], Caller]) -> None:
+    def __init__(self, engine: Engine, batcher: Batcher, identify: Callable[[Context], Caller]) -> None:
         self.engine = engine
-        self.batcher = Batcher(engine)
+        self.batcher = batcher
         self.server = grpc.aio.server(options=_OPTIONS)
         self.is_draining = False
         self._identify = identify
@@ -66,7 +66,7 @@ class Service:
             try:
                 if handler:
                     return await handler(self.engine, admit(context), request)
-                return (await self.batcher.submit([request], admit(context)))[0]
+                return (await self.batcher.submit([request], admit(context), is_unary=True))[0]
             except Exception as error:
                 await _abort(context, name, error)
 
