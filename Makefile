@@ -1,6 +1,8 @@
 # Each target makes the virtual environment that it needs, from the pinned versions in requirements/.
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# The tests start hundreds of processes, and each would compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint stubs peers lock benchmark agentdojo
 .PRECIOUS: .venv-%/installed
@@ -10,7 +12,7 @@ demo: .venv-demo/installed
 	.venv-demo/bin/capgate demo
 
 test: .venv/installed
-	pytest --numprocesses auto $(ARGS)
+	pytest --numprocesses 4 --dist loadfile $(ARGS)
 
 lint: .venv/installed
 	ruff check .

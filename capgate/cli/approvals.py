@@ -196,6 +196,8 @@ def _prompting() -> Iterator[None]:
     platform.discard_typed_input()
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError  # The loop took a Ctrl-C a moment ago, and a prompt would never let it act.
         yield
     finally:
         signal.signal(signal.SIGINT, previous)
