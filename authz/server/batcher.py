@@ -25,6 +25,10 @@ log = logging.getLogger("capgate.authz")
 
 Request = pb.CheckRequest | pb.ReportOutcomeRequest
 
+_CROWD = 6
+_GATHER_SECONDS = 0.006
+"""After a batch with a crowd of unary calls, the next waits this long for its own: fewer commits serve more calls."""
+
 
 class _Waiting(NamedTuple):
     jobs: list[Job]
@@ -41,6 +45,7 @@ class Batcher:
         self._threads = ThreadPoolExecutor(engine.store.writers, "batch")
         self._running = 0
         self._is_scheduled = False
+        self._gather_until = 0.0
         self._throttle = Throttle()
         self._key_use_noted: dict[str, float] = {}
 
@@ -82,7 +87,10 @@ class Batcher:
     def _schedule(self) -> None:
         if self._waiting and not self._is_scheduled and self._running < self._engine.store.writers:
             self._is_scheduled = True
-            self._loop.call_soon(self._start_batch)
+            if (pause := self._gather_until - self._loop.time()) > 0:
+                self._loop.call_later(pause, self._start_batch)
+            else:
+                self._loop.call_soon(self._start_batch)
 
     def _start_batch(self) -> None:
         self._is_scheduled = False
@@ -110,6 +118,8 @@ class Batcher:
 
     def _finish_batch(self, taken: list[_Waiting], answers: list[Answer]) -> None:
         self._running -= 1
+        if sum(waiting.is_unary for waiting in taken) >= _CROWD:
+            self._gather_until = self._loop.time() + _GATHER_SECONDS
         _deliver(taken, answers)
         self._schedule()
 
