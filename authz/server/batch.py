@@ -2,25 +2,22 @@
 
 import logging
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import msgspec
 
 from authz.audit import queries
-from authz.audit.records import FORMAT_VERSION, DecisionRecord, OutcomeRecord, SessionRecord
-from authz.client.wire import OUTCOMES
-from authz.common import ijson, limits
+from authz.audit.records import FORMAT_VERSION, DecisionRecord, SessionRecord
+from authz.common import ijson
 from authz.common.errors import NotPermitted
 from authz.common.ids import new_decision_id, new_id
 from authz.common.reasons import ApprovalState, Denial, Effect, Reason
-from authz.common.text import quoted
 from authz.core.approvals import Ask, Request
 from authz.core.call import Lineage, Verdict
 from authz.core.decide import decide, refusal
-from authz.core.memory import Memory, seen_values
 from authz.server.books import Books
-from authz.server.callers import Caller
-from authz.server.checks import Check, answer_of, is_id, message_for, no_answer, without_tokens
+from authz.server.checks import Check, answer_of, no_answer
+from authz.server.recording import decision_record, origin
+from authz.server.reports import Report
 from authz.server.throttle import Throttle
 from authz.store import approvals as approval_tables
 from authz.token.claims import Scope
@@ -28,15 +25,6 @@ from authz.token.verify import SignedToken
 from authz.v1 import decision_pb2 as pb
 
 log = logging.getLogger("capgate.authz")
-
-
-class Report(NamedTuple):
-    request: pb.ReportOutcomeRequest
-    caller: Caller
-
-    @property
-    def id(self) -> str:
-        return self.request.id if is_id(self.request.id) else ""
 
 
 Job = Check | Report
@@ -104,7 +92,9 @@ class Batch:
         request = self._apply(check, verdict, lineage) if id and not earlier else None
         if verdict.effect is not Effect.ALLOW and not verdict.ask and self._is_throttled(check):
             return no_answer(check.request, "This session has had too many refusals in a short time.")
-        record = self._record(check, id if id and not earlier else new_decision_id(), verdict, request, lineage)
+        record = decision_record(
+            self._books, check, id if id and not earlier else new_decision_id(), verdict, request, lineage
+        )
         self._decisions[record.id] = record
         self._books.records.append(record)
         return answer_of(record, id or check.request.id)
@@ -184,7 +174,7 @@ class Batch:
         return request
 
     def _is_throttled(self, check: Check) -> bool:
-        books, (scope, _) = self._books, self._origin(check)
+        books, (scope, _) = self._books, origin(self._books, check)
         session = scope.session if scope else ""
         size = len(check.arguments_json) + len(check.request.resource_json)
         if self._throttle.admits(session or check.caller.actor, size, books.now):
@@ -202,78 +192,10 @@ class Batch:
             )
         return True
 
-    def _origin(self, check: Check) -> tuple[Scope | None, str]:
-        """The session and the key, as far as a signature vouches for them."""
-        source = check.token or self._books.requests.get(check.call.claim)
-        return (None, "") if source is None or isinstance(source, Denial) else (source.scope, source.kid)
-
-    def _record(
-        self, check: Check, id: str, verdict: Verdict, request: Request | None, lineage: Lineage | None
-    ) -> DecisionRecord:
-        call, policy, (scope, kid) = check.call, self._books.authority.policy, self._origin(check)
-        profiles = [each.profile for each in lineage] if lineage else policy.profiles
-        arguments, redacted = check.audited_arguments(policy, profiles)
-        for name in (name for name in redacted if f'"{name}.' in verdict.cause):
-            # The name of a field inside the argument is a part of its value.
-            verdict.cause = f"Something inside the argument {quoted(name)} is not allowed."
-        return DecisionRecord(
-            v=FORMAT_VERSION,
-            time=self._books.now,
-            session=scope.session if scope else "",
-            principal=scope.principal if scope else "",
-            id=id,
-            tool=call.tool,
-            arguments=arguments,
-            effect=verdict.effect,
-            reason=verdict.reason,
-            policy=policy.version,
-            rule=verdict.rule,
-            message=message_for(verdict, request),
-            detail=verdict.detail,
-            profile=scope.profile if scope else "",
-            kid=kid,
-            redacted=redacted,
-            resource=call.resource,
-            files=call.files._asdict() if call.files.arguments else {},
-            refused=call.refusal is not None,
-            approval=request.id if request else "",
-            resume=call.resume,
-            claim=call.claim,
-            wait=request.ask.wait if request and verdict.effect is Effect.PENDING else 0,
-            watched=list(verdict.watched),
-            caller=check.caller.actor,
-            request=check.digest,
-        )
-
-    def _may_report(self, caller: Caller, decision: DecisionRecord) -> bool:
-        return caller.serves(decision.tool, self._books.authority.keys[decision.kid].issuer)
-
     def _report(self, report: Report) -> pb.ReportOutcomeResponse:
-        books, request = self._books, report.request
-        decision, outcome = self._decisions.get(request.id), OUTCOMES.from_wire.get(request.outcome)
-        if decision is None or decision.effect is not Effect.ALLOW or not self._may_report(report.caller, decision):
-            return pb.ReportOutcomeResponse(id=request.id, error="No call of yours was allowed under this id.")
-        if outcome is None:
-            return pb.ReportOutcomeResponse(id=request.id, error="The outcome is not one that this release knows.")
-        if request.id not in self._outcomes:
-            self._outcomes[request.id] = outcome
-            fits = len(request.result_json) <= limits.REPORTED_RESULT_BYTES
-            seen = seen_values(request.result_json if fits else b"", decision.watched) if decision.watched else {}
-            if seen:
-                memory = Memory(books.memory)
-                memory.see(decision.session, decision.tool, seen)
-                books.remember(memory.changes)
-            books.records.append(
-                OutcomeRecord(
-                    v=FORMAT_VERSION,
-                    time=books.now,
-                    session=decision.session,
-                    principal=decision.principal,
-                    id=request.id,
-                    tool=decision.tool,
-                    outcome=outcome,
-                    detail=without_tokens(request.detail[: limits.KIB]),
-                    seen=seen,
-                )
-            )
-        return pb.ReportOutcomeResponse(id=request.id, recorded=True)
+        decision = self._decisions.get(report.id)
+        if fault := report.fault(self._books, decision):
+            return pb.ReportOutcomeResponse(id=report.request.id, error=fault)
+        if decision and report.id not in self._outcomes:
+            self._outcomes[report.id] = report.record(self._books, decision)
+        return pb.ReportOutcomeResponse(id=report.id, recorded=True)

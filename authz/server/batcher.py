@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 from authz.common import limits
 from authz.common.admission import Admission
 from authz.common.errors import NotPermitted, Unavailable
-from authz.server.batch import Answer, Batch, Job, Report
+from authz.server.batch import Answer, Batch, Job
 from authz.server.books import Books
 from authz.server.callers import Caller
 from authz.server.checks import Check, no_answer
 from authz.server.engine import Engine
+from authz.server.reports import Report
 from authz.server.throttle import Throttle
 from authz.store import authority as authority_tables
 from authz.store.base import Busy
