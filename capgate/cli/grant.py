@@ -32,7 +32,9 @@ def _context(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]
     return context
 
 
-def grant_options(command: Callable[..., T]) -> Callable[..., T]:
+def grant_options(
+    command: Callable[..., T], needs_profile: bool = True, default_principal: str = "the OS user, if embedded"
+) -> Callable[..., T]:
     """Passes `grant`."""
 
     @click.option("--profile", metavar="NAME", multiple=True, callback=_once, help="The profile in the policy.")
@@ -41,7 +43,7 @@ def grant_options(command: Callable[..., T]) -> Callable[..., T]:
         metavar="USER",
         multiple=True,
         callback=_once,
-        help="Whom the agent acts for. Embedded, the default is the OS user.",
+        help=f"Whom the agent acts for. Default: {default_principal}.",
     )
     @click.option("--ticket", "tickets", metavar="ID", multiple=True, help="A ticket that it works on. May repeat.")
     @click.option("--tool", "tools", metavar="SERVER/TOOL", multiple=True, help="Only this tool. May repeat.")
@@ -57,7 +59,7 @@ def grant_options(command: Callable[..., T]) -> Callable[..., T]:
         context: dict[str, list[str]],
         **arguments: Any,
     ) -> T:
-        if profile is None and not arguments.get("parent"):
+        if needs_profile and profile is None and not arguments.get("parent"):
             raise click.UsageError("Missing option '--profile'.")
         return command(grant=Grant(profile, principal, tickets or None, tools or None, context), **arguments)
 

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from functools import partial
 from typing import Any
 
 import click
@@ -17,6 +18,7 @@ from authz.common.reasons import Denial, Effect
 from authz.common.text import quoted, visible
 from authz.common.times import format_time
 from authz.core.call import Step, rule_name
+from capgate.cli.grant import grant_options
 from capgate.cli.options import config_option, coroutine, json_option
 from capgate.cli.output import print_fields, print_json, print_table
 from capgate.cli.policy_view import edit_json, print_edits
@@ -37,28 +39,10 @@ def _json_object(text: str) -> JsonObject:
         raise ValueError(f"""{denial.cause} Write one JSON object, such as '{{"path": "a.txt"}}'.""") from None
 
 
-def _pair(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not (key and equals):
-        raise ValueError(f"{quoted(text)} is not KEY=VALUE.")
-    return key, value
-
-
-def _grant(
-    profile: str | None, principal: str | None, tickets: list[str], tools: list[str], context: list[tuple[str, str]]
-) -> Grant:
-    values = {key: [value for other, value in context if other == key] for key, _ in context}
-    return Grant(profile, principal, tickets or None, tools or None, values)
-
-
 @click.command()
 @click.argument("subject", metavar="ID|SERVER/TOOL")
 @click.argument("arguments", metavar="[ARGUMENTS]", type=_json_object, required=False)
-@click.option("--profile", metavar="NAME", help="Try the call in a new session, under the config's policy.")
-@click.option("--principal", metavar="USER", help=f"Whom that session acts for. Default: {DEFAULT_PRINCIPAL}.")
-@click.option("--ticket", "tickets", metavar="ID", multiple=True, help="One of its tickets. May repeat.")
-@click.option("--tool", "tools", metavar="SERVER/TOOL", multiple=True, help="It has only this tool. May repeat.")
-@click.option("--context", metavar="KEY=VALUE", multiple=True, type=_pair, help="A fact of its task. May repeat.")
+@partial(grant_options, needs_profile=False, default_principal=DEFAULT_PRINCIPAL)
 @click.option("--session", metavar="ID", help="In place of --profile: this recorded session, and the policy in force.")
 @click.option("--facts", type=_json_object, metavar="JSON", help="What conditions read as `resource`.")
 @json_option
@@ -66,18 +50,18 @@ def _grant(
 @coroutine
 async def explain(
     config: Config,
+    grant: Grant,
     subject: str,
     arguments: JsonObject | None,
     session: str | None,
     facts: JsonObject | None,
     as_json: bool,
-    **granted: Any,
 ) -> None:
     """Show each check of a decision, and the smallest change that would allow the call. Spends nothing.
 
-    Give a decision's ID, or a tool and its ARGUMENTS as JSON, with --profile or --session.
+    Give a decision's ID, or a tool and its ARGUMENTS as JSON, with --profile or --session. With --profile, the call
+    is tried in a new session, under the config's policy.
     """
-    grant = _grant(**granted)
     stage, typed, now = Stage(config), TypedCall(subject, arguments or {}, facts or {}), time.time()
     if "/" not in subject and (arguments is not None or facts is not None or session or grant != Grant()):
         raise click.UsageError("A decision's id stands alone. To try a call, name its tool as SERVER/TOOL.")

@@ -124,6 +124,7 @@ def test_an_agents_text_is_shown_escaped(tmp_path):
         (["send", "{}", "--profile", "p"], "SERVER/TOOL"),
         ([SEND, "--profile", "q"], 'no profile "q"'),
         ([SEND, "--profile", "p", "--context", "x"], "KEY=VALUE"),
+        ([SEND, "--profile", "p", "--profile", "q"], "Give it once"),
     ],
 )
 def test_wrong_usage_names_the_next_step(tmp_path, arguments, message):
