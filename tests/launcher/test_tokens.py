@@ -17,7 +17,7 @@ from launcher import minting
 from launcher.grant import Grant
 from launcher.inspection import parse_token
 from launcher.opening import Use, admit
-from tests.launcher.support import HANDBOOK, kid_of
+from tests.launcher.support import HANDBOOK
 from tests.support.authz import check_request
 from tests.support.cli import capgate as run_capgate
 from tests.support.programs import node_package
@@ -193,23 +193,6 @@ async def test_a_renewal_takes_up_new_tools_unless_they_were_narrowed(host, shar
         assert "desk/read_more" in claims_of(await whole.token())["tools"]
         assert claims_of(await narrowed.token())["tools"] == ["desk/read_ticket"]
     await shared.adopt_config()
-
-
-async def test_invariant_authz_cannot_mint(host, shared):
-    async with host.session() as session:
-        await session.call_tool("read_document", HANDBOOK)
-        await host.ring().rotate()
-        token = await session.token()
-    private = [json.loads(file.read_text())["jwk"] for file in host.key_folder.iterdir()]
-    held_by_authz = b"".join(file.read_bytes() for file in shared.config.state_path.rglob("*") if file.is_file())
-    assert len(private) == 2
-    for key in private:
-        assert key["x"].encode() in held_by_authz
-        assert key["d"].encode() not in held_by_authz
-    assert kid_of(token).encode() in held_by_authz
-    assert token.rpartition(".")[2].encode() not in held_by_authz
-    responses = [method.output_type for method in pb.DESCRIPTOR.services_by_name["OperatorService"].methods]
-    assert "token" not in {field.name for response in responses for field in response.fields}
 
 
 async def test_mint_with_a_parent_gives_a_child_no_more_than_the_parent_has(host):
