@@ -1,7 +1,7 @@
 """Parts of a profile that authz cannot uphold alone. A command that cannot do its share refuses the profile."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Flag, auto
 from pathlib import Path
 
@@ -9,6 +9,9 @@ from authz.common.errors import ConfigError
 from authz.common.sandbox import Sandbox
 from authz.common.text import quoted
 from authz.policy.model import Profile
+
+Profiles = Sequence[tuple[str, Profile]]
+"""With their names: a session's own, then each ancestor's. One may stand twice, and the root's is always last."""
 
 
 class Ability(Flag):
@@ -34,8 +37,8 @@ _ADVICE = {
 }
 
 
-def require_enforceable(profiles: dict[str, Profile], command: str, abilities: Ability) -> None:
-    for name, profile in profiles.items():
+def require_enforceable(profiles: Profiles, command: str, abilities: Ability) -> None:
+    for name, profile in profiles:
         for setting, needs in _needs(profile):
             for lacking in needs & ~abilities:
                 raise ConfigError(

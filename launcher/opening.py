@@ -14,7 +14,7 @@ from authz.common.times import format_duration
 from authz.policy.model import Profile
 from authz.token.claims import Claims
 from authz.v1 import operator_pb2 as pb
-from launcher.enforcement import Ability, require_enforceable
+from launcher.enforcement import Ability, Profiles, require_enforceable
 from launcher.grant import Grant
 from launcher.host import Launcher
 from launcher.inspection import verified_claims
@@ -37,8 +37,7 @@ class Admission:
     """A session that has a token, and has not yet been opened."""
 
     tokens: SessionTokens
-    profiles: dict[str, Profile]
-    """By name: its own first, then its ancestors'."""
+    profiles: Profiles
     deadline: float
     """When the first `duration` among those runs out."""
 
@@ -56,13 +55,14 @@ async def admit(
     terms = await fetch_terms(launcher.connection, name)
     grant.require_tools_among(terms.tools)
     _check_ttl(ttl, name, terms.profile)
-    profiles = {name: terms.profile}
+    profiles = [(name, terms.profile)]
     require_enforceable(profiles, use.command, use.abilities)
 
     deadline, ancestor = math.inf, parent.sid if parent else ""
     while ancestor:
         record = (await launcher.connection.operator.GetSession(pb.GetSessionRequest(session=ancestor))).session
-        profile = profiles[record.profile] = (await fetch_terms(launcher.connection, record.profile)).profile
+        profile = (await fetch_terms(launcher.connection, record.profile)).profile
+        profiles.append((record.profile, profile))
         deadline = min(deadline, _deadline(profile, record.started.ToMilliseconds() / 1000))
         ancestor = record.parent
     # An ancestor's own host starts its turns.
@@ -80,7 +80,7 @@ async def record_session(launcher: Launcher, token: str, runtime: JsonObject) ->
 
 def first_runtime(use: Use, admission: Admission) -> JsonObject:
     """Where we are to start the agent, how it runs is recorded then."""
-    if use.starts_agent or any(profile.sandbox for profile in admission.profiles.values()):
+    if use.starts_agent or any(profile.sandbox for _, profile in admission.profiles):
         return {"command": use.command}
     return {"command": use.command, "sandboxed": False, "user": platform.os_user()}
 

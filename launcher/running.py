@@ -56,7 +56,8 @@ async def run_agent(session: Session, command: AgentCommand) -> int:
     """The agent's exit status. However this returns, nothing that the agent started is left running."""
     launcher, config = session.launcher, session.launcher.config
     session.require("Session.run", Ability.ALL if has_relay(config) else ~Ability.MODEL_REQUESTS)
-    sandbox = sandbox_for(session.profiles.values(), config.resolve) or (Sandbox() if command.sandbox else None)
+    profiles = (profile for _, profile in session.profiles)
+    sandbox = sandbox_for(profiles, config.resolve) or (Sandbox() if command.sandbox else None)
     async with AsyncExitStack() as stack:
         stdin, stdout = _descriptor(command.stdin, 0, stack), _descriptor(command.stdout, 1, stack)
         stderr = None if command.stderr is None else _descriptor(command.stderr, 2, stack)

@@ -11,7 +11,7 @@ import pytest
 
 import capgate as api
 from tests.contain import desk
-from tests.contain.project import SANDBOX_USER, is_alive
+from tests.contain.project import AS_ROOT, SANDBOX_USER, is_alive
 from tests.support.cli import capgate, capgate_json
 from tests.support.model import KEY, ScriptedModel
 from tests.support.programs import node_package
@@ -112,3 +112,17 @@ async def test_a_sandboxed_server_reaches_only_its_mounts(project):
         writable = [name for name in ("shared/a", "out/new") if await works("write_file", name, content="new")]
     assert (readable, writable) == (["shared/a"], ["out/new"])
     assert [(project.folder / name).read_text() for name in ("shared/a", "out/new")] == ["text", "new"]
+
+
+@pytest.mark.skipif(not AS_ROOT, reason="needs root")
+async def test_invariant_authority_only_narrows_the_roots_user_holds_when_a_profile_recurs(project, capfd):
+    sandboxes = {"outer": True, "other": {"user": "daemon"}}
+    project.configure(profiles={name: {"tools": {}, "sandbox": each} for name, each in sandboxes.items()})
+    async with (
+        api.session(config=project.config.path, profile="outer") as root,
+        root.delegate(profile="other") as child,
+        child.delegate(profile="outer") as grandchild,
+    ):
+        for session in (root, child, grandchild):
+            assert await session.run(["id", "-u"]) == 0
+    assert capfd.readouterr().out.split() == [str(SANDBOX_USER.pw_uid)] * 3
