@@ -21,7 +21,7 @@ from capgate.policy.check import Draft, check_config
 from capgate.policy.edits import differences
 from capgate.policy.loading import load_policy, pins_of
 from capgate.policy.versions import Versions
-from capgate.policy.yamltext import block
+from capgate.yamltext import block
 from tool_server.changes import changes
 
 _VERSION = click.IntRange(1, 2**62)

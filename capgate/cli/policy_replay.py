@@ -24,7 +24,7 @@ from capgate.policy import suggest as suggesting
 from capgate.policy.loading import load_policy, pins_of
 from capgate.policy.recording import Recording, Selection
 from capgate.policy.staging import Stage
-from capgate.policy.yamltext import block
+from capgate.yamltext import block
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from authz.common.yamlfile import YamlFile
 from authz.core.call import rule_name
 from capgate.policy.edits import Edit
 from capgate.policy.findings import Finding
-from capgate.policy.yamltext import block, inline
+from capgate.yamltext import block, inline
 
 
 def count(number: int, noun: str) -> str:

@@ -19,7 +19,7 @@ from authz.policy.policy import Policy, UnsoundPolicy
 from capgate.policy.edits import Edit, differences, edited, grouped, value_at
 from capgate.policy.inference import Sample, exactly, infer_args, is_literal
 from capgate.policy.simulator import Judgement, Situation
-from capgate.policy.yamltext import string_literal
+from capgate.yamltext import string_literal
 
 _MAX_STEPS = 50
 _BESIDE_ANY_OF = ("max_items", "optional", "otherwise")

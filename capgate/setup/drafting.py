@@ -1,20 +1,18 @@
 """The text of an imported config. Whatever a server or a client's file says stays inside one string or one comment."""
 
-import json
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from authz.common.ijson import JsonObject
 from authz.common.text import visible
 from authz.common.tools import DEFERRED_ONLY
 from capgate.setup.entries import Server
 from capgate.setup.paths import path_arguments, suggested_paths
+from capgate.yamltext import inline, string_literal
 from tool_server.changes import schema_fault
 
 Treatment = Literal["allowed", "approval", "withheld"]
 
-_PLAIN = re.compile(r"(?!(true|false|null|yes|no|on|off)$)[a-z][a-z0-9_./-]*", re.ASCII | re.IGNORECASE)
 _LONGEST_TOOL_NAME = 128
 _DESCRIPTION_CHARACTERS = 100
 
@@ -38,7 +36,7 @@ def config_text(servers: Sequence[Server], profiles: Mapping[str, Sequence[Serve
     for name, members in profiles.items():
         grants = [line for server in members for tool in server.tools for line in _grant(server, tool)]
         granted = any(line and not line.startswith("#") for line in grants)
-        lines += [f"  {_yaml(name)}:    # no budget, so that a session can last for days"]
+        lines += [f"  {inline(name)}:    # no budget, so that a session can last for days"]
         lines += ["    tools:" if granted else "    tools: {}", *_indented(grants[:-1], 6), ""]
     return "\n".join(lines).rstrip() + "\n"
 
@@ -53,7 +51,7 @@ def treatment(name: str, definition: JsonObject) -> Treatment:
 def _server(server: Server) -> Iterator[str]:
     if not server.settings:
         return
-    lines = [f"{_yaml(server.name)}:", *(f"  {key}: {_yaml(value)}" for key, value in server.settings.items())]
+    lines = [f"{inline(server.name)}:", *(f"  {key}: {inline(value)}" for key, value in server.settings.items())]
     if server.problem:
         # Left in, it would hold up every session's start, and its names might clash once it does start.
         yield "# This one did not start. Once it is mended: uncomment it, run `capgate pin`, and grant its tools."
@@ -64,16 +62,16 @@ def _server(server: Server) -> Iterator[str]:
         yield "  # It was given a folder that holds Capgate's keys and secrets. `paths` keeps its arguments off them."
     elif paths := suggested_paths(server):
         yield "  # If these arguments name files on this machine, uncomment this before you write `path:` rules:"
-        yield f"  # paths: {_yaml(paths)}"
+        yield f"  # paths: {inline(paths)}"
 
 
 def _grant(server: Server, name: str) -> Iterator[str]:
-    definition, tool = server.tools[name], _yaml(f"{server.name}/{name}")
+    definition, tool = server.tools[name], inline(f"{server.name}/{name}")
     if description := " ".join(str(definition.get("description") or "").split()):
         cut = "…" if len(description) > _DESCRIPTION_CHARACTERS else ""
-        yield f"# The server says: {_quoted(description[:_DESCRIPTION_CHARACTERS] + cut)}"
+        yield f"# The server says: {string_literal(description[:_DESCRIPTION_CHARACTERS] + cut)}"
     if arguments := path_arguments(definition):
-        yield f"# Likely paths: {', '.join(map(_yaml, arguments))}"
+        yield f"# Likely paths: {', '.join(map(inline, arguments))}"
     match treatment(name, definition):
         case "withheld":
             yield f"# {tool} is not granted: {_why_withheld(name, definition)}."
@@ -99,18 +97,3 @@ def _is_deferred_only(definition: JsonObject) -> bool:
 
 def _indented(lines: Iterable[str], spaces: int = 2) -> Iterator[str]:
     return (" " * spaces + line if line else "" for line in lines)
-
-
-def _yaml(value: Any) -> str:
-    """On one line."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_yaml(key)}: {_yaml(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_yaml, value)) + "]"
-    return value if _PLAIN.fullmatch(value) else _quoted(value)
-
-
-def _quoted(text: str) -> str:
-    """As in JSON, but that YAML has no surrogate pairs."""
-    escaped = json.dumps(text, ensure_ascii=False)
-    return "".join(f"\\U{ord(c):08x}" if ord(c) > 0xFFFF and visible(c) != c else visible(c) for c in escaped)

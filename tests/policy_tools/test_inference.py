@@ -13,7 +13,7 @@ from authz.policy.policy import Policy
 from authz.token.claims import Scope
 from capgate.policy.inference import Sample, infer_args
 from capgate.policy.simulator import Situation
-from capgate.policy.yamltext import block
+from capgate.yamltext import block
 from tests.policy_tools.support import PINS
 
 TOOLS = Policy({}, PINS).definitions

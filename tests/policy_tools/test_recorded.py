@@ -22,7 +22,7 @@ from capgate.policy.reenactment import BEFORE_POLICY
 from capgate.policy.replay import replay
 from capgate.policy.staging import Stage
 from capgate.policy.suggest import suggest
-from capgate.policy.yamltext import block
+from capgate.yamltext import block
 from tests.policy_tools.support import policy, policy_json, write_project
 from tests.support import cli
 from tests.support.authz import running_authz

@@ -6,7 +6,7 @@ import pytest
 
 from authz.common.config import Config
 from capgate.policy.edits import edited
-from capgate.policy.yamltext import block
+from capgate.yamltext import block
 from tests.policy_tools.support import policy, policy_json, with_tools, write_project
 
 SEND, REFUND, READ = "web/send", "billing/refund", "files/read_file"
