@@ -21,6 +21,7 @@ from capgate.doctor.finding import Finding, Status, failure
 from capgate.policy.check import policy_notices
 from launcher.keyring import KeyRing, list_keys, newest
 from launcher.sandbox.servers import SandboxHook
+from tool_server.changes import changes
 from tool_server.lockfile import read_pins
 from tool_server.pinning import check_names, discover
 from tool_server.settings import server_settings
@@ -58,9 +59,10 @@ def _compare(server: str, live: dict[str, JsonObject], pinned: dict[str, JsonObj
     check, fix = f"server {server}", f"Review and record its tools: `capgate pin {server}`."
     if pinned is None:
         return Finding(check, "warning", f"It lists {len(live)} tools, which are not pinned yet.", fix)
-    if changed := sorted(name for name in pinned if live.get(name) != pinned[name]):
+    differences = list(changes({server: pinned}, {server: live}))
+    if changed := [each.name for each in differences if each.kind != "new"]:
         return Finding(check, "fail", f"Changed or gone since they were pinned: {', '.join(changed)}.", fix)
-    if new := sorted(live.keys() - pinned.keys()):
+    if new := [each.name for each in differences]:
         return Finding(check, "warning", f"New, and hidden until they are pinned: {', '.join(new)}.", fix)
     return Finding(check, "ok", f"It lists {len(live)} tools, as pinned.")
 

@@ -50,6 +50,14 @@ def test_a_sound_set_up_passes_every_layer(project, bwrap):
     assert "--take-over" in found["signer"]
 
 
+def test_a_definition_has_changed_when_the_guard_would_say_so(project):
+    desk.set_up(project)
+    capgate(project.folder, "pin", "--yes")
+    lock = project.folder / "capgate.lock"
+    lock.write_text(lock.read_text().replace('"minLength": 1', '"minLength": true'))  # In Python, 1 == True.
+    assert "add_ticket_note" in failures(capgate_json(project.folder, "doctor", "tools", status=1))["server desk"]
+
+
 def test_each_layer_fails_on_its_own_and_names_its_fix(project, bwrap):
     with ScriptedModel() as model:
         broken = {"gone": {"command": ["no-such-server"]}}
