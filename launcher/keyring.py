@@ -47,11 +47,14 @@ class KeyRing:
         self._connection = connection
         self._replacing = asyncio.Lock()
 
+    async def active(self) -> pb.Key | None:
+        return newest(await self._keys(), pb.KEY_STATE_ACTIVE)
+
     async def signing_key(self) -> pb.Key:
         """The active key. With none, on first use or after a revocation, a new one takes over."""
-        if (key := await self._active()) is None:
+        if (key := await self.active()) is None:
             async with self._replacing:
-                key = await self._active() or (await self._replace(None)).active
+                key = await self.active() or (await self._replace(None)).active
         await self._require_held(key)
         return key
 
@@ -63,7 +66,7 @@ class KeyRing:
         return await asyncio.to_thread(self._signer.holds, key.x)
 
     async def rotate(self, if_older_than: int = 0, take_over: bool = False) -> Rotation:
-        active = await self._active()
+        active = await self.active()
         if active and if_older_than and time.time() - seconds_of(active.created) < if_older_than:
             return Rotation(active)
         if active and not take_over:
@@ -76,7 +79,7 @@ class KeyRing:
 
     async def prepare(self) -> pb.Key:
         """The first step of a rotation alone: a published key that does not sign yet."""
-        if active := await self._active():
+        if active := await self.active():
             await self._require_held(active)
         return await self._waiting_key() or await self._publish_new()
 
@@ -121,9 +124,6 @@ class KeyRing:
                 "A host with its own keys needs its own `signer.issuer`. "
                 "If the key was lost, or the signer has moved, run `capgate keys rotate --take-over`."
             )
-
-    async def _active(self) -> pb.Key | None:
-        return newest(await self._keys(), pb.KEY_STATE_ACTIVE)
 
     async def _keys(self) -> list[pb.Key]:
         return await list_keys(self._connection, self.issuer)

@@ -8,18 +8,17 @@ from authz.client import Connection
 from authz.client.embedded import connect
 from authz.client.policy import policy_sections
 from authz.client.settings import configured_endpoint
-from authz.client.wire import REASONS
 from authz.common.config import Config
-from authz.common.errors import CapgateError, NotFound, NotPermitted
+from authz.common.errors import CapgateError, ConfigError, NotFound, NotPermitted
 from authz.common.ijson import JsonObject
 from authz.common.reasons import Reason
 from authz.common.tools import Pins
-from authz.policy.policy import Policy, UnsoundPolicy
 from authz.v1 import operator_pb2 as pb
-from authz.v1.decision_pb2 import ListToolsRequest
 from capgate.doctor.finding import Finding, Status, failure
 from capgate.policy.check import policy_notices
-from launcher.keyring import KeyRing, list_keys, newest
+from capgate.policy.loading import load_policy
+from launcher.inspection import verdict_on
+from launcher.keyring import KeyRing
 from launcher.sandbox.servers import SandboxHook
 from tool_server.changes import changes
 from tool_server.lockfile import read_pins
@@ -68,15 +67,12 @@ def _compare(server: str, live: dict[str, JsonObject], pinned: dict[str, JsonObj
 
 
 def _policy(config: Config, pins: Pins) -> Finding:
-    if not (sections := policy_sections(config)):
+    if not policy_sections(config):
         return Finding("policy", "skipped", "This config has no profiles.")
     try:
-        policy = Policy(sections, pins)
-        problems = list(policy.hazards())
-    except UnsoundPolicy as unsound:
-        problems = unsound.problems
-    if problems:
-        return failure("policy", config.error(problems), _MEND)
+        policy = load_policy(config, pins)
+    except ConfigError as error:
+        return failure("policy", error, _MEND)
     with suppress(CapgateError):  # An unreadable lock file is reported under `servers`.
         if notices := policy_notices(config):
             return Finding("policy", "warning", "\n".join(notices), _MEND)
@@ -99,8 +95,8 @@ async def _authz(config: Config, connection: Connection) -> AsyncIterator[Findin
 
 
 async def _refuses_a_forgery(config: Config, connection: Connection) -> Verdict:
-    answer = await connection.decisions.ListTools(ListToolsRequest(token="made.up.token"))
-    if REASONS.from_wire.get(answer.reason) is Reason.TOKEN_INVALID:
+    answer = await verdict_on(connection, "made.up.token")
+    if answer.reason is Reason.TOKEN_INVALID:
         return "ok", "A made-up token is refused.", ""
     return "fail", f"A made-up token was not refused as invalid. {answer.message}", "See the log of authz."
 
@@ -118,7 +114,7 @@ async def _in_force(config: Config, connection: Connection) -> Verdict:
 
 async def _signer(config: Config, connection: Connection) -> Verdict:
     keys = KeyRing(config, connection)
-    if (key := newest(await list_keys(connection, keys.issuer), pb.KEY_STATE_ACTIVE)) is None:
+    if (key := await keys.active()) is None:
         return "skipped", "There is no active key yet. The first session makes one.", ""
     if not await keys.holds(key):
         fix = "Restore it, or run `capgate keys rotate --take-over`."
