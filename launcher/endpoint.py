@@ -14,6 +14,7 @@ from typing import NamedTuple
 from authz.common import platform
 from launcher.connect import ENDPOINT_FILE
 from launcher.warden import Warden
+from tool_server.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ async def private_endpoint(serve: Serve, warden: Warden, tcp: bool = platform.WI
     folder, secret = platform.private_folder(), secrets.token_hex(32)
     warden.hold("folder", str(folder))
     socket = folder / "mcp.sock"
-    connections: set[asyncio.Task[None]] = set()
+    connections = Tasks()
 
     async def attend(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
@@ -46,8 +47,7 @@ async def private_endpoint(serve: Serve, warden: Warden, tcp: bool = platform.WI
             writer.close()
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        connections.add(task := asyncio.create_task(attend(reader, writer)))
-        task.add_done_callback(connections.discard)
+        connections.start(attend(reader, writer))
 
     try:
         listener = await (
@@ -59,9 +59,7 @@ async def private_endpoint(serve: Serve, warden: Warden, tcp: bool = platform.WI
             yield Endpoint(address, socket)
         finally:
             listener.close()
-            for task in connections:
-                task.cancel()
-            await asyncio.gather(*connections, return_exceptions=True)
+            await connections.close()
     finally:
         shutil.rmtree(folder, ignore_errors=True)
         warden.release("folder", str(folder))

@@ -18,6 +18,7 @@ from authz.common.errors import CapgateError, Refused
 from launcher.relay.http import Exchange
 from launcher.relay.provider import Provider
 from launcher.relay.requests import Rejected, checked_body, route_of
+from tool_server.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +67,7 @@ async def relay(provider: Provider, spend: Spend, socket: Path | None = None) ->
         else:
             server = await asyncio.start_server(handler.accept, "127.0.0.1", 0)
             found = Relay(provider, server.sockets[0].getsockname()[1], None, handler.password)
-        stack.push_async_callback(handler.stop)
+        stack.push_async_callback(handler.connections.close)
         stack.callback(server.close)
         yield found
 
@@ -75,22 +76,15 @@ class _Handler:
     def __init__(self, provider: Provider, spend: Spend, client: httpx2.AsyncClient) -> None:
         self.password = f"capgate-{secrets.token_hex(16)}"
         self._provider, self._spend, self._client = provider, spend, client
-        self._connections: set[asyncio.Task[None]] = set()
+        self.connections = Tasks()
         self._places = asyncio.Semaphore(REQUESTS_AT_ONCE)
 
     def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if len(self._connections) >= CONNECTIONS:
+        if len(self.connections) >= CONNECTIONS:
             writer.close()
             return
-        task = asyncio.create_task(self._serve(Exchange(reader, writer)))
-        self._connections.add(task)
-        task.add_done_callback(self._connections.discard)
+        task = self.connections.start(self._serve(Exchange(reader, writer)))
         task.add_done_callback(lambda _: writer.close())
-
-    async def stop(self) -> None:
-        for task in self._connections:
-            task.cancel()
-        await asyncio.gather(*self._connections, return_exceptions=True)
 
     async def _serve(self, exchange: Exchange) -> None:
         with suppress(OSError, h11.LocalProtocolError):  # The agent went away, or took too long.
