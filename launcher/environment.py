@@ -19,6 +19,11 @@ _NEVER_SECRET = frozenset(
 _REFERENCE = re.compile(r"\$\{(\w+)\}")
 
 
+def without_key(model_key: str) -> dict[str, str]:
+    """Our own environment, less each variable that holds the key, whatever its name."""
+    return {name: value for name, value in os.environ.items() if not model_key or value.strip() != model_key}
+
+
 def without_secrets(config: Config, environment: Mapping[str, str]) -> dict[str, str]:
     """A secret's name stays only where it has been given another value, such as the relay's stand-in for a key."""
     names = {*_CREDENTIALS, *_REFERENCE.findall(json.dumps(config.data))}

@@ -17,11 +17,12 @@ from authz.common import platform
 from authz.common.errors import ConfigError, did_you_mean
 from authz.common.sandbox import Sandbox
 from authz.common.text import quoted
-from launcher.agents.launch import AGENTS, Host, has_relay, prepare
+from launcher.agents.host import Host
+from launcher.agents.launch import AGENTS, has_relay, prepare
 from launcher.connect import ENDPOINT_VARIABLE
 from launcher.endpoint import Endpoint, private_endpoint
 from launcher.enforcement import Ability, sandbox_for
-from launcher.environment import search_path, without_secrets
+from launcher.environment import search_path
 from launcher.errors import BudgetExhausted
 from launcher.opening import record_session
 from launcher.session import Session
@@ -68,19 +69,12 @@ async def run_agent(session: Session, command: AgentCommand) -> int:
         )
         runtime = {"command": session.use.command} | launch.runtime
         await record_session(launcher, await session.tokens.checked(), runtime)
-        env = without_secrets(config, launch.env)
+        env = dict(launch.env)
         if sandbox is None:
             env |= command.env
             env["PATH"] = search_path(env.get("PATH", os.defpath), endpoint.socket.parent)
         _check_time_left(session)
-        job = _start(
-            launch.argv,
-            env=env,
-            cwd=launch.cwd,
-            stdin=stdin if launch.stdin is None else launch.stdin,
-            stdout=stdout if launch.stdout is None else launch.stdout,
-            stderr=stderr,
-        )
+        job = _start(launch.argv, env=env, cwd=launch.cwd, stdin=launch.stdin, stdout=launch.stdout, stderr=stderr)
         return await _supervise(session, job)
 
 

@@ -1,6 +1,5 @@
 """Everything that must be in place before an agent's process starts."""
 
-import os
 import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -15,13 +14,12 @@ from authz.common.ijson import JsonObject
 from authz.common.sandbox import Sandbox
 from launcher.agents import pi
 from launcher.agents.host import Host, Invocation
+from launcher.environment import without_key, without_secrets
 from launcher.relay.provider import configured_provider
 from launcher.sandbox.support import check_platform
 
 if TYPE_CHECKING:
     from launcher.relay.server import Relay
-
-__all__ = ["AGENTS", "Host", "Launch", "has_relay", "prepare", "starts_turns"]
 
 AGENTS = ("pi",)
 
@@ -33,13 +31,13 @@ class Launch:
     argv: list[str]
     env: dict[str, str] = field(repr=False)
     cwd: Path
-    stdin: int | None
-    stdout: int | None
+    stdin: int
+    stdout: int
     runtime: JsonObject
 
 
-def starts_turns(agent: str | None, arguments: Sequence[str], stdin: int = 0) -> bool:
-    return agent == "pi" and pi.starts_turns(Invocation(arguments, _working_folder(), stdin=stdin))
+def starts_turns(agent: str | None, arguments: Sequence[str]) -> bool:
+    return agent == "pi" and pi.starts_turns(Invocation(arguments, _working_folder()))
 
 
 def has_relay(config: Config) -> bool:
@@ -51,11 +49,11 @@ async def prepare(
     config: Config,
     host: Host,
     command: Sequence[str],
-    agent: str | None = None,
-    sandbox: Sandbox | None = None,
-    cwd: Path | None = None,
-    stdin: int = 0,
-    stdout: int = 1,
+    agent: str | None,
+    sandbox: Sandbox | None,
+    cwd: Path | None,
+    stdin: int,
+    stdout: int,
 ) -> AsyncIterator[Launch]:
     """Raises before anything runs. Leave the block once the process has ended."""
     if sandbox:
@@ -77,22 +75,13 @@ async def prepare(
             wrapped = await stack.enter_async_context(sandboxed(config, sandbox, job))
             argv, env, runtime = wrapped.argv, {}, wrapped.runtime
         else:
-            env, runtime = (
-                _without_key(relay) | env,
-                {"sandboxed": False, "user": platform.os_user(), "network": "host"},
-            )
+            env = without_secrets(config, without_key(relay.provider.key if relay else "") | env)
+            runtime = {"sandboxed": False, "user": platform.os_user(), "network": "host"}
         # Not the arguments: they may hold a secret, or the user's prompt.
         runtime = runtime | {"program": wanted.argv[0]} | ({"agent": agent} if agent else {})
         if relay:
             runtime["model"] = {"url": relay.provider.url, "name": relay.provider.name}
-        yield Launch(
-            argv,
-            env,
-            wanted.cwd,
-            None if wanted.stdin == stdin else wanted.stdin,
-            None if wanted.stdout == stdout else wanted.stdout,
-            runtime,
-        )
+        yield Launch(argv, env, wanted.cwd, wanted.stdin, wanted.stdout, runtime)
 
 
 def check_agent_sandbox(sandbox: Sandbox) -> None:
@@ -116,8 +105,3 @@ def _working_folder() -> Path:
         return Path.cwd()
     except FileNotFoundError:
         raise ConfigError("The working folder has been deleted. Change to one that exists.") from None
-
-
-def _without_key(relay: "Relay | None") -> dict[str, str]:
-    key = relay.provider.key if relay else ""
-    return {name: value for name, value in os.environ.items() if not key or value.strip() != key}
