@@ -49,7 +49,8 @@ async def check_isolation(config: Config) -> AsyncIterator[Finding]:
 
 
 async def _examine(config: Config, settings: Sandbox) -> list[Finding]:
-    from launcher.sandbox.start import Job, sandboxed
+    from launcher.sandbox.job import Job
+    from launcher.sandbox.start import sandboxed
 
     with bait(config) as targets:
         key, endpoint = Path(targets["private"][0]), Path(targets["endpoint"])

@@ -67,7 +67,8 @@ async def prepare(
             wanted = await stack.enter_async_context(pi.adapt(wanted, host, folder / "pi", relay, bool(sandbox)))
         argv, env = list(wanted.argv), {**host.env, **(relay.env if relay else {}), **wanted.env}
         if sandbox:
-            from launcher.sandbox.start import Job, sandboxed
+            from launcher.sandbox.job import Job
+            from launcher.sandbox.start import sandboxed
 
             ports = {relay.port: relay.socket} if relay and relay.socket else {}
             own = [host.socket, *ports.values(), *wanted.own]

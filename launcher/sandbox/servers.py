@@ -14,7 +14,8 @@ class SandboxHook(ProcessHook):
 
     @asynccontextmanager
     async def sandbox(self, server: str, command: Command, sandbox: Sandbox) -> AsyncIterator[Command]:
-        from launcher.sandbox.start import Job, sandboxed
+        from launcher.sandbox.job import Job
+        from launcher.sandbox.start import sandboxed
 
         async with sandboxed(self.config, sandbox, Job(command.argv, command.cwd, command.env)) as wrapped:
             yield Command(wrapped.argv, {}, command.cwd)

@@ -2,15 +2,12 @@
 
 import asyncio
 import json
-import logging
 import os
 import shutil
 import subprocess
-import tempfile
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 from authz.common import platform
@@ -21,28 +18,10 @@ from authz.common.sandbox import Sandbox
 from authz.common.text import visible
 from launcher.connect import ENDPOINT_VARIABLE
 from launcher.sandbox import bubblewrap, programs, support
-from launcher.sandbox.layout import Layout, Route, Step, follow, untrusted_link
-from tool_server.files.private import agent_writable_paths, private_paths, trusted_paths
-
-log = logging.getLogger(__name__)
+from launcher.sandbox.job import Job
+from launcher.sandbox.mounts import describe_mounts, frozen_among, layout_for
 
 _KEPT_VARIABLES = ("TERM", "COLORTERM", "NO_COLOR", "LANG", "LC_ALL", "TZ")
-
-
-@dataclass(frozen=True)
-class Job:
-    argv: Sequence[str]
-    cwd: Path
-    env: Mapping[str, str] = field(default_factory=dict)
-    """Added to the clean environment."""
-    read: Sequence[Path] = ()
-    """Read-only mounts that the command needs, beside those that the settings name."""
-    own: Sequence[Path] = ()
-    """Sockets and folders that the launcher made for this command. They are given to the sandbox's user."""
-    ports: Mapping[int, Path] = field(default_factory=dict)
-    """Ports of the sandbox's loopback, each leading to a socket in `own`."""
-    private: Sequence[Path] = ()
-    """What to leave out, beside the files that the config names."""
 
 
 @dataclass(frozen=True)
@@ -61,13 +40,13 @@ async def sandboxed(config: Config, settings: Sandbox, job: Job) -> AsyncIterato
     program = programs.find(job.argv[0], search_path, job.cwd)
     cwd = job.cwd.resolve()
     try:
-        layout, named = _layout(config, settings, job, user)
+        layout, named = layout_for(config, settings, job, user)
         programs.mount_program(layout, program, search_path)
         steps = layout.steps()
         support.give(job.own, user)
     except OSError as error:
         raise ConfigError(visible(f"{error.filename} cannot be mounted: {error.strerror}. Check the path.")) from None
-    frozen = _frozen_among(steps, layout)
+    frozen = frozen_among(steps, layout)
     needs = {path: os.W_OK if layout.mounts[path] and path not in frozen else os.R_OK for path in named}
     plan = {
         "bwrap": bwrap,
@@ -91,57 +70,9 @@ async def sandboxed(config: Config, settings: Sandbox, job: Job) -> AsyncIterato
             "user": user.name,
             "uid": user.uid,
             "network": "host" if settings.network else "none",
-            "mounts": _mounts(layout, named, job),
+            "mounts": describe_mounts(layout, named, job),
         }
         yield Sandboxed(argv, runtime)
-
-
-def _layout(config: Config, settings: Sandbox, job: Job, user: support.User) -> tuple[Layout, list[Path]]:
-    """With the real paths of the mounts that were asked for by name."""
-    written, changeable = [*map(config.resolve, settings.write)], agent_writable_paths(config)
-    by_others = [path for path in changeable if path not in written]
-    # What Capgate runs or believes is no secret, and is left out only where the sandbox could change it.
-    own_writable = [follow(path).real for path in written]
-    exposed = [path for path in trusted_paths(config) if any(map(follow(path).real.is_relative_to, own_writable))]
-    layout = Layout([*private_paths(config), *exposed, *job.private], user.uid, by_others)
-    wanted = [(path, True) for path in written]
-    wanted += [(path, False) for path in (*map(config.resolve, settings.read), *job.read)]
-    changeable, named = [follow(path).real for path in changeable], []
-    for path, writable in wanted:
-        route = layout.add(path, writable)
-        _check_mountable(path, route, changeable)
-        named.append(route.real)
-    for path in job.own:
-        layout.add(path, writable=True)
-    for path in (*programs.system(settings.network), *programs.capgate_itself()):
-        layout.add(path)
-    return layout, named
-
-
-def _check_mountable(path: Path, route: Route, changeable: list[Path]) -> None:
-    if not path.exists():
-        raise ConfigError(visible(f"{path} is to be mounted in the sandbox, but does not exist. Make it first."))
-    real, links = route
-    for link in links:
-        if any(map(link.is_relative_to, changeable)):
-            raise untrusted_link(link)
-    # A read-only mount does not stop a connection, and these hold the sockets of other sessions and services.
-    shared = ("/run", "/tmp", tempfile.gettempdir(), os.environ.get("XDG_RUNTIME_DIR") or "/run")
-    kernel = ("/proc", "/sys", "/dev")
-    if any(Path(folder).resolve().is_relative_to(real) for folder in shared) or any(map(real.is_relative_to, kernel)):
-        raise ConfigError(
-            visible(f"{path} would open the host's sockets or devices to the sandbox. Mount a narrower folder.")
-        )
-
-
-def _frozen_among(steps: list[Step], layout: Layout) -> set[Path]:
-    frozen = {step.path for step in steps if step.kind == "frozen"}
-    for folder in sorted(path for path in frozen if layout.mounts.get(path)):
-        log.warning(
-            "%s holds Capgate's own files, so the sandbox can change what is in it, but add nothing at its top.",
-            visible(str(folder)),
-        )
-    return frozen
 
 
 def _environment(settings: Sandbox, job: Job, user: support.User, search_path: str) -> dict[str, str]:
@@ -149,16 +80,6 @@ def _environment(settings: Sandbox, job: Job, user: support.User, search_path: s
     folders = (bubblewrap.TOOLS, *search_path.split(os.pathsep), *programs.SYSTEM_PATH)
     ours = {"HOME": bubblewrap.HOME, "TMPDIR": "/tmp", "USER": user.name, "LOGNAME": user.name}
     return {**kept, **job.env, **ours, **settings.env, "PATH": os.pathsep.join(dict.fromkeys(folders))}
-
-
-def _mounts(layout: Layout, named: list[Path], job: Job) -> JsonObject:
-    own = {path.resolve() for path in job.own}
-    rest = [path for path in layout.mounts if path not in named and path not in own]
-    return {
-        "read": sorted({str(path) for path in named if not layout.mounts[path]}),
-        "write": sorted({str(path) for path in named if layout.mounts[path]}),
-        "system": sorted(str(path) for path in rest if not any(above in rest for above in path.parents)),
-    }
 
 
 @asynccontextmanager

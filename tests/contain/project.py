@@ -10,7 +10,8 @@ import psutil
 
 from authz.common.config import Config
 from authz.common.sandbox import Sandbox
-from launcher.sandbox.start import Job, sandboxed
+from launcher.sandbox.job import Job
+from launcher.sandbox.start import sandboxed
 
 AS_ROOT = os.geteuid() == 0
 SANDBOX_USER = pwd.getpwnam("nobody") if AS_ROOT else pwd.getpwuid(os.geteuid())
