@@ -1,16 +1,10 @@
-"""Certificates for mutual TLS: a small CA, and the role that a certificate's URI name gives.
-
-The name is spiffe://DOMAIN/ROLE/NAME. A tool server's has one segment for each server that it may ask for.
-"""
+"""Certificates for mutual TLS: reading one, and a small CA that issues them."""
 
 import ipaddress
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from enum import StrEnum
 from typing import NamedTuple, Self
-from urllib.parse import quote, unquote
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
@@ -20,65 +14,16 @@ from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKey
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from authz.common import limits
-from authz.common.text import quoted, visible
+from authz.common.roles import DEFAULT_DOMAIN, Identity, Role, check_domain
+from authz.common.text import quoted
 
-DEFAULT_DOMAIN = "capgate"
 AUTHORITY_SECONDS = 3650 * limits.DAY
 CERTIFICATE_SECONDS = 90 * limits.DAY
 _BACKDATING = timedelta(minutes=5)
 """A new certificate must work at once on a host whose clock is behind."""
 
-_DOMAIN = re.compile(r"[a-z0-9._-]{1,255}")
-_URI = re.compile(rf"spiffe://({_DOMAIN.pattern})/([a-z-]+)((?:/[^/?#\s]+)+)")
 _DNS_NAME = re.compile(r"(?:\*\.)?[A-Za-z0-9_-]{1,63}(?:\.[A-Za-z0-9_-]{1,63})*")
 _SERIAL = re.compile(r"(?:serial=|0x)?([0-9a-f]{1,64})")
-
-
-class Role(StrEnum):
-    TOOL_SERVER = "tool-server"
-    LAUNCHER = "launcher"
-    APPROVER = "approver"
-    ADMIN = "admin"
-    AUDITOR = "auditor"
-    AUTHZ = "authz"
-    """The service's own. It opens no call."""
-
-
-@dataclass(frozen=True)
-class Identity:
-    """Raises ValueError for names that the role cannot have."""
-
-    role: Role
-    names: tuple[str, ...]
-    """A tool server's servers. Otherwise one name: a launcher's issuer, or a person."""
-    domain: str = DEFAULT_DOMAIN
-
-    def __post_init__(self) -> None:
-        _check_domain(self.domain)
-        if not self.names or (len(self.names) > 1 and self.role != Role.TOOL_SERVER):
-            raise ValueError(f"The role {self.role} takes one name. Only a tool server has several.")
-        for name in self.names:
-            if not 0 < len(name) <= limits.NAME_CHARACTERS or visible(name).strip() != name or name in (".", ".."):
-                raise ValueError(
-                    f"{quoted(name)} is not a name. Use 1 to {limits.NAME_CHARACTERS} visible characters, "
-                    "with no space at either end."
-                )
-
-    @property
-    def name(self) -> str:
-        return ",".join(self.names)
-
-    @property
-    def uri(self) -> str:
-        return "/".join([f"spiffe://{self.domain}", self.role, *(quote(name, safe="") for name in self.names)])
-
-    @classmethod
-    def from_uri(cls, uri: str) -> Self:
-        match = _URI.fullmatch(uri)
-        if not match or match[2] not in list(Role):
-            raise ValueError(f"{quoted(uri)} is not spiffe://DOMAIN/ROLE/NAME with one of the roles {', '.join(Role)}.")
-        names = tuple(unquote(segment, errors="strict") for segment in match[3].split("/")[1:])
-        return cls(Role(match[2]), names, match[1])
 
 
 class Peer(NamedTuple):
@@ -143,11 +88,11 @@ class Authority:
         self.domain = uris[0].removeprefix("spiffe://") if uris else DEFAULT_DOMAIN
 
     @classmethod
-    def create(cls, domain: str = DEFAULT_DOMAIN, seconds: int = AUTHORITY_SECONDS) -> Self:
-        _check_domain(domain)
+    def create(cls, domain: str = DEFAULT_DOMAIN) -> Self:
+        check_domain(domain)
         key, subject = _new_key(), _subject("Capgate CA")
         certificate = (
-            _builder(subject, subject, key.public_key(), seconds, is_authority=True)
+            _builder(subject, subject, key.public_key(), AUTHORITY_SECONDS, is_authority=True)
             .add_extension(x509.SubjectAlternativeName([x509.UniformResourceIdentifier(f"spiffe://{domain}")]), False)
             .sign(key, hashes.SHA256())
         )
@@ -237,11 +182,6 @@ def _host_name(host: str) -> x509.GeneralName:
         if not _DNS_NAME.fullmatch(host):
             raise ValueError(f"{quoted(host)} is no DNS name or IP address. Leave out any scheme and port.") from None
         return x509.DNSName(host)
-
-
-def _check_domain(domain: str) -> None:
-    if not _DOMAIN.fullmatch(domain):
-        raise ValueError(f"{quoted(domain)} is not a trust domain. Use lower-case letters, digits, dots and dashes.")
 
 
 def _subject(name: str) -> x509.Name:

@@ -10,8 +10,9 @@ from authz.client import Connection, DecisionClient, Endpoint, TlsFiles
 from authz.client.policy import apply_policy
 from authz.common import ijson
 from authz.common.config import Config
-from authz.common.pki import Authority, Role
+from authz.common.pki import Authority
 from authz.common.reasons import Effect, Reason
+from authz.common.roles import Role
 from authz.v1 import decision_pb2 as pb
 from authz.v1 import operator_pb2
 from benchmarks.speed.contender import Ask, Contender, RawRequest

@@ -13,7 +13,8 @@ import click
 from authz.common.config import Config
 from authz.common.errors import ConfigError, Refused
 from authz.common.ijson import JsonObject
-from authz.common.pki import CERTIFICATE_SECONDS, DEFAULT_DOMAIN, Role, parse_serial
+from authz.common.pki import CERTIFICATE_SECONDS, parse_serial
+from authz.common.roles import DEFAULT_DOMAIN, Role
 from authz.common.text import quoted
 from authz.common.times import format_duration
 from capgate.cli.options import config_path_option, coroutine, duration, json_option

@@ -21,7 +21,8 @@ from authz.common import platform
 from authz.common.errors import ConfigError, Refused
 from authz.common.files import refuse_to_overwrite, written_whole
 from authz.common.ijson import JsonObject
-from authz.common.pki import Authority, Peer, Role, parse_peer
+from authz.common.pki import Authority, Peer, parse_peer
+from authz.common.roles import Role
 from authz.common.textfile import read_text
 from authz.common.times import format_time
 

@@ -13,8 +13,9 @@ from authz.client.wire import plain
 from authz.common.config import Config
 from authz.common.errors import NotPermitted, Refused, Unavailable
 from authz.common.ids import new_id
-from authz.common.pki import Authority, Role
+from authz.common.pki import Authority
 from authz.common.reasons import Outcome
+from authz.common.roles import Role
 from authz.v1 import decision_pb2
 from authz.v1 import operator_pb2 as pb
 from tests.authz.sample import CONFIG, EXPORT, HANDBOOK, PINS

@@ -17,8 +17,8 @@ from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 from authz.common import limits
 from authz.common.admission import Admission
 from authz.common.ids import new_decision_id
-from authz.common.pki import Role
 from authz.common.reasons import Reason
+from authz.common.roles import Role
 from authz.server import serve
 from authz.store.sqlite import SqliteStore
 from authz.v1 import decision_pb2 as pb

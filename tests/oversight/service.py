@@ -12,7 +12,8 @@ from authz.client.policy import apply_policy
 from authz.client.settings import configured_endpoint
 from authz.common.config import Config
 from authz.common.errors import Unavailable
-from authz.common.pki import CERTIFICATE_SECONDS, Role
+from authz.common.pki import CERTIFICATE_SECONDS
+from authz.common.roles import Role
 from authz.v1 import operator_pb2 as pb
 from capgate.oversight.certificates import CertificateFolder
 from tests.support.authz import Authz

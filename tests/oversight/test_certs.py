@@ -9,7 +9,8 @@ from click.testing import CliRunner
 
 from authz.common import platform
 from authz.common.errors import NotPermitted, Unavailable
-from authz.common.pki import Authority, Identity, Role, parse_peer, parse_serial
+from authz.common.pki import Authority, parse_peer, parse_serial
+from authz.common.roles import Identity, Role
 from authz.v1 import operator_pb2 as pb
 from capgate.cli import cli
 from tests.oversight.service import caller, connect

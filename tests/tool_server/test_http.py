@@ -14,7 +14,8 @@ import pytest
 from authz.client.policy import apply_policy
 from authz.common import limits
 from authz.common.errors import ConfigError, Unavailable
-from authz.common.pki import Authority, Role
+from authz.common.pki import Authority
+from authz.common.roles import Role
 from authz.v1 import operator_pb2
 from tests.support.authz import running_authz
 from tests.support.programs import ROOT, free_port, node_package
