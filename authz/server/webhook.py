@@ -37,6 +37,22 @@ class WebhookSettings(Model):
     timeout: Duration = 5
 
 
+def webhook_settings(config: Config) -> tuple[str, bytes, int]:
+    """The URL, the secret and the timeout, expanded and checked."""
+    settings = config.section("webhook", WebhookSettings)
+    url, secret = config.expand(settings.url).strip(), _secret_bytes(config.expand(settings.secret))
+    # The messages quote neither: a chat service's URL is a secret too.
+    problems = []
+    if not _is_http_url(url):
+        problems.append(Problem(("webhook", "url"), "Write an http(s) URL, in ASCII, with no user or password."))
+    if len(secret) < _SECRET_BYTES:
+        message = f"Use at least {_SECRET_BYTES} bytes, as from `openssl rand -hex 32`. After whsec_ comes base64."
+        problems.append(Problem(("webhook", "secret"), message))
+    if problems:
+        raise config.error(problems)
+    return url, secret, settings.timeout
+
+
 class Webhook:
     """Sends from a thread of its own. When the receiver cannot keep up, announcements are dropped and logged."""
 
@@ -50,18 +66,7 @@ class Webhook:
     def from_config(cls, config: Config) -> Self | None:
         if "webhook" not in config.data:
             return None
-        settings = config.section("webhook", WebhookSettings)
-        url, secret = config.expand(settings.url).strip(), _secret_bytes(config.expand(settings.secret))
-        # The messages quote neither: a chat service's URL is a secret too.
-        problems = []
-        if not _is_http_url(url):
-            problems.append(Problem(("webhook", "url"), "Write an http(s) URL, in ASCII, with no user or password."))
-        if len(secret) < _SECRET_BYTES:
-            message = f"Use at least {_SECRET_BYTES} bytes, as from `openssl rand -hex 32`. After whsec_ comes base64."
-            problems.append(Problem(("webhook", "secret"), message))
-        if problems:
-            raise config.error(problems)
-        return cls(url, secret, settings.timeout)
+        return cls(*webhook_settings(config))
 
     def announce(self, approval: pb.Approval) -> None:
         """Returns at once, from any thread."""

@@ -49,7 +49,7 @@ def policy_notices(config: Config) -> list[str]:
 
 
 def _check_settings(draft: Draft) -> Iterator[Finding]:
-    from authz.server.webhook import Webhook
+    from authz.server.webhook import webhook_settings
     from authz.store import store_location
     from capgate.config import ConfigDocument
     from launcher.relay.provider import configured_provider
@@ -64,12 +64,11 @@ def _check_settings(draft: Draft) -> Iterator[Finding]:
         "authz": configured_endpoint,
         "store": store_location,
         "model": configured_provider,
-        "webhook": Webhook.from_config,
+        "webhook": webhook_settings,
     }
     for name in readers.keys() & written.keys():
         with suppress(ConfigError):
-            if isinstance(made := readers[name](draft), Webhook):
-                made.close()
+            readers[name](draft)
     return (error(*problem) for problem in draft.problems)
 
 
