@@ -16,7 +16,7 @@ from authz.common.errors import Refused, Unavailable
 from authz.common.files import refuse_to_overwrite, written_whole
 from authz.common.reasons import Effect
 from authz.common.text import visible
-from authz.common.times import format_time
+from authz.common.times import format_time, instant
 from authz.v1 import operator_pb2 as pb
 from capgate.cli.options import config_option, coroutine, json_option
 from capgate.cli.output import print_json
@@ -24,7 +24,6 @@ from capgate.cli.record_view import RecordTable
 from capgate.oversight import export as formats
 from capgate.oversight.checkpoints import checkpoint_of, read_heads
 from capgate.oversight.records import KINDS, audit_request, entry_of
-from capgate.oversight.times import instant
 
 _FILE = click.Path(path_type=Path, dir_okay=False)
 _TIME_HELP = "An age such as 2h, a date, or an RFC 3339 time."

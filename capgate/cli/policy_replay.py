@@ -14,11 +14,10 @@ from authz.common.errors import Problem
 from authz.common.ijson import JsonObject
 from authz.common.reasons import Effect
 from authz.common.text import quoted, visible
-from authz.common.times import format_time
+from authz.common.times import format_time, instant
 from capgate.cli.options import config_option, coroutine, json_option
 from capgate.cli.output import coloured, print_json
 from capgate.cli.policy_view import count
-from capgate.oversight.times import instant
 from capgate.policy import replay as replaying
 from capgate.policy import suggest as suggesting
 from capgate.policy.loading import load_policy, pins_of

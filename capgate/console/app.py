@@ -18,7 +18,7 @@ from authz.client.wire import plain, timestamp
 from authz.common.config import Config
 from authz.common.errors import CapgateError, ConfigError, NotFound, NotPermitted, Refused
 from authz.common.reasons import Effect
-from authz.common.times import format_time
+from authz.common.times import format_time, instant
 from authz.v1 import decision_pb2
 from authz.v1 import operator_pb2 as pb
 from capgate.console import chart
@@ -26,7 +26,6 @@ from capgate.console.guard import Access, Guard
 from capgate.console.rendering import environment, url_under
 from capgate.oversight import approving
 from capgate.oversight.records import KINDS, TIMELINE_KINDS, audit_request, entry_of, read_entries
-from capgate.oversight.times import instant
 
 ROLES = {
     "local": {"read", "decide", "revoke"},

@@ -9,9 +9,9 @@ from authz.common.errors import ConfigError, Location, Problem, did_you_mean
 from authz.common.model import Duration, Model
 from authz.common.reasons import Reason
 from authz.common.text import quoted
+from authz.common.times import instant
 from authz.common.yamlfile import YamlFile
 from authz.policy.model import Text, ToolPattern
-from capgate.oversight.times import instant
 
 VERSION = 1
 DEFAULT_FILE = "capgate.test.yaml"
