@@ -22,7 +22,8 @@ from capgate.cli.approval_view import layout
 from capgate.cli.options import config_option, coroutine, json_option
 from capgate.cli.output import print_json, print_table
 from capgate.oversight import approving
-from capgate.oversight.approving import Result, get_approval, standing, waits_to_run
+from capgate.oversight.approval_text import standing
+from capgate.oversight.approving import Result, get_approval, waits_to_run
 
 _WATCH_SECONDS = 0.5
 _MOST_LISTED = 1000

@@ -13,7 +13,7 @@ from markupsafe import Markup, escape
 from authz.common import limits
 from authz.common.text import quoted, visible
 from authz.common.times import format_time
-from capgate.oversight import approving, records
+from capgate.oversight import approval_text, records
 
 _UNITS = ((limits.DAY, "d"), (limits.HOUR, "h"), (limits.MINUTE, "min"))
 
@@ -39,9 +39,9 @@ def environment(prefix: str) -> Environment:
         "relative": relative,
         "quoted": quoted,
         "number": "{:,}".format,
-        "standing": approving.standing,
-        "who_must_approve": approving.who_must_approve,
-        "new_in_preview": approving.new_in_preview,
+        "standing": approval_text.standing,
+        "who_must_approve": approval_text.who_must_approve,
+        "new_in_preview": approval_text.new_in_preview,
         "ending": records.ending,
         "verdict": records.verdict,
         "particulars": records.particulars,
