@@ -14,9 +14,10 @@ from capgate.cli.output import coloured, print_json
 from capgate.cli.policy_view import count
 from capgate.policy.cases import DEFAULT_FILE, CaseFile
 from capgate.policy.coverage import Coverage
+from capgate.policy.junit import junit
 from capgate.policy.loading import load_policy, pins_of
 from capgate.policy.staging import Stage
-from capgate.policy.testing import junit, run_cases
+from capgate.policy.testing import run_cases
 
 
 @click.command()

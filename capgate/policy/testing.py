@@ -3,12 +3,11 @@
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
-from xml.etree import ElementTree
 
 from authz.common import ijson
 from authz.common.errors import CapgateError, Location, Problem, Refused, did_you_mean
 from authz.common.reasons import ApprovalState, Denial, Effect, Reason
-from authz.common.text import quoted, visible
+from authz.common.text import quoted
 from authz.core.call import Verdict
 from authz.core.decide import refusal
 from authz.core.memory import seen_values
@@ -37,23 +36,6 @@ def run_cases(file: CaseFile, policy: Policy, stage: Stage, coverage: Coverage) 
     for index, case in enumerate(file.suite.cases):
         at, failure = _Run(file, case, policy, stage, coverage).first_failure(("cases", index))
         yield Result(file.name, file.locate(at)[1], case.name, failure)
-
-
-def junit(results: list[Result]) -> bytes:
-    def counts(some: list[Result]) -> dict[str, str]:
-        return {"tests": str(len(some)), "failures": str(sum(bool(each.failure) for each in some))}
-
-    root = ElementTree.Element("testsuites", counts(results))
-    for file in dict.fromkeys(result.file for result in results):
-        own, name = [result for result in results if result.file == file], visible(file)
-        suite = ElementTree.SubElement(root, "testsuite", counts(own), name=name)
-        for result in own:
-            place = {"classname": name, "file": name, "line": str(result.line)}
-            case = ElementTree.SubElement(suite, "testcase", place, name=visible(result.name))
-            if result.failure:
-                ElementTree.SubElement(case, "failure", message=visible(result.failure))
-    ElementTree.indent(root)
-    return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True)) + b"\n"
 
 
 class _Run:
