@@ -14,6 +14,7 @@ from launcher import session as core
 from launcher.enforcement import Ability
 from launcher.grant import Context, Grant
 from launcher.opening import Use
+from tool_server.results import DECISION_KEY
 
 _USE = Use("capgate.session", Ability.ALL)
 
@@ -161,7 +162,7 @@ async def session(
 
 
 def _observation(result: dict[str, Any]) -> Observation:
-    decision, structured = result["_meta"]["capgate/decision"], result.get("structuredContent")
+    decision, structured = result["_meta"][DECISION_KEY], result.get("structuredContent")
     text = "\n".join(map(_text_of, result.get("content", ())))
     if not text and structured is not None:
         text = json.dumps(structured, ensure_ascii=False)

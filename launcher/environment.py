@@ -2,13 +2,12 @@
 
 import json
 import os
-import re
 import shutil
 import sysconfig
 from collections.abc import Mapping
 from pathlib import Path
 
-from authz.common.config import Config
+from authz.common.config import VARIABLE, Config
 
 _CREDENTIALS = frozenset({"CAPGATE_CONFIG", "VAULT_TOKEN", "VAULT_CLIENT_CERT", "VAULT_CLIENT_KEY"})
 _STORE_CREDENTIALS = frozenset({"PGPASSWORD", "PGPASSFILE", "PGSERVICE", "PGSERVICEFILE", "PGSSLCERT", "PGSSLKEY"})
@@ -16,7 +15,6 @@ _NEVER_SECRET = frozenset(
     {"HOME", "LANG", "LOGNAME", "PATH", "PWD", "SHELL", "TERM", "TMPDIR", "TZ", "USER"}
     | {"APPDATA", "LOCALAPPDATA", "SYSTEMROOT", "TEMP", "TMP", "USERNAME", "USERPROFILE"}
 )
-_REFERENCE = re.compile(r"\$\{(\w+)\}")
 
 
 def without_key(model_key: str) -> dict[str, str]:
@@ -26,7 +24,7 @@ def without_key(model_key: str) -> dict[str, str]:
 
 def without_secrets(config: Config, environment: Mapping[str, str]) -> dict[str, str]:
     """A secret's name stays only where it has been given another value, such as the relay's stand-in for a key."""
-    names = {*_CREDENTIALS, *_REFERENCE.findall(json.dumps(config.data))}
+    names = {*_CREDENTIALS, *VARIABLE.findall(json.dumps(config.data))}
     if config.data.get("store"):
         names |= _STORE_CREDENTIALS
     names = {name.upper() for name in names} - _NEVER_SECRET  # Windows ignores case.

@@ -1,6 +1,5 @@
 """capgate.yaml. Each package owns the models of its sections, and reads only those."""
 
-import io
 import os
 import re
 from functools import cached_property
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from authz.common.errors import ConfigError, Problem, did_you_mean
-from authz.common.textfile import read_text
+from authz.common.textfile import read_env_file
 from authz.common.yamlfile import YamlFile
 
 T = TypeVar("T")
@@ -20,7 +19,7 @@ SECTIONS = (
     *("servers", "http", "signer", "model"),
     *POLICY_SECTIONS,
 )
-_VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
 
 class UnsetVariable(ConfigError):
@@ -61,7 +60,7 @@ class Config(YamlFile):
                 raise UnsetVariable(f"{self.name}: {match[0]} is not set. Set it in the environment or in env_file.")
             return value
 
-        return _VARIABLE.sub(value_of, text)
+        return VARIABLE.sub(value_of, text)
 
     def state_folder(self) -> Path:
         """`.capgate/`, made on first use: private, and ignored by git."""
@@ -81,11 +80,7 @@ class Config(YamlFile):
 
     @cached_property
     def _env_file_values(self) -> dict[str, str | None]:
-        if self.env_file is None or not self.env_file.exists():
-            return {}
-        from dotenv import dotenv_values
-
-        return dotenv_values(stream=io.StringIO(read_text(self.env_file)), interpolate=False)
+        return read_env_file(self.env_file) if self.env_file and self.env_file.exists() else {}
 
     def _top_level_problems(self) -> list[Problem]:
         if not isinstance(self.data, dict):

@@ -1,6 +1,7 @@
 """Reading a text file in whichever Unicode encoding an editor or a shell saved it."""
 
 import codecs
+import io
 import re
 from pathlib import Path
 
@@ -24,6 +25,13 @@ def read_text(path: Path, max_bytes: int = limits.CONFIG_BYTES) -> str:
     if len(data) > max_bytes:
         raise ConfigError(f"{path}: too large. The limit is {max_bytes:,} bytes; check that it is the right file.")
     return decode_text(data, str(path))
+
+
+def read_env_file(path: Path) -> dict[str, str | None]:
+    """NAME=value lines. A `${...}` in a value stays as it is."""
+    from dotenv import dotenv_values
+
+    return dotenv_values(stream=io.StringIO(read_text(path)), interpolate=False)
 
 
 def decode_text(data: bytes, name: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 
 from authz.common.errors import did_you_mean
 from authz.common.text import quoted
+from authz.common.tools import server_of
 from authz.policy.conditions import VARIABLES, Condition
 from authz.policy.policy import Policy
 from authz.policy.schema import Definition
@@ -67,7 +68,7 @@ def check_condition(
     fields = [(m["root"], _steps(m["steps"], texts), bool(m["has"])) for m in _FIELD.finditer(code)]
     attributes = ["id", *dict.fromkeys(name for each in policy.written.principals.values() for name in each)]
     known = {"principal": attributes, "session": SESSION_FIELDS, "tool": (), "tickets": (), "now": ()}
-    if tools and all(tool.name.partition("/")[0] in desks for tool in tools):
+    if tools and all(server_of(tool.name) in desks for tool in tools):
         known["resource"] = DESK_FACTS
     for root, steps, _ in fields:
         if root in known and root not in bound and steps[0] not in known[root]:

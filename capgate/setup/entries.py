@@ -1,6 +1,5 @@
 """From one entry of a client's list to a server of the config."""
 
-import io
 import json
 import os
 import re
@@ -10,13 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from dotenv import dotenv_values
-
 from authz.common import platform
 from authz.common.errors import ConfigError
 from authz.common.ijson import JsonObject
 from authz.common.text import quoted
-from authz.common.textfile import read_text
+from authz.common.textfile import read_env_file
 from capgate.setup.clients import Listed
 from capgate.setup.secrets import is_harmless, names_a_secret
 from capgate.setup.variables import Parts, Reference, Variables
@@ -133,7 +130,7 @@ class _Entry:
     def _env_file(self) -> dict[str, Parts]:
         if "envFile" not in self._entry:
             return {}
-        values = dotenv_values(stream=io.StringIO(read_text(self._path("envFile"))), interpolate=False)
+        values = read_env_file(self._path("envFile"))
         return {name: [_text(value, "envFile")] for name, value in values.items() if value is not None}
 
     def _path(self, key: str) -> Path:
