@@ -6,8 +6,6 @@ import os
 import pwd
 import subprocess
 
-import psutil
-
 from authz.common.config import Config
 from authz.common.sandbox import Sandbox
 from launcher.sandbox.job import Job
@@ -55,13 +53,6 @@ class Project:
         *numbers, last = await self.shell(f"{script}echo end", **settings)
         assert last == "end"
         return [commands[int(number)] for number in numbers]
-
-
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 async def finished(argv, **options):

@@ -11,10 +11,10 @@ import pytest
 
 import capgate as api
 from tests.contain import desk
-from tests.contain.project import AS_ROOT, SANDBOX_USER, is_alive
+from tests.contain.project import AS_ROOT, SANDBOX_USER
 from tests.support.cli import capgate, capgate_json
 from tests.support.model import KEY, ScriptedModel
-from tests.support.programs import node_package
+from tests.support.programs import is_alive, node_package
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.usefixtures("bwrap")

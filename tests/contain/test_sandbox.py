@@ -12,8 +12,8 @@ import pytest
 
 from authz.common.errors import ConfigError
 from launcher.sandbox.support import SandboxError
-from tests.contain.project import AS_ROOT, SANDBOX_USER, is_alive
-from tests.support.programs import program
+from tests.contain.project import AS_ROOT, SANDBOX_USER
+from tests.support.programs import is_alive, program
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.usefixtures("bwrap")

@@ -9,9 +9,6 @@ from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-import jwt
-import psutil
-
 import capgate
 from authz.client import Connection
 from authz.client.wire import plain
@@ -132,14 +129,3 @@ class Host:
     def desk_contents(self):
         with closing(sqlite3.connect(self.folder / ".capgate" / "desk.db")) as desk:
             return list(desk.iterdump())
-
-
-def kid_of(token):
-    return jwt.get_unverified_header(token)["kid"]
-
-
-def running(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False

@@ -12,7 +12,8 @@ import capgate
 from authz.policy.model import Profile
 from capgate.api import _observation
 from launcher.enforcement import sandbox_for
-from tests.launcher.support import HANDBOOK, PROFILES, SERVERS, python, running
+from tests.launcher.support import HANDBOOK, PROFILES, SERVERS, python
+from tests.support.programs import is_alive
 from tests.support.tokens import claims_of
 from tests.support.waiting import eventually
 
@@ -41,7 +42,7 @@ async def test_an_embedded_session_needs_no_preparing_and_leaves_no_process(proj
     ]
     assert "T-100" in allowed.text and "nothing was done" in denied.text
     assert await session.summary() == capgate.Summary(session.id, "ended", 1, 1, 1, {})
-    assert started and not any(map(running, started))
+    assert started and not any(map(is_alive, started))
     with pytest.raises(capgate.Refused, match="has ended"):
         await session.call_tool("read_ticket", {"ticket_id": "T-100"})
 
@@ -206,6 +207,6 @@ async def test_a_sub_agent_that_is_still_at_work_is_stopped_when_its_parent_ends
         at_work = asyncio.create_task(sub_agent(parent))
         await eventually((host.folder / "pid").exists)
         process = psutil.Process(int((host.folder / "pid").read_text()))
-    assert not running(process)
+    assert not is_alive(process)
     with pytest.raises(capgate.Refused, match="has ended"):
         await at_work

@@ -15,8 +15,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from authz.token.keys import base64url
 from authz.v1 import decision_pb2, operator_pb2
-from tests.launcher.support import HANDBOOK, kid_of
-from tests.support.tokens import claims_of
+from tests.launcher.support import HANDBOOK
+from tests.support.tokens import claims_of, kid_of
 
 
 @asynccontextmanager

@@ -10,8 +10,8 @@ import pytest
 import capgate
 from authz.v1 import operator_pb2 as pb
 from launcher.keyring import list_keys
-from tests.launcher.support import HANDBOOK, Host, kid_of
-from tests.support.tokens import SigningKey
+from tests.launcher.support import HANDBOOK, Host
+from tests.support.tokens import SigningKey, kid_of
 
 
 async def state_counts(host):

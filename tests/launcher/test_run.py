@@ -21,9 +21,11 @@ from authz.common.config import Config
 from authz.v1 import operator_pb2 as pb
 from launcher.connect import dial
 from launcher.endpoint import private_endpoint
-from tests.launcher.support import HANDBOOK, agent, kid_of, python, running
+from tests.launcher.support import HANDBOOK, agent, python
 from tests.support.cli import CAPGATE
 from tests.support.cli import capgate as run_capgate
+from tests.support.programs import is_alive
+from tests.support.tokens import kid_of
 from tests.support.waiting import eventually
 
 AS_ALICE = ("--principal", "alice")
@@ -127,7 +129,7 @@ async def test_a_stopped_launcher_ends_its_session_and_leaves_nothing_running(pr
         assert launcher.returncode == 128 + stop
         assert "1 allowed, 0 denied" in messages
     assert "Traceback" not in messages
-    await eventually(lambda: not any(map(running, started)))
+    await eventually(lambda: not any(map(is_alive, started)))
     assert not Path((project / "endpoint").read_text()).parent.exists()
     async with connect(Config(project / "capgate.yaml")) as authz:
         sessions = (await authz.operator.ListSessions(pb.ListSessionsRequest())).sessions
@@ -140,7 +142,7 @@ async def test_what_an_agent_leaves_behind_is_stopped(host):
         with (host.folder / "pid").open("w") as output:
             assert await session.run(python(script), stdout=output) == 0
         pid = int((host.folder / "pid").read_text())
-        assert not psutil.pid_exists(pid) or not running(psutil.Process(pid))
+        assert not psutil.pid_exists(pid) or not is_alive(psutil.Process(pid))
         assert await session.run(["sh", "-c", "kill -9 $$"]) == 137
         with pytest.raises(capgate.ConfigError, match='"no-such-agent": No such file'):
             await session.run(["no-such-agent"])
@@ -161,7 +163,7 @@ async def test_at_an_ancestors_duration_the_whole_tree_is_stopped(host, monkeypa
         with pytest.raises(capgate.BudgetExhausted, match="`duration`"):
             await child.run(python(script), cwd=host.folder)
     pids = json.loads((host.folder / "pids").read_text())
-    assert not [pid for pid in pids if psutil.pid_exists(pid) and running(psutil.Process(pid))]
+    assert not [pid for pid in pids if psutil.pid_exists(pid) and is_alive(psutil.Process(pid))]
 
 
 async def test_run_says_that_it_stopped_the_agent_at_duration(host):

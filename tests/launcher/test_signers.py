@@ -14,8 +14,9 @@ from authz.common.errors import CapgateError, ConfigError, NotPermitted, Unavail
 from authz.common.ids import new_id
 from authz.v1 import operator_pb2 as pb
 from launcher.signers import open_signer
-from tests.launcher.support import HANDBOOK, Host, kid_of
+from tests.launcher.support import HANDBOOK, Host
 from tests.support.programs import ROOT, free_port
+from tests.support.tokens import kid_of
 
 
 def signer_with(folder, /, **settings):

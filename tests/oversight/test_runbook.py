@@ -6,7 +6,6 @@ import shlex
 import time
 from string import Template
 
-import jwt
 import pytest
 
 from authz.common.errors import NotPermitted
@@ -14,7 +13,7 @@ from authz.common.limits import CLOCK_LEEWAY_SECONDS
 from tests.oversight.service import caller
 from tests.support.cli import capgate
 from tests.support.programs import ROOT
-from tests.support.tokens import claims_of
+from tests.support.tokens import claims_of, kid_of
 
 SECTIONS = {
     heading: "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).splitlines()
@@ -39,10 +38,6 @@ def follow(service, heading, **variables):
 def mint(service, config="launcher.yaml"):
     grant = ("--profile", "support", "--principal", "alice")
     return capgate(service.folder, "token", "mint", *grant, "--config", config).stdout.strip()
-
-
-def kid_of(token):
-    return jwt.get_unverified_header(token)["kid"]
 
 
 async def reason_for(service, token):

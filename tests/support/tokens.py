@@ -41,3 +41,7 @@ class SigningKey:
 
 def claims_of(token):
     return jwt.decode(token, options={"verify_signature": False})
+
+
+def kid_of(token):
+    return jwt.get_unverified_header(token)["kid"]
