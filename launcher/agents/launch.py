@@ -41,7 +41,7 @@ def starts_turns(agent: str | None, arguments: Sequence[str]) -> bool:
 
 
 def has_relay(config: Config) -> bool:
-    return "model" in config.data
+    return config.data.get("model") is not None
 
 
 @asynccontextmanager

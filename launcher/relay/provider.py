@@ -122,7 +122,7 @@ class Provider:
 
 
 def configured_provider(config: Config) -> Provider | None:
-    if "model" not in config.data:
+    if config.data.get("model") is None:
         return None
     settings = config.section("model", ModelSettings)
     url, key = config.expand(settings.url).strip(), config.expand(settings.key).strip()

@@ -249,3 +249,12 @@ def test_invariant_fail_closed_a_forbid_on_a_misspelt_server_stops_the_start(pro
     assert f"capgate.yaml:{len(config.read_text().splitlines())}: " in done.stderr
     assert 'no server "dsek", so this would forbid nothing. Did you mean "desk"?' in done.stderr
     assert not (project / "ran").exists()
+
+
+def test_an_empty_model_section_is_no_relay(project):
+    with (project / "capgate.yaml").open("a") as config:
+        config.write("model:\n  # url: https://api.example.com/v1\n")
+    run_capgate(project, "policy", "check")
+    run_capgate(project, "run", "--profile", "support", "--", *python("raise SystemExit(7)"), status=7)
+    refused = run_capgate(project, "run", "--profile", "metered", "--", *python("pass"), status=2)
+    assert "cannot enforce" in refused.stderr
