@@ -106,13 +106,15 @@ def sessions_under_key(tx: Transaction, kid: str, since: float, limit: int) -> l
     return [session for (session,) in tx.rows(sql, since, kid, limit)]
 
 
-def read_decisions(tx: Transaction, ids: Collection[str]) -> tuple[dict[str, DecisionRecord], dict[str, Outcome]]:
+def read_decisions(tx: Transaction, ids: list[str]) -> tuple[dict[str, DecisionRecord], dict[str, Outcome]]:
     """The decisions of these ids that exist, and the outcomes that were reported."""
-    rows = tx.rows("SELECT id, kind, result, body FROM audit WHERE id IN ?", list(ids)) if ids else []
-    return (
-        {id: cast("DecisionRecord", records.decode(body)) for id, kind, _, body in rows if kind == "decision"},
-        {id: Outcome(result) for id, kind, result, _ in rows if kind == "outcome"},
-    )
+    decisions, outcomes = {}, {}
+    for id, kind, result, body in tx.rows("SELECT id, kind, result, body FROM audit WHERE id IN ?", ids) if ids else ():
+        if kind == "decision":
+            decisions[id] = cast("DecisionRecord", records.decode(body))
+        elif kind == "outcome":
+            outcomes[id] = Outcome(result)
+    return decisions, outcomes
 
 
 def _found(rows: list[Row]) -> list[Found]:

@@ -51,31 +51,24 @@ class DecisionClient:
 
     async def check(self, request: pb.CheckRequest) -> Decision:
         """Gives the request an id if it has none. Raises nothing but cancellation."""
-        request.id = request.id or new_decision_id()
-        if request.ByteSize() > limits.RESOURCE_BYTES:
+        if not (id := request.id):
+            id = request.id = new_decision_id()
+        if (size := request.ByteSize()) > limits.RESOURCE_BYTES:
             _drop_what_is_too_large(request)
-        weight = (request.token, request.ByteSize())
-        if not self._admission.enter(*weight):
-            return Decision.unavailable(request.id)
+            size = request.ByteSize()
+        if not self._admission.enter(token := request.token, size):
+            return Decision.unavailable(id)
         try:
-            answer: pb.CheckResponse = await self._ask(request)
+            answer: pb.CheckResponse = await self._ask(request, size)
         except CapgateError as error:
-            log.warning("No decision on %s: %s", request.id, error)
-            return Decision.unavailable(request.id)
+            log.warning("No decision on %s: %s", id, error)
+            return Decision.unavailable(id)
         finally:
-            self._admission.leave(*weight)
+            self._admission.leave(token, size)
         effect, reason = EFFECTS.from_wire.get(answer.effect), REASONS.from_wire.get(answer.reason)
-        if effect is None or reason is None or answer.id != request.id:
-            return Decision.unavailable(request.id)
-        return Decision(
-            answer.id,
-            effect,
-            reason,
-            answer.message,
-            answer.approval,
-            answer.wait_seconds,
-            answer.wants_result,
-        )
+        if effect is None or reason is None or answer.id != id:
+            return Decision.unavailable(id)
+        return Decision(id, effect, reason, answer.message, answer.approval, answer.wait_seconds, answer.wants_result)
 
     async def report(self, id: str, outcome: Outcome, detail: str = "", result_json: bytes = b"") -> None:
         """Returns once the outcome is committed. Unavailable is worth another try; Refused is not."""
@@ -85,7 +78,7 @@ class DecisionClient:
             detail=detail[: limits.KIB].encode(errors="replace").decode(),
             result_json=result_json if len(result_json) <= limits.REPORTED_RESULT_BYTES else b"",
         )
-        receipt: pb.ReportOutcomeResponse = await self._ask(request)
+        receipt: pb.ReportOutcomeResponse = await self._ask(request, request.ByteSize())
         if not receipt.recorded:
             raise (Refused(receipt.error) if receipt.error else Unavailable("authz could not record the outcome."))
 
@@ -93,7 +86,7 @@ class DecisionClient:
         for stream in self._streams.values():
             stream.close(Unavailable("The connection to authz is closed."))
 
-    async def _ask(self, request: Request) -> Any:
+    async def _ask(self, request: Request, size: int) -> Any:
         """Sending a request twice is safe: authz answers the second from its log."""
         loop = asyncio.get_running_loop()
         started = loop.time()
@@ -102,7 +95,7 @@ class DecisionClient:
         patience = _PATIENCE_SECONDS if untried > 1 else self._connection.endpoint.timeout
         while True:
             replica, future = self._connection.next_replica(), loop.create_future()
-            self._stream_to(replica).send(request, future)
+            self._stream_to(replica).send(request, size, future)
             timer = loop.call_later(min(patience, deadline - loop.time()), settle, future, _LATE)
             try:
                 answer = await future

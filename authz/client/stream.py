@@ -24,18 +24,18 @@ class Stream:
         self.closed = False
         self._replica = replica
         self._call = DecisionServiceStub(replica.channel()).CheckStream()
-        self._outgoing: deque[tuple[Request, asyncio.Future[Any]]] = deque()
+        self._outgoing: deque[tuple[Request, int, asyncio.Future[Any]]] = deque()
         self._can_write = asyncio.Event()
         self._unanswered: deque[list[asyncio.Future[Any]]] = deque()
         """For each message, its checks' futures and then its outcomes'."""
         replica.track(self._write())
         replica.track(self._read())
 
-    def send(self, request: Request, answer: asyncio.Future[Any]) -> None:
+    def send(self, request: Request, size: int, answer: asyncio.Future[Any]) -> None:
         """Sets `answer` to the response, or to a CapgateError if the stream breaks first."""
-        while self._outgoing and self._outgoing[0][1].done():
+        while self._outgoing and self._outgoing[0][2].done():
             self._outgoing.popleft()  # Given up on, so a replica that hangs costs no memory.
-        self._outgoing.append((request, answer))
+        self._outgoing.append((request, size, answer))
         if len(self._unanswered) < _UNANSWERED_MESSAGES:
             self._can_write.set()
 
@@ -43,7 +43,7 @@ class Stream:
         """Whoever still waits gets the error."""
         self.closed = True
         self._can_write.set()
-        for answer in chain(*self._unanswered, (answer for _, answer in self._outgoing)):
+        for answer in chain(*self._unanswered, (answer for *_, answer in self._outgoing)):
             settle(answer, error)
 
     async def _write(self) -> None:
@@ -58,7 +58,7 @@ class Stream:
         batch, size = pb.CheckStreamRequest(), 0
         decisions, receipts = [], []
         for _ in range(min(len(self._outgoing), limits.BATCH_CALLS)):
-            request, answer = self._outgoing.popleft()
+            request, own_size, answer = self._outgoing.popleft()
             if answer.done():
                 continue
             if isinstance(request, pb.CheckRequest):
@@ -67,7 +67,7 @@ class Stream:
             else:
                 batch.outcomes.append(request)
                 receipts.append(answer)
-            if (size := size + request.ByteSize()) > limits.MIB:
+            if (size := size + own_size) > limits.MIB:
                 break
         self._unanswered.append(decisions + receipts)
         if not self._outgoing or len(self._unanswered) >= _UNANSWERED_MESSAGES:

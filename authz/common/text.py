@@ -6,18 +6,19 @@ from typing import Any
 
 # Python calls these printable, but they draw nothing: fillers, joiners and variation selectors.
 _BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+_dump = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def visible(text: str) -> str:
     """The whole text on one line, with control, invisible and direction characters spelt out."""
-    if text.isprintable() and not _BLANK.search(text):
+    if text.isprintable() and (text.isascii() or not _BLANK.search(text)):
         return text
     return "".join(c if c.isprintable() and not _BLANK.match(c) else json.dumps(c)[1:-1] for c in text)
 
 
 def visible_json(value: Any) -> str:
     """One line of JSON that is safe to show, and that reads back as the same value."""
-    return visible(json.dumps(value, ensure_ascii=False))
+    return visible(_dump(value))
 
 
 def quoted(value: Any, max_characters: int = 80) -> str:

@@ -36,9 +36,10 @@ def spend(policy: Policy, lineage: Lineage, memory: Memory, names: tuple[str, ..
     """One unit of each named budget, from every session in the lineage, or else none."""
     keys = []
     for scope in lineage:
-        if caps := policy.caps_of(scope.profile):
-            check_duration(policy, [scope], now)
-        for name in names if caps else ():
+        if not (caps := policy.caps_of(scope.profile)):
+            continue
+        check_duration(policy, [scope], now)
+        for name in names:
             if (cap := caps.get(name)) is not None:
                 keys.append(session_key(scope.session, name))
                 if memory.used(keys[-1], now) >= cap:
@@ -71,11 +72,13 @@ def describe_limit(rule: LimitRule) -> str:
     return f"{f'the sum of {limit.sum}' if limit.sum else 'calls'} per {limit.per}{window}"
 
 
-def scopes_of(policy: Policy, lineage: Lineage) -> Iterator[str]:
+def scopes_of(policy: Policy, lineage: Lineage) -> list[str]:
     """The scopes of memory, beyond its sessions' own, that a call of this lineage may touch."""
+    scopes = []
     for scope in lineage:
         for per in policy.profiles[scope.profile].shared_scopes if scope.profile in policy.profiles else ():
-            yield from (scope_of(per, each) for each in (lineage[0].tickets if per == "ticket" else [scope.principal]))
+            scopes += [scope_of(per, each) for each in (lineage[0].tickets if per == "ticket" else [scope.principal])]
+    return scopes
 
 
 def usage(policy: Policy, scope: Scope, memory: Memory, now: float, ended: float | None) -> Iterator[Use]:

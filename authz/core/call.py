@@ -1,8 +1,9 @@
 """What goes into a decision, and what comes out."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
+
+import msgspec
 
 from authz.common.errors import Location
 from authz.common.ijson import JsonObject
@@ -16,7 +17,7 @@ Lineage = Sequence[Scope]
 """The calling session, then its parent, and so on to the root."""
 
 
-class Call(NamedTuple):
+class Call(msgspec.Struct, frozen=True):
     tool: str
     arguments: JsonObject
     resource: JsonObject = {}
@@ -28,7 +29,7 @@ class Call(NamedTuple):
     claim: str = ""
 
 
-class State(NamedTuple):
+class State(msgspec.Struct, frozen=True):
     memory: Mapping[Key, Any] = {}
     requests: Sequence[Request] = ()
     """The session's requests for approval that are pending, approved or rejected."""
@@ -45,8 +46,7 @@ class Step(NamedTuple):
     """What was looked at."""
 
 
-@dataclass(slots=True)
-class Verdict:
+class Verdict(msgspec.Struct):
     effect: Effect
     reason: Reason
     cause: str = ""
@@ -54,7 +54,7 @@ class Verdict:
     rule: str = ""
     detail: str = ""
     """More, for operators alone."""
-    changes: dict[Key, Any] = field(default_factory=dict)
+    changes: dict[Key, Any] = {}
     """To commit to the memory, whatever the effect."""
     request: Request | None = None
     """The earlier request that the call waits for, was refused by, or spends."""

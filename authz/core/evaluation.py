@@ -14,7 +14,7 @@ from authz.core.call import Call, Lineage, Step, rule_name
 from authz.core.memory import LABELS, Key, Memory, exact, session_key, total
 from authz.policy import model
 from authz.policy.conditions import Condition, ConditionError
-from authz.policy.constraints import Check, Fit, Setting
+from authz.policy.constraints import HOLDS, MISFIT, Check, Setting
 from authz.policy.fields import elements, values_at
 from authz.policy.placeholders import Lacking
 from authz.policy.policy import BoundGrant, NameTree, Policy, ToolRules
@@ -109,40 +109,44 @@ class Evaluation:
     def _check_argument(
         self, grant: GrantRule, rule: ArgumentRule, name: str, values: list[Any], setting: Setting
     ) -> None:
-        if not rule.checks:
-            return
-        items = values if len(values) == 1 and type(values[0]) is not list else list(elements(values))
+        items = values
+        if rule.checks and (len(values) != 1 or values[0] is None or type(values[0]) is list):
+            values, items = self._given(rule, name, values)
+        for check in rule.checks:
+            checked, failed = values if check.name == "max_items" else items, []
+            for value in checked:
+                try:
+                    fit = check.fit(value, setting)
+                except Lacking as lacking:
+                    raise self._refuse(rule, check, str(lacking), "placeholder", value) from None
+                if fit is HOLDS:
+                    continue
+                if fit is MISFIT or not rule.asks:
+                    raise self._refuse(
+                        rule, check, f"The argument {quoted(name)} must {check.demand}.", check.name, value
+                    )
+                failed.append(value)
+            if failed:
+                why = f"Without approval, the argument {quoted(name)} must {check.demand}."
+                self._ask((*rule.location, check.name), check.name, failed[0], why, grant.written.approval)
+            elif self.trace is not None:
+                self.note(
+                    (*rule.location, check.name), check.name, "pass", checked[0] if len(checked) == 1 else checked
+                )
+
+    def _given(self, rule: ArgumentRule, name: str, values: list[Any]) -> tuple[list[Any], list[Any]]:
+        """The values that are not null, and the same with each list spread into its elements."""
+        items = list(elements(values))
         if len(items) > 1:
             _check_size(name, rule, items)
-        if None in items:
-            if rule.required:
-                cause = f"The argument {quoted(name)} must be given, and not null."
-                raise self._deny(Reason.ARGUMENT_NOT_ALLOWED, cause, rule.location, "present", name)
-            values, items = ([each for each in found if each is not None] for found in (values, items))
-        for check in rule.checks:
-            self._check_values(grant, rule, name, check, values if check.name == "max_items" else items, setting)
+        if None in items and rule.required:
+            cause = f"The argument {quoted(name)} must be given, and not null."
+            raise self._deny(Reason.ARGUMENT_NOT_ALLOWED, cause, rule.location, "present", name)
+        return [each for each in values if each is not None], [each for each in items if each is not None]
 
-    def _check_values(
-        self, grant: GrantRule, rule: ArgumentRule, name: str, check: Check, values: list[Any], setting: Setting
-    ) -> None:
+    def _refuse(self, rule: ArgumentRule, check: Check, cause: str, step: str, value: Any) -> Denial:
         reason = Reason.TICKET_OUT_OF_SCOPE if check.name == "ticket" else Reason.ARGUMENT_NOT_ALLOWED
-        failed = []
-        for value in values:
-            try:
-                fit = check.fit(value, setting)
-            except Lacking as lacking:
-                raise self._deny(reason, str(lacking), (*rule.location, check.name), "placeholder", value) from None
-            if fit is Fit.HOLDS:
-                continue
-            if fit is Fit.MISFIT or not rule.asks:
-                cause = f"The argument {quoted(name)} must {check.demand}."
-                raise self._deny(reason, cause, (*rule.location, check.name), check.name, value)
-            failed.append(value)
-        if failed:
-            why = f"Without approval, the argument {quoted(name)} must {check.demand}."
-            self._ask((*rule.location, check.name), check.name, failed[0], why, grant.written.approval)
-        elif self.trace is not None:
-            self.note((*rule.location, check.name), check.name, "pass", values[0] if len(values) == 1 else values)
+        return self._deny(reason, cause, (*rule.location, check.name), step, value)
 
     def _remembers(self, fact: str, fingerprint: str) -> bool:
         return any(fingerprint in self.memory.get(session_key(scope.session, fact)) for scope in self.lineage)

@@ -29,6 +29,9 @@ class Fit(IntEnum):
     HOLDS = 2
 
 
+MISFIT, FAILS, HOLDS = Fit
+
+
 class Setting(msgspec.Struct, gc=False):
     """What a constraint may look at beside the value."""
 
@@ -51,9 +54,9 @@ class Check(NamedTuple):
 
     def fit(self, value: Any, setting: Setting) -> Fit:
         if type(value) not in self.types:
-            return Fit.MISFIT
+            return MISFIT
         result = self.test(value, setting)
-        return Fit.HOLDS if result is True else Fit.FAILS if result is False else result
+        return HOLDS if result is True else FAILS if result is False else result
 
 
 def seen_fact(tool: str, field: str, scope: str) -> str:
@@ -103,7 +106,7 @@ def _membership(listed: list[Any], ignore_case: bool) -> Test:
         keys = fixed.union(key(item) for each in templates for item in each.values(at.scope)) if templates else fixed
         if (wanted := key(value)) in keys:
             return True
-        return Fit.MISFIT if keys and all(kind is not wanted[0] for kind, _ in keys) else False
+        return MISFIT if keys and all(kind is not wanted[0] for kind, _ in keys) else False
 
     return test
 
@@ -163,9 +166,11 @@ def _globs(texts: list[str], matches: Callable[..., bool], wanted: bool) -> Test
     def test(value: str, at: Setting) -> bool | Fit:
         place = file_place(value, at.files) if at.files else identifier_place(value)
         if place is None:
-            return Fit.MISFIT
-        # Every glob is tried, so that a placeholder that the token lacks is a denial in any order.
-        return (True in [matches(glob, place, at.scope) for glob in globs]) is wanted
+            return MISFIT
+        found = False
+        for glob in globs:  # Every one, so that a placeholder that the token lacks is a denial in any order.
+            found |= matches(glob, place, at.scope)
+        return found is wanted
 
     return test
 
@@ -188,7 +193,7 @@ def _domains(listed: list[str], extract: Callable[[str], str | None]) -> Test:
     def test(value: str, at: Setting) -> bool | Fit:
         allowed = [(str(name), subdomains) for template, subdomains in names for name in template.values(at.scope)]
         if (host := extract(value)) is None:
-            return Fit.MISFIT
+            return MISFIT
         return any(addresses.is_within(host, name, subdomains) for name, subdomains in allowed)
 
     return test
@@ -212,12 +217,12 @@ def _any_of(alternatives: list[list[Constraint]], _: Constraint) -> _Built:
 
     def fit_of(checks: list[Check], value: Any, at: Setting) -> Fit:
         try:
-            return min((check.fit(value, at) for check in checks), default=Fit.HOLDS)
+            return min((check.fit(value, at) for check in checks), default=HOLDS)
         except Lacking:
-            return Fit.MISFIT
+            return MISFIT
 
     def test(value: Any, at: Setting) -> Fit:
-        return max((fit_of(checks, value, at) for checks in sets), default=Fit.FAILS)
+        return max((fit_of(checks, value, at) for checks in sets), default=FAILS)
 
     demand = ", or ".join(" and ".join(check.demand for check in checks) for checks in sets)
     return (*_SCALAR, dict), test, demand or "be one of nothing"

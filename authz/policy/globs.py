@@ -6,6 +6,8 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import msgspec
+
 from authz.common import limits
 from authz.common.text import quoted
 from authz.policy.placeholders import Lacking, Template
@@ -31,7 +33,7 @@ class Files(NamedTuple):
     windows: bool = False
 
 
-class Place(NamedTuple):
+class Place(msgspec.Struct, frozen=True, gc=False):
     """A value, as the segments that relative and absolute globs are held against."""
 
     relative: Segments | None

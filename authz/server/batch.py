@@ -14,8 +14,9 @@ from authz.common.reasons import ApprovalState, Denial, Effect, Reason
 from authz.core.approvals import Ask, Request
 from authz.core.call import Lineage, Verdict
 from authz.core.decide import decide, refusal
+from authz.server.answers import answer_of, no_answer
 from authz.server.books import Books
-from authz.server.checks import Check, answer_of, no_answer
+from authz.server.checks import Check
 from authz.server.recording import decision_record, origin
 from authz.server.reports import Report
 from authz.server.throttle import Throttle
@@ -35,10 +36,11 @@ class Batch:
     def __init__(self, books: Books, jobs: Sequence[Job], throttle: Throttle) -> None:
         self._books = books
         self._jobs = jobs
-        self._checks = [job for job in jobs if isinstance(job, Check)]
+        self.tokens: dict[str, SignedToken] = {}
+        """Those of its checks that are soundly signed, by their text."""
         self._throttle = throttle
         self._scopes: set[str] = set()
-        self._admitted: dict[bytes, Lineage] = {}
+        self._admitted: dict[str, Lineage] = {}
         """By token. Nothing in a batch changes a session's standing."""
 
     def run(self) -> list[Answer]:
@@ -50,23 +52,29 @@ class Batch:
 
     def _plan(self) -> set[str]:
         books = self._books
-        ids = [job.id for job in self._jobs if job.id]
+        ids, claims = [], []
+        for job in self._jobs:
+            if job.id:
+                ids.append(job.id)
+            if type(job) is Check:
+                if type(job.token) is Denial:
+                    job.verify(books.verifier, books.authority.keys)
+                if type(job.token) is SignedToken:
+                    self.tokens[job.text] = job.token
+                elif job.call.claim:
+                    claims.append(job.call.claim)
         self._decisions, self._outcomes = queries.read_decisions(books.tx, ids)
-        books.requests = approval_tables.read_requests(books.tx, [c.call.claim for c in self._checks if c.call.claim])
+        books.requests = approval_tables.read_requests(books.tx, claims)
 
-        tokens = {}
-        for check in self._checks:
-            if type(check.token) is not SignedToken:
-                check.verify(books.verifier, books.authority.keys)
-            if type(check.token) is SignedToken:
-                tokens[check.token.digest] = check.token
-        callers: list[tuple[Scope, str | None]] = [(token.scope, token.parent) for token in tokens.values()]
-        callers += [(request.scope, None) for request in books.requests.values()]
+        callers: list[tuple[Scope, str | None]] = [(token.scope, token.parent) for token in self.tokens.values()]
+        for request in books.requests.values():
+            callers.append((request.scope, None))
         watching = [decision.session for decision in self._decisions.values() if decision.watched]
-        books.load_sessions([*watching, *(id for scope, parent in callers for id in (scope.session, parent) if id)])
+        books.load_sessions(watching + [id for scope, parent in callers for id in (scope.session, parent) if id])
 
         self._scopes = {name for scope, parent in callers for name in books.scopes_for(scope, parent)}
-        self._scopes.update(books.lock_of(books.sessions[id].root) for id in watching if id in books.sessions)
+        for id in books.sessions.keys() & watching:
+            self._scopes.add(books.lock_of(books.sessions[id].root))
         return self._scopes
 
     def _answer(self, job: Job) -> Answer:
@@ -89,12 +97,11 @@ class Batch:
             verdict = self._decide(check, lineage)
         except Denial as denial:
             verdict = refusal(denial)
-        request = self._apply(check, verdict, lineage) if id and not earlier else None
+        is_new = id and not earlier
+        request = self._apply(check, verdict, lineage) if is_new else None
         if verdict.effect is not Effect.ALLOW and not verdict.ask and self._is_throttled(check):
             return no_answer(check.request, "This session has had too many refusals in a short time.")
-        record = decision_record(
-            self._books, check, id if id and not earlier else new_decision_id(), verdict, request, lineage
-        )
+        record = decision_record(self._books, check, id if is_new else new_decision_id(), verdict, request, lineage)
         self._decisions[record.id] = record
         self._books.records.append(record)
         return answer_of(record, id or check.request.id)
@@ -116,8 +123,8 @@ class Batch:
             return self._books.lineage_of_request(request)
         if not check.caller.acts_for(check.token.scope.issuer):
             raise Denial(Reason.TOKEN_INVALID, "The token is not valid: it is not of this launcher's issuer.")
-        if (lineage := self._admitted.get(check.token.digest)) is None:
-            lineage = self._admitted[check.token.digest] = self._books.admit(check.token)
+        if (lineage := self._admitted.get(check.text)) is None:
+            lineage = self._admitted[check.text] = self._books.admit(check.token)
         if check.caller.serves(check.call.tool, lineage[0].issuer):
             return lineage
         # Denied like any unknown tool, and counted as an attempt.

@@ -77,14 +77,16 @@ class Books:
 
     def load_sessions(self, ids: Iterable[str]) -> None:
         """With their ancestors."""
-        found = session_tables.read_sessions(self.tx, {id for id in ids if id not in self.sessions})
+        found = session_tables.read_sessions(self.tx, set(ids).difference(self.sessions))
         self.sessions |= found
-        ancestors = {id for session in found.values() for id in session.ancestors if id not in self.sessions}
-        self.sessions |= session_tables.read_sessions(self.tx, ancestors)
+        if ancestors := {id for session in found.values() for id in session.ancestors if id not in self.sessions}:
+            self.sessions |= session_tables.read_sessions(self.tx, ancestors)
 
     def load_memory(self, scopes: Iterable[str] = ()) -> None:
         """Of the loaded sessions, and of the other scopes."""
-        self.memory = session_tables.read_memory(self.tx, {*(scope_of("session", id) for id in self.sessions), *scopes})
+        self.memory = session_tables.read_memory(
+            self.tx, {scope_of("session", id) for id in self.sessions}.union(scopes)
+        )
 
     def session(self, id: str) -> Session:
         self.load_sessions([id])
@@ -102,17 +104,19 @@ class Books:
     def scopes_for(self, scope: Scope, parent: str | None) -> list[str]:
         """The locks of a call: the root of its delegation tree, and the scopes of any shared limits."""
         nearest = self.sessions.get(scope.session) or self.sessions.get(parent or "")
-        ancestors = [] if nearest is None else [nearest.scope.session, *nearest.ancestors]
-        lineage = [scope, *(self.sessions[id].scope for id in ancestors if id in self.sessions)]
         # At first sight its own name is locked too, since two tokens could claim different parents for it.
-        own = [] if scope.session in self.sessions else [self.lock_of(scope.session)]
-        root = [self.lock_of(nearest.root)] if nearest else []
-        return [*own, *root, *budgets.scopes_of(self.authority.policy, lineage)]
+        lineage, locks = [scope], [] if scope.session in self.sessions else [self.lock_of(scope.session)]
+        if nearest:
+            lineage.append(nearest.scope)
+            lineage += [self.sessions[id].scope for id in nearest.ancestors if id in self.sessions]
+            locks.append(self.lock_of(nearest.root))
+        return locks + budgets.scopes_of(self.authority.policy, lineage)
 
     def state_for(self, session: str) -> State:
-        return State(
-            self.memory, [r for r in self.requests.values() if r.scope.session == session and r.state in _LIVE]
-        )
+        if not self.requests:
+            return State(self.memory)
+        live = [each for each in self.requests.values() if each.scope.session == session and each.state in _LIVE]
+        return State(self.memory, live)
 
     # Standing
 

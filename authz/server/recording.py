@@ -5,8 +5,9 @@ from authz.common.reasons import Denial, Effect
 from authz.common.text import quoted
 from authz.core.approvals import Request
 from authz.core.call import Lineage, Verdict
+from authz.server.answers import message_for
 from authz.server.books import Books
-from authz.server.checks import Check, message_for
+from authz.server.checks import Check
 from authz.token.claims import Scope
 
 
@@ -20,36 +21,35 @@ def decision_record(
     books: Books, check: Check, id: str, verdict: Verdict, request: Request | None, lineage: Lineage | None
 ) -> DecisionRecord:
     call, policy, (scope, kid) = check.call, books.authority.policy, origin(books, check)
-    profiles = [each.profile for each in lineage] if lineage else policy.profiles
-    arguments, redacted = check.audited_arguments(policy, profiles)
-    for name in (name for name in redacted if f'"{name}.' in verdict.cause):
-        # The name of a field inside the argument is a part of its value.
-        verdict.cause = f"Something inside the argument {quoted(name)} is not allowed."
-    return DecisionRecord(
+    record = DecisionRecord(
         v=FORMAT_VERSION,
         time=books.now,
-        session=scope.session if scope else "",
-        principal=scope.principal if scope else "",
         id=id,
         tool=call.tool,
-        arguments=arguments,
+        arguments=None,
         effect=verdict.effect,
         reason=verdict.reason,
         policy=policy.version,
         rule=verdict.rule,
-        message=message_for(verdict, request),
         detail=verdict.detail,
-        profile=scope.profile if scope else "",
         kid=kid,
-        redacted=redacted,
         resource=call.resource,
-        files=call.files._asdict() if call.files.arguments else {},
         refused=call.refusal is not None,
-        approval=request.id if request else "",
-        resume=call.resume,
-        claim=call.claim,
-        wait=request.ask.wait if request and verdict.effect is Effect.PENDING else 0,
-        watched=list(verdict.watched),
         caller=check.caller.actor,
         request=check.digest,
     )
+    if scope:
+        record.session, record.principal, record.profile = scope.session, scope.principal, scope.profile
+    profiles = [each.profile for each in lineage] if lineage else policy.profiles
+    record.arguments, record.redacted = check.audited_arguments(policy, profiles)
+    for name in record.redacted:
+        if f'"{name}.' in verdict.cause:  # The name of a field inside the argument is a part of its value.
+            verdict.cause = f"Something inside the argument {quoted(name)} is not allowed."
+    record.message = message_for(verdict, request)
+    if call.files.arguments:
+        record.files = call.files._asdict()
+    if request:
+        record.approval = request.id
+        record.wait = request.ask.wait if verdict.effect is Effect.PENDING else 0
+    record.resume, record.claim, record.watched = call.resume, call.claim, list(verdict.watched)
+    return record

@@ -1,7 +1,5 @@
 """A tool server's report of what became of an allowed call."""
 
-from typing import NamedTuple
-
 from authz.audit.records import FORMAT_VERSION, DecisionRecord, OutcomeRecord
 from authz.client.wire import OUTCOMES
 from authz.common import limits
@@ -13,13 +11,15 @@ from authz.server.checks import is_id, without_tokens
 from authz.v1 import decision_pb2 as pb
 
 
-class Report(NamedTuple):
-    request: pb.ReportOutcomeRequest
-    caller: Caller
+class Report:
+    text = ""
+    """It brings no token."""
 
-    @property
-    def id(self) -> str:
-        return self.request.id if is_id(self.request.id) else ""
+    def __init__(self, request: pb.ReportOutcomeRequest, caller: Caller) -> None:
+        self.request = request
+        self.caller = caller
+        self.id = request.id if is_id(request.id) else ""
+        self.size = request.ByteSize()
 
     def fault(self, books: Books, decision: DecisionRecord | None) -> str:
         """Why it can never be recorded, or nothing."""

@@ -43,17 +43,17 @@ class SqliteTransaction(Transaction):
         return self.rows("SELECT chain, seq, hash FROM audit_chains WHERE chain = 0")[0]
 
     def _execute(self, sql: str, parameters: Sequence[Any]) -> sqlite3.Cursor:
-        if "IN ?" not in sql:
-            return self._connection.execute(sql, parameters)
-        # A list of one, the usual case, spares SQLite a temporary table.
-        if all(len(each) == 1 for each in parameters if type(each) is list):
-            return self._connection.execute(
-                sql.replace("IN ?", "= ?"), [each[0] if type(each) is list else each for each in parameters]
-            )
-        return self._connection.execute(
-            sql.replace("IN ?", "IN (SELECT value FROM json_each(?))"),
-            [msgspec.json.encode(each).decode() if type(each) is list else each for each in parameters],
-        )
+        values = []
+        for value in parameters:
+            if type(value) is not list:
+                values.append(value)
+            elif len(value) == 1:  # The usual case, which spares SQLite a temporary table.
+                sql = sql.replace("IN ?", "= ?", 1)
+                values.append(value[0])
+            else:
+                sql = sql.replace("IN ?", "IN (SELECT value FROM json_each(?))", 1)
+                values.append(msgspec.json.encode(value).decode())
+        return self._connection.execute(sql, values)
 
 
 class SqliteStore(Store):
@@ -79,11 +79,13 @@ class SqliteStore(Store):
         deadline = time.monotonic() + limits.STORE_WAIT_SECONDS if wait else None
         if not self._writer_lock.acquire(timeout=limits.STORE_WAIT_SECONDS if wait else 0):
             raise self._busy(deadline)
+        is_committed = False
         try:
-            self._begin(deadline)
+            self._run_in_turn("BEGIN IMMEDIATE", deadline)
             transaction = SqliteTransaction(self._writer)
             yield transaction
             self._writer.execute("COMMIT")
+            is_committed = True
             if transaction.must_sync and not self._sync_always:
                 # `synchronous` cannot change within a transaction. SQLite holds no lock on this file to lose.
                 with Path(f"{self.path}-wal").open("r+b") as log:
@@ -91,8 +93,9 @@ class SqliteStore(Store):
         except (OSError, sqlite3.Error) as error:
             raise Unavailable(f"The store {self.path} cannot be written: {error}. Check its disk.") from None
         finally:
-            with suppress(sqlite3.Error):
-                self._writer.rollback()
+            if not is_committed:
+                with suppress(sqlite3.Error):
+                    self._writer.rollback()
             self._writer_lock.release()
 
     @contextmanager
@@ -125,36 +128,30 @@ class SqliteStore(Store):
             raise sqlite3.DatabaseError("it holds another program's tables")
         version = schema.version_of(transaction) if tables else 0
         schema.check_version(version, str(self.path))
-        with self._at_turnstile(time.monotonic() + 10 * limits.STORE_WAIT_SECONDS):
-            transaction.run("PRAGMA journal_mode = WAL")
+        self._run_in_turn("PRAGMA journal_mode = WAL", time.monotonic() + 10 * limits.STORE_WAIT_SECONDS)
         transaction.run(f"PRAGMA synchronous = {'FULL' if self._sync_always else 'NORMAL'}")
         transaction.run("PRAGMA fullfsync = ON")
         transaction.run("PRAGMA wal_autocheckpoint = 4000")  # A checkpoint syncs, and the call that meets it waits.
         transaction.run("PRAGMA cache_size = -16000")
         transaction.run("PRAGMA secure_delete = FAST")
-        transaction.run("PRAGMA busy_timeout = 0")  # `_begin` waits instead, at a finer grain.
+        transaction.run("PRAGMA busy_timeout = 0")  # `_run_in_turn` waits instead, at a finer grain.
         if version < len(schema.MIGRATIONS):
             with self.write() as migration:
                 schema.migrate(migration, str(self.path))
 
-    def _begin(self, deadline: float | None) -> None:
+    def _run_in_turn(self, sql: str, deadline: float | None) -> None:
         """SQLite has no queue, so a busy writer would starve the rest. Here it must pass whoever waits already."""
-        with self._at_turnstile(deadline):
+        while not platform.try_lock(self._turnstile):
+            self._pause(deadline)
+        try:
             while True:
                 try:
-                    self._writer.execute("BEGIN IMMEDIATE")
+                    self._writer.execute(sql).fetchall()
                     return
                 except sqlite3.OperationalError as error:
                     if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
                         raise
                 self._pause(deadline)
-
-    @contextmanager
-    def _at_turnstile(self, deadline: float | None) -> Iterator[None]:
-        while not platform.try_lock(self._turnstile):
-            self._pause(deadline)
-        try:
-            yield
         finally:
             platform.unlock(self._turnstile)
 

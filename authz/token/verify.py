@@ -1,11 +1,9 @@
 """Token verification. The signature is checked once; time and key state, on every call."""
 
-import hashlib
 import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import jwt
 import msgspec
@@ -16,10 +14,9 @@ from authz.token.claims import ALGORITHM, TOKEN_TYPE, Claims, Scope
 from authz.token.keys import VERIFYING, KeyState, TrustedKey, public_jwk
 
 
-class SignedToken(NamedTuple):
+class SignedToken(msgspec.Struct, frozen=True, gc=False):
     """The claims of a token whose signature is sound. It may still be expired or revoked."""
 
-    digest: bytes
     kid: str
     scope: Scope
     parent: str | None
@@ -42,22 +39,21 @@ class SignedToken(NamedTuple):
 class Verifier:
     def __init__(self, audience: str) -> None:
         self.audience = audience
-        self._cache: OrderedDict[bytes, SignedToken] = OrderedDict()
+        self._cache: OrderedDict[str, SignedToken] = OrderedDict()
         self._cache_lock = threading.Lock()
 
     def verify(self, token: str, keys: Mapping[str, TrustedKey]) -> SignedToken:
         """Raises a Denial unless one of `keys`, in whatever state, signed this very string."""
-        digest = hashlib.sha256(token.encode()).digest()
-        if signed := self._cache.get(digest):
+        if signed := self._cache.get(token):
             return signed
-        signed = self._verify(token, digest, keys)
+        signed = self._verify(token, keys)
         with self._cache_lock:
-            self._cache[digest] = signed
+            self._cache[token] = signed
             if len(self._cache) > limits.CACHED_TOKENS:
                 self._cache.popitem(last=False)
         return signed
 
-    def _verify(self, token: str, digest: bytes, keys: Mapping[str, TrustedKey]) -> SignedToken:
+    def _verify(self, token: str, keys: Mapping[str, TrustedKey]) -> SignedToken:
         if len(token) > limits.TOKEN_BYTES:
             raise Denial(Reason.TOO_LARGE, f"The token is over the limit of {limits.TOKEN_BYTES:,} bytes.")
 
@@ -93,7 +89,7 @@ class Verifier:
             raise _invalid("it lives too long, or ends before it begins")
 
         not_before = max(claims.nbf, claims.iat, claims.auth_time)
-        return SignedToken(digest, key.kid, _scope_of(claims), claims.parent, claims.iat, not_before, claims.exp)
+        return SignedToken(key.kid, _scope_of(claims), claims.parent, claims.iat, not_before, claims.exp)
 
 
 def _scope_of(claims: Claims) -> Scope:

@@ -6,6 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from authz.audit.records import AnyRecord, ApprovalRecord, DecisionRecord, OutcomeRecord, SessionRecord
 from authz.common import ijson, limits
@@ -112,7 +113,7 @@ class Reenactment:
         if record.refused or record.reason is Reason.TOOL_CHANGED:
             # A path that the tool server refused stays refused, whatever authz said first.
             reason = Reason.ARGUMENT_NOT_ALLOWED if record.reason is Reason.TICKET_OUT_OF_SCOPE else record.reason
-            return call._replace(refusal=Denial(reason, record.message))
+            return replace(call, refusal=Denial(reason, record.message))
         return call
 
     def _assume(self, situation: Situation, record: DecisionRecord, recorded: Policy) -> tuple[Situation, str, bool]:
@@ -165,7 +166,7 @@ class Reenactment:
             state=state,
             approved_by=tuple(self._approvers.get(id, ())),
         )
-        call = call._replace(claim=record.claim and id, resume=record.resume and id)
+        call = replace(call, claim=record.claim and id, resume=record.resume and id)
         return situation._replace(call=call, state=State(situation.state.memory, [request]))
 
     def _take_effect(self, record: DecisionRecord, rerun: Rerun) -> None:
@@ -176,7 +177,7 @@ class Reenactment:
         situation, verdict, _ = rerun.judgement
         if rerun.doubt and record.effect is not Effect.ALLOW:
             # In doubt, go by the record: it was an attempt, and no more.
-            verdict = situation._replace(call=situation.call._replace(refusal=_NOT_RUN)).judge().verdict
+            verdict = situation._replace(call=replace(situation.call, refusal=_NOT_RUN)).judge().verdict
         self.simulator.memory |= verdict.changes
         if record.effect is Effect.PENDING:
             self._facts_when_asked.setdefault(record.approval, record.resource)

@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from authz.common import ijson
 from authz.common.errors import CapgateError, Location, Problem, Refused, did_you_mean
 from authz.common.reasons import ApprovalState, Denial, Effect, Reason
@@ -92,7 +94,7 @@ class _Run:
         for request in simulator.requests_of(step.session):
             is_due = request.ask.deferred and request.state_at(self._now) is ApprovalState.APPROVED
             if is_due and request.ask.call == ijson.digest([tool, call.arguments]):
-                call = call._replace(claim=request.id)
+                call = replace(call, claim=request.id)
         judgement = simulator.situation(self._policy, step.session, call, self._now).judge()
         simulator.commit(judgement)
         self._coverage.note(judgement)
