@@ -24,6 +24,7 @@ from tool_server.hooks import TokenSource
 from tool_server.lines import MESSAGE_BYTES, MessageReader, MessageWriter, Unreadable
 from tool_server.tasks import Tasks
 from tool_server.toolbox import Toolbox
+from tool_server.tracing import is_tracing
 
 Context = ServerRequestContext[Any, Any]
 
@@ -45,7 +46,8 @@ class Front(Server[Any]):
         self._announcing = Tasks()
         self._changes = InMemorySubscriptionBus()
         self.listeners = ListenHandler(self._changes, max_subscriptions=_LISTENERS)
-        self.middleware.append(self._audit_malformed_calls)
+        [self._in_span] = self.middleware
+        self.middleware = [self._trace, self._audit_malformed_calls]
         self.add_request_handler("tools/list", types.PaginatedRequestParams, self._list_tools)
         self.add_request_handler("tools/call", types.CallToolRequestParams, self._call_tool)
         self.add_request_handler("subscriptions/listen", types.SubscriptionsListenRequestParams, self.listeners)
@@ -86,6 +88,11 @@ class Front(Server[Any]):
         elif not isinstance(result.get("structuredContent", {}), dict):
             del result["structuredContent"]
         return result
+
+    async def _trace(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+        if "traceparent" in (ctx.meta or ()) or is_tracing():
+            return await self._in_span(ctx, call_next)
+        return await call_next(ctx)
 
     async def _audit_malformed_calls(self, ctx: Context, call_next: CallNext) -> HandlerResult:
         self._stateless = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS

@@ -6,9 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 
-from opentelemetry import trace
-from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-
 from authz.client import Connection, Decision, DecisionClient
 from authz.client.wire import REASONS
 from authz.common import ijson, limits
@@ -23,10 +20,9 @@ from tool_server.outcomes import Outcomes
 from tool_server.results import data_of, error_result
 from tool_server.source import Prepared, Ran
 from tool_server.tasks import Tasks
+from tool_server.tracing import check_span
 
 log = logging.getLogger(__name__)
-_tracer = trace.get_tracer("capgate.tool_server")
-_TRACE_CONTEXT = TraceContextTextMapPropagator()
 
 _WITHHELD = (
     "The tool ran, but its result is withheld, because the authorization service could not record it. "
@@ -134,10 +130,7 @@ class Guard:
 
     async def _check(self, call: Call, request: pb.CheckRequest) -> Decision:
         # If the client leaves during a check, we must still learn the answer, to report that nothing ran.
-        with _uninterrupted(call), _tracer.start_as_current_span("capgate check", kind=trace.SpanKind.CLIENT) as span:
-            carrier: dict[str, str] = {}
-            _TRACE_CONTEXT.inject(carrier)
-            request.traceparent = carrier.get("traceparent", "")
+        with _uninterrupted(call), check_span(request) as span:
             decision = await self._check_with_token(call, request)
             if span.is_recording():
                 span.set_attribute("capgate.tool", call.tool)

@@ -23,11 +23,13 @@ class Outcomes:
         self._client = client
         self._sending = Tasks()
         self._closing = False
-        self._departure: asyncio.Event | None = None
+        self._gathered: list[tuple[str, Ran]] = []
 
     def send(self, decision: str, ran: Ran) -> None:
         """In the background, and again for as long as authz is away."""
-        self._sending.start(self._send_until_recorded(decision, ran))
+        if not self._gathered:
+            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._send_gathered)
+        self._gathered.append((decision, ran))
 
     async def commit(self, decision: str, ran: Ran, result_json: bytes) -> bool:
         """Whether authz now holds the result. If not, the outcome alone follows, since no one will see the result."""
@@ -43,16 +45,15 @@ class Outcomes:
 
     async def flush(self) -> None:
         self._closing = True
+        self._send_gathered()
         await self._sending.close(_FLUSH_SECONDS)
 
-    def _next_departure(self) -> asyncio.Event:
-        if self._departure is None or self._departure.is_set():
-            self._departure = asyncio.Event()
-            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._departure.set)
-        return self._departure
+    def _send_gathered(self) -> None:
+        gathered, self._gathered = self._gathered, []
+        for decision, ran in gathered:
+            self._sending.start(self._send_until_recorded(decision, ran))
 
     async def _send_until_recorded(self, decision: str, ran: Ran) -> None:
-        await self._next_departure().wait()
         clock = asyncio.get_running_loop().time
         give_up = clock() + _GIVE_UP_SECONDS
         while True:
