@@ -133,8 +133,9 @@ def _show_next_steps(imported: "Imported", source: Path, config: Path) -> None:
         where = f"Under the project {visible(entry.project)}, put" if entry.project else "Put"
         instead = f" in place of {', '.join(map(quoted, entry.replaces))}" if entry.replaces else ""
         click.echo("\n".join([f"\n{where} this{instead}:", *json_lines(entry.json)]))
-    flag = "" if config == _DEFAULT_CONFIG else f" --config {visible(shlex.quote(str(config)))}"
-    click.echo(f"\n3. Approve calls as they come:\n  $ capgate approvals watch{flag}")
+    # It is typed days later, in a terminal that is in some other folder.
+    named = visible(shlex.quote(str(config.absolute())))
+    click.echo(f"\n3. Approve calls as they come:\n  $ capgate approvals watch --config {named}")
 
 
 def _show_files(files: list[Path]) -> None:
