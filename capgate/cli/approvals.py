@@ -138,9 +138,18 @@ async def run(config: Config, id: str, as_json: bool) -> None:
 
 @approvals.command()
 @config_option
-@coroutine
-async def watch(config: Config) -> None:
+def watch(config: Config) -> None:
     """Prompt for each request as it comes, until Ctrl-C."""
+    try:
+        platform.run(_watch(config))
+    except (KeyboardInterrupt, click.Abort) as stop:
+        # Ctrl-C is the way out, and "Aborted!" would read as if the last approval had been undone.
+        if isinstance(stop, click.Abort) and not isinstance(stop.__context__, KeyboardInterrupt):
+            raise
+        click.echo(err=True)
+
+
+async def _watch(config: Config) -> None:
     pending = pb.ListApprovalsRequest(states=[APPROVAL_STATES.to_wire[ApprovalState.PENDING]])
     async with embedded.connect(config) as connection:
         me = (await connection.operator.GetCaller(pb.GetCallerRequest())).name
