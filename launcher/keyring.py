@@ -121,7 +121,7 @@ class KeyRing:
         if not await self.holds(key):
             raise ConfigError(
                 f"The active key of issuer {quoted(self.issuer)}, {key.kid}, is not in {self._signer.place}. "
-                "A host with its own keys needs its own `signer.issuer`. "
+                "Use the config of the launcher that holds it. A host with its own keys needs its own `signer.issuer`. "
                 "If the key was lost, or the signer has moved, run `capgate keys rotate --take-over`."
             )
 
