@@ -11,11 +11,18 @@ fi
 pki=$1 tools_host=$2
 shift 2
 
+# A renewal keeps a certificate's names, so other hosts would be ignored without a word.
+hosts=$pki/ca/hosts named="$tools_host $*"
+if [ -e "$hosts" ] && [ "$(cat "$hosts")" != "$named" ]; then
+    echo "$pki was made for other hosts: $(cat "$hosts"). Name those to renew it, or name a new folder." >&2
+    exit 2
+fi
+
 # issue CA STEM ROLE [ARGUMENT]...
 issue() {
     ca=$pki/ca/$1 stem=$pki/$2
     shift 2
-    [ -e "$ca/ca.pem" ] || capgate certs init --dir "$ca"
+    [ -e "$ca/ca.pem" ] || capgate certs init --dir "$ca" >/dev/null
     mkdir -p "${stem%/*}"
     if [ -e "$stem.pem" ]; then
         capgate certs renew --dir "$ca" --if-expires-within 30d "$stem.pem"
@@ -41,3 +48,4 @@ done
 issue front tools/https authz --host "$tools_host"
 mkdir -p "$pki/agent"
 cp "$pki/ca/front/ca.pem" "$pki/agent/"
+echo "$named" >"$hosts"
