@@ -3,12 +3,15 @@
 import asyncio
 import os
 import ssl
+import sys
 from pathlib import Path
 
 import httpx2
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
+HERE = Path(__file__).parent
+URL = os.environ.get("TOOLS_URL", "https://127.0.0.1:8443/mcp")
 CALLS = [
     ("read_ticket", {"ticket_id": "T-100"}),
     ("read_document", {"path": "private/customer-secrets.txt"}),
@@ -16,16 +19,28 @@ CALLS = [
 ]
 
 
+async def stop_on_refusal(response: httpx2.Response) -> None:
+    """The MCP client would report a 401 with no cause."""
+    if response.status_code == 401:
+        raise PermissionError
+
+
 async def main() -> None:
-    headers = {"Authorization": f"Bearer {Path('session/token').read_text().strip()}"}
-    trusted = ssl.create_default_context(cafile="certs/ca.pem")
+    headers = {"Authorization": f"Bearer {(HERE / 'session/token').read_text().strip()}"}
+    trusted = ssl.create_default_context(cafile=HERE / "certs/ca.pem")
+    hooks = {"response": [stop_on_refusal]}
     async with (
-        httpx2.AsyncClient(headers=headers, verify=trusted, trust_env=False, timeout=60) as http,
-        Client(streamable_http_client(os.environ["TOOLS_URL"], http_client=http)) as tools,
+        httpx2.AsyncClient(headers=headers, verify=trusted, trust_env=False, timeout=60, event_hooks=hooks) as http,
+        Client(streamable_http_client(URL, http_client=http)) as tools,
     ):
         for name, arguments in CALLS:
             decision = (await tools.call_tool(name, arguments)).meta["capgate/decision"]
             print(name, decision["effect"], decision["reason"])
 
 
-asyncio.run(main())
+try:
+    asyncio.run(main())
+except* PermissionError:
+    sys.exit("The token is expired, revoked or invalid. Mint a new one into session/token.")
+except* httpx2.ConnectError:
+    sys.exit(f"Cannot connect to {URL}. Check that `capgate serve tools` runs, and that certs/ca.pem is its CA.")
