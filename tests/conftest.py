@@ -15,7 +15,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--long", action="store_true", help="run the fault tests for many more rounds")
+    parser.addoption(
+        "--long", action="store_true", help="run the fault tests for many more rounds, and the slow manual pages"
+    )
 
 
 @pytest.fixture(scope="session")
