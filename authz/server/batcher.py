@@ -70,11 +70,6 @@ class Batcher:
         self._threads.shutdown()
 
     def _enqueue(self, jobs: list[Job]) -> asyncio.Future[list[Answer]]:
-        verifier, keys = self._engine.verifier, self._engine.authority.keys
-        for job in jobs:
-            if type(job) is Check:  # Here, where no lock is held.
-                job.read()
-                job.verify(verifier, keys)
         answers = self._loop.create_future()
         self._waiting.append((jobs, answers))
         self._schedule()
@@ -91,13 +86,7 @@ class Batcher:
             self._loop.call_soon(self._start_batch)
             return
         self._is_scheduled, self._turns_to_wait = False, 0
-        taken: list[_Waiting] = []
-        jobs: list[Job] = []
-        while self._waiting and len(jobs) < limits.BATCH_CALLS:
-            own, answers = waiting = self._waiting.popleft()
-            if not answers.cancelled():
-                taken.append(waiting)
-                jobs += own
+        taken, jobs = self._take()
         try:
             # A hop to another thread costs a third of a commit, so it is made only to wait for the store.
             _deliver(taken, self._commit(jobs, wait=False))
@@ -106,6 +95,27 @@ class Batcher:
             running = self._loop.run_in_executor(self._threads, self._commit, jobs, True)
             running.add_done_callback(lambda done: self._finish_batch(taken, done.result()))
         self._schedule()
+
+    def _take(self) -> tuple[list[_Waiting], list[Job]]:
+        """Checks are read here: before any lock is held, and one after the other, while that code is in the cache."""
+        verifier, keys = self._engine.verifier, self._engine.authority.keys
+        taken: list[_Waiting] = []
+        jobs: list[Job] = []
+        while self._waiting and len(jobs) < limits.BATCH_CALLS:
+            own, answers = waiting = self._waiting.popleft()
+            if answers.cancelled():
+                continue
+            try:
+                for job in own:
+                    if type(job) is Check:
+                        job.read()
+                        job.verify(verifier, keys)
+            except Exception as error:
+                answers.set_exception(error)  # A fault of ours spares the other callers.
+            else:
+                taken.append(waiting)
+                jobs += own
+        return taken, jobs
 
     def _finish_batch(self, taken: list[_Waiting], answers: list[Answer]) -> None:
         self._running -= 1

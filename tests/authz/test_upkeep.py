@@ -2,24 +2,17 @@
 
 import os
 import time
-from contextlib import asynccontextmanager
 
 import pytest
 
-from authz.client import Connection, DecisionClient
-from authz.client.connection import Endpoint
-from authz.client.policy import apply_policy
 from authz.common import limits
-from authz.common.config import Config
 from authz.common.errors import Refused
 from authz.server import books
-from authz.server.assembly import assembled, tidy
-from authz.server.callers import local_caller
-from authz.server.listening import listen_on_socket
+from authz.server.assembly import tidy
 from authz.v1 import operator_pb2 as pb
 from tests.authz.conformance.steps import opened, renewed, revoke
-from tests.authz.sample import CONFIG, DRAFT, HANDBOOK, PINS
-from tests.support.authz import Authz
+from tests.authz.in_process import in_process
+from tests.authz.sample import DRAFT, HANDBOOK
 from tests.support.tokens import SigningKey
 
 
@@ -43,26 +36,11 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("u")  # Short enough for a socket's path.
 
 
-@asynccontextmanager
-async def in_process(folder, sections):
-    (folder / "capgate.yaml").write_text(CONFIG + sections)
-    config = Config(folder / "capgate.yaml")
-    async with assembled(config, local_caller) as service:
-        listen_on_socket(service.server, folder / "s")
-        await service.server.start()
-        async with Connection(Endpoint((f"unix:{folder / 's'}",), timeout=60)) as connection:
-            authz = Authz(config, None, connection, DecisionClient(connection), SigningKey())
-            await apply_policy(connection, config, PINS)
-            await authz.trust(authz.key)
-            yield authz, service.engine
-            authz.client.close()
-
-
 @pytest.fixture(params=["sqlite", "postgres"])
 async def service(request, folder):
     url = request.getfixturevalue("postgres").new_database() if request.param == "postgres" else "sqlite:authz.db"
-    async with in_process(folder, f"store: {url}\n") as service:
-        yield service
+    async with in_process(folder, f"store: {url}\n") as (authz, service):
+        yield authz, service.engine
 
 
 async def test_sync_os_still_syncs_what_touches_approvals_sums_keys_and_revocations(folder, monkeypatch):

@@ -102,6 +102,17 @@ async def test_one_trace_runs_from_the_call_through_the_decision_to_the_upstream
     assert not [secret for secret in (token, "hunter2") if secret in f"{spans}{lines}"]
 
 
+async def test_a_tool_server_that_does_not_trace_still_passes_the_agents_trace_on():
+    async with running_cluster(config=UPSTREAM, pins={}) as cluster:
+        await apply_policy(
+            cluster.authz.connection, cluster.config, (await discover(cluster.config, ["up"])).definitions
+        )
+        tools = await cluster.add("tools", "serve", "tools", "--listen", "127.0.0.1:0").start()
+        meta = {"traceparent": f"00-{TRACE}-{AGENTS_SPAN}-01"}
+        result = await call_tool(tools.address, await cluster.authz.mint(), "trace", {"secret": ""}, meta=meta)
+    assert result["content"][0]["text"] == meta["traceparent"]
+
+
 def assert_documented(process):
     names = {re.sub("_(bucket|count|sum)$", "", name) for name, *_ in metrics_of(process)}
     ours = {name for name in names if not name.startswith("process_") and not name.endswith("_created")}
