@@ -2,14 +2,12 @@
 
 import asyncio
 import importlib
-from collections import Counter
 from contextlib import AsyncExitStack
 from typing import Self
 
 from authz.client import Connection
 from authz.common.config import Config
 from authz.common.ijson import JsonObject
-from authz.common.reasons import Effect
 from tool_server.call import Caller
 from tool_server.grant import fetch_grant
 from tool_server.hooks import NO_HOOK, ProcessHook, TokenSource
@@ -33,7 +31,6 @@ class ToolServer:
     def __init__(
         self, config: Config, connection: Connection, tokens: TokenSource, hook: ProcessHook = NO_HOOK
     ) -> None:
-        self.counts: Counter[Effect] = Counter()
         self._service = Service(config, connection, hook)
         self._tokens = tokens
         self._cleanup = AsyncExitStack()
@@ -45,7 +42,6 @@ class ToolServer:
             if clashes := name_clashes(service.servers, (tool.name for tool in grant.listing.tools)):
                 raise service.config.error(clashes)
             self._toolbox = Toolbox(service, grant)
-            self.counts = self._toolbox.counts
             stack.push_async_callback(self._toolbox.close)
             stack.callback(service.guard.holds.release_all)
             self._toolbox.start_servers()

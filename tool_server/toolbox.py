@@ -1,7 +1,6 @@
 """One session's tools: which it sees, and where each call goes."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -11,7 +10,7 @@ from authz.common import limits
 from authz.common.errors import CapgateError, ConfigError
 from authz.common.ids import new_decision_id
 from authz.common.ijson import JsonObject
-from authz.common.reasons import Denial, Effect, Reason
+from authz.common.reasons import Denial, Reason
 from authz.common.text import visible
 from authz.common.tools import server_of
 from tool_server.call import Answer, Call, Caller, Target, freeze
@@ -30,7 +29,6 @@ _LISTING_SECONDS = 15
 
 class Toolbox:
     def __init__(self, service: Service, grant: Grant) -> None:
-        self.counts: Counter[Effect] = Counter()
         self.calls = Tasks()
         self.change_listeners: set[Callable[[], None]] = set()
         self._service = service
@@ -74,7 +72,6 @@ class Toolbox:
             refusal = refusal or unreadable or self._overload()
             call = Call(tool, target, arguments_json, refusal, caller, on_progress=on_progress)
             answer = await self._service.guard.answer(call, self.calls)
-        self.counts[answer.decision.effect] += 1
         return with_decision(answer.result, answer.decision)
 
     def _overload(self) -> Denial | None:

@@ -16,11 +16,16 @@ def policy_sections(config: Config) -> JsonObject:
 
 
 async def apply_policy(
-    connection: Connection, config: Config, pins: Pins, comment: str = "", replaces: int | None = None
+    connection: Connection,
+    config: Config,
+    pins: Pins,
+    sections: JsonObject | None = None,
+    comment: str = "",
+    replaces: int | None = None,
 ) -> pb.ApplyPolicyResponse:
-    """Raises a ConfigError, with file and line, if authz finds the policy unsound."""
+    """The config's policy, or `sections`. Raises a ConfigError, with file and line, if authz finds it unsound."""
     request = pb.ApplyPolicyRequest(
-        policy_json=ijson.dump(policy_sections(config)),
+        policy_json=ijson.dump(policy_sections(config) if sections is None else sections),
         pins_json=ijson.dump(pins),
         comment=comment,
         replaces=replaces,

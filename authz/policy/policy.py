@@ -45,8 +45,6 @@ class ToolRules(NamedTuple):
 
 class Profile:
     def __init__(self, name: str, written: model.Profile, compiler: Compiler) -> None:
-        self.name = name
-        self.written = written
         self.budget = written.budget
         self.caps = {name: cap for name, cap in written.budget if cap is not None}
         """The keys of its `budget` that are set."""

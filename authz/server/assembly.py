@@ -42,7 +42,7 @@ async def assembled(
         yield service
     finally:
         tidying.cancel()
-        await service.stop(0)
+        await service.close()
         close_webhook()
 
 

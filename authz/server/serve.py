@@ -68,8 +68,7 @@ async def _run(service: Service, endpoint: Endpoint, observing: Telemetry, stopp
 
     log.info("draining", extra={"fields": {"calls": service.batcher.admission.calls}})
     await status.enter_graceful_shutdown()
-    service.is_draining = True
-    await service.server.stop(_GRACE_SECONDS)
+    await service.drain(_GRACE_SECONDS)
     await watch.probe(last=True)
 
 

@@ -45,10 +45,13 @@ class Service:
             handlers = {method.name: self._handler(method) for method in service.methods}
             self.server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service.full_name, handlers)])
 
-    async def stop(self, grace_seconds: float) -> None:
+    async def drain(self, grace_seconds: float) -> None:
         """Calls under way get that long to finish. A client sends what is left to another replica."""
         self.is_draining = True
         await self.server.stop(grace_seconds)
+
+    async def close(self) -> None:
+        await self.drain(0)
         self.batcher.close()
         self.engine.close()
 

@@ -21,10 +21,10 @@ class AuditSettings(Model):
     """`os` survives a killed process, but not a power cut."""
 
 
-def open_store(config: Config, url: str | None = None, upgrade: bool = False) -> Store:
-    """The store at `url`, or else the config's. A new one gets its schema; SQLite is also upgraded unasked."""
+def open_store(config: Config, upgrade: bool = False) -> Store:
+    """A new store gets its schema; SQLite is also upgraded unasked."""
     sync = config.section("audit", AuditSettings).sync
-    location = store_location(config, url)
+    location = store_location(config)
     if isinstance(location, Path):
         return unless_sealed(SqliteStore(location, sync == "always"))
     if sync != "always":
@@ -32,12 +32,12 @@ def open_store(config: Config, url: str | None = None, upgrade: bool = False) ->
     return open_postgres(location, upgrade)
 
 
-def store_location(config: Config, url: str | None = None) -> Path | str:
+def store_location(config: Config) -> Path | str:
     """A SQLite file, or a PostgreSQL URL."""
-    if not (written := url or config.section("store", str, "")):
+    if not (written := config.section("store", str, "")):
         return config.state_folder() / "authz.db"
     # A variable that is set but empty is an error: each replica would quietly make a store of its own.
-    url = url or config.expand(written)
+    url = config.expand(written)
     if url.startswith("sqlite:"):
         return config.resolve(url.removeprefix("sqlite:").removeprefix("//"))
     if not url.startswith(POSTGRES_SCHEMES):

@@ -5,9 +5,10 @@ import sys
 import click
 
 from authz.client.embedded import connect
+from authz.client.policy import apply_policy
 from authz.client.settings import configured_endpoint
 from authz.client.wire import plain
-from authz.common import ijson, platform
+from authz.common import platform
 from authz.common.config import VERSION, Config
 from authz.common.errors import ConfigError, Problem, Refused
 from authz.common.text import visible
@@ -109,14 +110,8 @@ async def _old_and_new(config: Config, written: Policy | None, earlier: int) -> 
 
 
 async def _put_in_force(config: Config, policy: Policy, comment: str, replaces: int) -> int:
-    request = pb.ApplyPolicyRequest(
-        policy_json=ijson.dump(policy.sections), pins_json=ijson.dump(policy.pins), comment=comment, replaces=replaces
-    )
     async with connect(config) as connection:
-        response = await connection.operator.ApplyPolicy(request)
-    if response.problems:
-        raise config.error(Problem(tuple(problem.path), problem.message) for problem in response.problems)
-    return response.version
+        return (await apply_policy(connection, config, policy.pins, policy.sections, comment, replaces)).version
 
 
 @click.command()

@@ -41,7 +41,6 @@ async def test_an_unlisted_tool_is_answered_like_one_that_does_not_exist_and_bot
     assert "nothing was done" in text(hidden) and hidden["isError"] and "structuredContent" not in hidden
     assert [record["tool"] for record in await site.audit(session)] == ["stub/crash", "?/no\\u001bsuch\\ud800"]
     assert received(site.folder) == []
-    assert session.counts == {"deny": 2}
 
 
 async def test_invariant_checked_is_executed_to_the_last_type(site):
