@@ -5,9 +5,11 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from authz.client.connection import DEFAULT_TIMEOUT_SECONDS, Endpoint, TlsFiles
+from authz.common.address import Address
 from authz.common.config import Config
-from authz.common.errors import Problem
+from authz.common.errors import ConfigError, Problem
 from authz.common.model import Duration, Model
+from authz.common.text import quoted
 
 
 def _one_or_many(value: Any) -> Any:
@@ -54,7 +56,9 @@ def endpoint_at(config: Config, written: list[str]) -> Endpoint:
 def _address(config: Config, address: str) -> str:
     if address.startswith("unix:"):
         return f"unix:{config.resolve(address.removeprefix('unix:'))}"
-    host, _, port = address.rpartition(":")
-    if not host or "/" in host or not (port.isascii() and port.isdecimal() and int(port) < 65536):
-        raise config.error([Problem(("authz",), f'"{address}" is not an address. Write HOST:PORT or unix:PATH.')])
+    try:
+        Address.parse(address)
+    except ConfigError:
+        message = f"{quoted(address)} is not an address. Write HOST:PORT or unix:PATH."
+        raise config.error([Problem(("authz",), message)]) from None
     return address

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from pydantic import Field
 
+from authz.common.address import Address
 from authz.common.config import Config
-from authz.common.errors import Problem
+from authz.common.errors import ConfigError, Problem
 from authz.common.model import Model
+from authz.common.text import quoted
 
 if TYPE_CHECKING:
     from authz.common.monitor import Monitor
@@ -54,18 +56,17 @@ def telemetry(config: Config, service: str) -> Iterator[Telemetry]:
 def _monitor(config: Config, address: str) -> Iterator["Monitor"]:
     from authz.common.monitor import Monitor
 
-    host, _, port = address.rpartition(":")
     try:
-        if not host or "/" in host:
-            raise ValueError
-        monitor = Monitor(host.strip("[]"), int(port))
-    except (ValueError, OverflowError):
-        message = f'"{address}" is not an address. Write HOST:PORT, such as 127.0.0.1:9464.'
+        where = Address.parse(address)
+        monitor = Monitor(*where)
+    except (ConfigError, ValueError):
+        message = f"{quoted(address)} is not an address. Write HOST:PORT, such as 127.0.0.1:9464."
         raise config.error([Problem(("telemetry", "metrics"), message)]) from None
     except OSError as error:
         message = f"Cannot listen on {address}: {error.strerror}. Choose another address."
         raise config.error([Problem(("telemetry", "metrics"), message)]) from None
-    logging.getLogger("capgate").info("metrics", extra={"fields": {"address": f"{host}:{monitor.server_address[1]}"}})
+    listening = f"{where.url_host}:{monitor.server_address[1]}"
+    logging.getLogger("capgate").info("metrics", extra={"fields": {"address": listening}})
     try:
         yield monitor
     finally:

@@ -8,15 +8,13 @@ import grpc
 
 from authz.common import platform
 from authz.common.errors import NotPermitted
+from authz.common.roles import Role
 from authz.common.text import quoted
 from authz.common.tools import server_of
 from authz.core.standing import Revocations, Target
 
-TOOL_SERVER = "tool-server"
-LAUNCHER = "launcher"
-APPROVER = "approver"
-ADMIN = "admin"
-AUDITOR = "auditor"
+TOOL_SERVER, LAUNCHER, APPROVER = Role.TOOL_SERVER, Role.LAUNCHER, Role.APPROVER
+ADMIN, AUDITOR = Role.ADMIN, Role.AUDITOR
 LOCAL = "local"
 """Whoever can open the private socket. They could open the store too, so they have every right."""
 

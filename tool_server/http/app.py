@@ -6,12 +6,13 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
 from authz.common import limits
+from authz.common.address import Address
 from authz.common.errors import CapgateError
 from tool_server.call import Caller
 from tool_server.front import CALLER, refusal_of
 from tool_server.grant import TokenRefused, list_granted
 from tool_server.http.sessions import Bearer, Outlasting, Session, Sessions
-from tool_server.http.settings import Address, HttpSettings
+from tool_server.http.settings import HttpSettings
 from tool_server.lines import EDGE_BYTES, Unreadable
 from tool_server.service import Service
 

@@ -6,9 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from authz.common.address import Address
 from authz.common.config import Config
 from authz.common.errors import ConfigError, Problem, Unavailable
-from tool_server.http.settings import Address, HttpSettings
+from tool_server.http.settings import HttpSettings
 
 _BACKLOG = 2048
 

@@ -1,14 +1,11 @@
 """The `http:` section."""
 
-import ipaddress
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
 from authz.common import limits
-from authz.common.errors import ConfigError
 from authz.common.model import Duration, Model
-from authz.common.text import quoted
 
 
 class HttpSettings(Model):
@@ -32,30 +29,3 @@ class HttpSettings(Model):
         if bool(self.cert) != bool(self.key):
             raise ValueError("TLS needs both `cert` and `key`. Add the other.")
         return self
-
-
-class Address(NamedTuple):
-    host: str
-    port: int
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        host, _, port = text.rpartition(":")
-        if not host or "/" in host or not (port.isascii() and port.isdecimal() and len(port) < 6 and int(port) < 65536):
-            raise ConfigError(f"{quoted(text)} is not an address. Write HOST:PORT, such as 127.0.0.1:8080.")
-        return cls(host.removeprefix("[").removesuffix("]"), int(port))
-
-    @property
-    def url_host(self) -> str:
-        return f"[{self.host}]" if ":" in self.host else self.host
-
-    @property
-    def is_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host.lower() == "localhost"
-
-    @property
-    def is_wildcard(self) -> bool:
-        return self.host in ("0.0.0.0", "::")
