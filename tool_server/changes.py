@@ -51,10 +51,10 @@ def schema_fault(definition: JsonObject) -> str | None:
     """Why authz cannot check arguments against this schema, such as a pattern that needs backtracking."""
     import jsonschema_rs
 
+    from authz.common.schemas import validator_of
+
     try:
-        jsonschema_rs.validator_for(
-            definition["inputSchema"], offline=True, pattern_options=jsonschema_rs.RegexOptions()
-        )
+        validator_of(definition["inputSchema"])
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         return visible(str(getattr(error, "message", error)).splitlines()[0])
     return None

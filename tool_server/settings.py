@@ -9,19 +9,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from authz.common import limits
 from authz.common.config import Config
 from authz.common.errors import Problem
-from authz.common.model import Duration, Model
+from authz.common.model import ONE_OR_MANY, Duration, Model, Text
 from authz.common.sandbox import SandboxSetting
 from authz.common.text import quoted
 
 _NAME = re.compile(r"[\w-][\w.-]*")
 _KINDS = ("builtin", "command", "url", "python")
 _ONLY_WITH = {"database": "builtin", "cwd": "command", "env": "command", "sandbox": "command", "headers": "url"}
-
-Text = Annotated[str, Field(min_length=1)]
-
-
-def _one_or_many(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
 
 
 def _name_as_map(value: Any) -> Any:
@@ -46,9 +40,7 @@ class PathArgument(Model):
 
 
 class Paths(Model):
-    root: Annotated[
-        list[Text], Field(min_length=1), BeforeValidator(_one_or_many, json_schema_input_type=str | list[str])
-    ]
+    root: Annotated[list[Text], Field(min_length=1), ONE_OR_MANY]
     args: list[Annotated[PathArgument, BeforeValidator(_name_as_map, json_schema_input_type=PathArgument | str)]]
 
     @model_validator(mode="after")

@@ -8,6 +8,8 @@ from authz.audit import records
 from authz.audit.records import AnyRecord, DecisionRecord, OutcomeRecord
 from authz.store.base import Row, Transaction
 
+CHECKPOINT_VERSION = 1
+"""Of the format in which the chains' heads are kept outside the store."""
 SEQ_BITS = 40
 SEARCH_COLUMNS = "time, kind, id, session, principal, tool, kid, result"
 

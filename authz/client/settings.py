@@ -1,23 +1,19 @@
 """The `authz:` section: where the service is, and this process's credentials."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from authz.client.connection import DEFAULT_TIMEOUT_SECONDS, Endpoint, TlsFiles
 from authz.common.address import Address
 from authz.common.config import Config
 from authz.common.errors import ConfigError, Problem
-from authz.common.model import Duration, Model
+from authz.common.model import ONE_OR_MANY, Duration, Model
 from authz.common.text import quoted
 
 
-def _one_or_many(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 class AuthzSettings(Model):
-    address: Annotated[list[str], BeforeValidator(_one_or_many, json_schema_input_type=str | list[str])] = []
+    address: Annotated[list[str], ONE_OR_MANY] = []
     """`HOST:PORT` or `unix:PATH`, or a list of replicas. With none, authz is embedded."""
     listen: str | None = None
     """Where `serve authz` listens, if not at `address`."""

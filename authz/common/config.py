@@ -13,6 +13,7 @@ from authz.common.yamlfile import YamlFile
 T = TypeVar("T")
 
 VERSION = 1
+DEFAULT_CONFIG = Path("capgate.yaml")
 POLICY_SECTIONS = ("principals", "profiles", "forbid", "issuers")
 SECTIONS = (
     *("version", "env_file", "authz", "store", "audit", "telemetry", "webhook"),
@@ -26,11 +27,17 @@ class UnsetVariable(ConfigError):
     """`${NAME}` has no value."""
 
 
+def named_config(path: str | os.PathLike[str] | None) -> Path | None:
+    """The file that was asked for, by an argument or else by the environment. It need not exist."""
+    named = path or os.environ.get("CAPGATE_CONFIG")
+    return Path(named) if named else None
+
+
 class Config(YamlFile):
     """Raises ConfigError unless the file is a config of a version that this release reads."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        found = Path(path or os.environ.get("CAPGATE_CONFIG") or "capgate.yaml")
+        found = named_config(path) or DEFAULT_CONFIG
         if not found.exists():
             raise ConfigError(f"{found}: no such file. Write one with `capgate init`, or name it with --config.")
         super().__init__(found)

@@ -7,6 +7,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     ModelWrapValidatorHandler,
     ValidationError,
     WithJsonSchema,
@@ -24,6 +25,11 @@ Duration = Annotated[
     WithJsonSchema({"type": "string", "pattern": "^([0-9]+d ?)?([0-9]+h ?)?([0-9]+m ?)?([0-9]+s)?$"}),
 ]
 """Written as `5m`, held as seconds."""
+Text = Annotated[str, Field(min_length=1)]
+ONE_OR_MANY = BeforeValidator(
+    lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=str | list[str]
+)
+"""Lets a list of one text be written without its brackets."""
 
 _EXPECTED = {
     "string_type": "text (put it in quotes)",

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from authz.common import limits
-from authz.common.model import Duration, Model
+from authz.common.model import Duration, Model, Text
 from authz.common.sandbox import SandboxSetting
 from authz.common.text import quoted
 from authz.common.times import format_duration
@@ -61,7 +61,6 @@ def _label_as_map(value: Any) -> Any:
 
 Number = Annotated[Any, AfterValidator(_number), WithJsonSchema({"type": "number"})]
 Count = Annotated[int, Field(ge=0)]
-Text = Annotated[str, Field(min_length=1)]
 ToolPattern = Annotated[str, AfterValidator(_tool_pattern)]
 
 

@@ -10,6 +10,7 @@ import jsonschema_rs
 from authz.common import ijson
 from authz.common.ijson import JsonObject
 from authz.common.reasons import Denial, Reason
+from authz.common.schemas import validator_of
 from authz.common.text import quoted, visible
 from authz.common.tools import DEFERRED_ONLY
 from authz.policy.constraints import compile_pattern
@@ -35,10 +36,7 @@ class Definition:
 
     @cached_property
     def validator(self) -> Any:
-        """Raises ValueError for a schema that cannot be enforced offline and in linear time."""
-        # The mask keeps values, which may be redacted or huge, out of the messages.
-        options = jsonschema_rs.RegexOptions()
-        return jsonschema_rs.validator_for(self.schema, offline=True, pattern_options=options, mask="the value")
+        return validator_of(self.schema)
 
     def steps_of(self, argument: str) -> Steps:
         """`a.b` is a nested field, unless the tool has an argument of that very name."""

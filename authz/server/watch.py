@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 
-from authz.audit.chain import Head, read_chains
+from authz.audit.chain import CHECKPOINT_VERSION, Head, read_chains
 from authz.common import limits
 from authz.common.errors import Unavailable
 from authz.server.books import Books
@@ -13,7 +13,6 @@ from authz.server.engine import Engine
 log = logging.getLogger("capgate.authz")
 
 _CHECKPOINT_SECONDS = limits.MINUTE
-_CHECKPOINT_VERSION = 1
 _STUCK_SECONDS = 30
 
 
@@ -42,7 +41,7 @@ class StoreWatch:
             log.info("store_back", extra={"fields": {}})
         self.is_up = True
         if heads != self._logged and (last or time.monotonic() >= self._next_checkpoint):
-            fields = {"version": _CHECKPOINT_VERSION, "heads": [head._asdict() for head in heads]}
+            fields = {"version": CHECKPOINT_VERSION, "heads": [head._asdict() for head in heads]}
             log.info("checkpoint", extra={"fields": fields})
             self._logged, self._next_checkpoint = heads, time.monotonic() + _CHECKPOINT_SECONDS
 

@@ -11,7 +11,7 @@ from authz.client import embedded
 from authz.client.connection import Connection
 from authz.client.settings import configured_endpoint
 from authz.client.wire import APPROVAL_STATES, plain
-from authz.common import platform
+from authz.common import limits, platform
 from authz.common.config import Config
 from authz.common.errors import Refused, Unavailable
 from authz.common.ijson import JsonObject
@@ -26,7 +26,6 @@ from capgate.oversight.approval_text import standing
 from capgate.oversight.approving import Result, get_approval, waits_to_run
 
 _WATCH_SECONDS = 0.5
-_MOST_LISTED = 1000
 
 
 @click.group()
@@ -37,7 +36,9 @@ def approvals() -> None:
 @approvals.command("list")
 @click.option("--state", "states", multiple=True, type=click.Choice([state.value for state in ApprovalState]))
 @click.option("--session", default="", metavar="ID")
-@click.option("--last", type=click.IntRange(1, _MOST_LISTED), default=_MOST_LISTED, help="Only the newest so many.")
+@click.option(
+    "--last", type=click.IntRange(1, limits.LISTED_ITEMS), default=limits.LISTED_ITEMS, help="Only the newest so many."
+)
 @json_option
 @config_option
 @coroutine
@@ -60,8 +61,8 @@ async def list_approvals(config: Config, states: tuple[str, ...], session: str, 
         for each in listed
     )
     print_table((*columns, "arguments"), rows, "No requests.")
-    if len(listed) == _MOST_LISTED:
-        click.echo(f"These are the newest {_MOST_LISTED:,}. See --state and --session.", err=True)
+    if len(listed) == limits.LISTED_ITEMS:
+        click.echo(f"These are the newest {limits.LISTED_ITEMS:,}. See --state and --session.", err=True)
     if configured_endpoint(config) is None:
         for each in filter(waits_to_run, listed):
             click.echo(f"{each['id']} is approved, but has not run. {_how_to_run(each)}", err=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from authz.common.config import Config
+from authz.common.config import DEFAULT_CONFIG, Config, named_config
 from authz.common.errors import ConfigError, Refused
 from authz.common.ijson import JsonObject
 from authz.common.pki import CERTIFICATE_SECONDS, parse_serial
@@ -34,7 +34,7 @@ def _folder_option(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--dir", "directory", type=_PATH, help="The CA's folder. Default: certs/ beside the config.")
     @functools.wraps(command)
     def with_folder(config_path: str | None, directory: Path | None, **arguments: Any) -> None:
-        beside_config = Path(config_path or os.environ.get("CAPGATE_CONFIG") or ".").parent / "certs"
+        beside_config = (named_config(config_path) or DEFAULT_CONFIG).parent / "certs"
         command(folder=CertificateFolder(directory or beside_config), **arguments)
 
     return with_folder

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from authz.common.config import Config
+from authz.common.config import DEFAULT_CONFIG, Config, named_config
 from authz.common.errors import ConfigError, Refused, Unavailable
 from authz.common.ijson import JsonObject
 from authz.common.text import quoted
@@ -145,7 +145,7 @@ def _given(url: str, name: str, key_env: str | None) -> "Provider":
 def _configured(config_path: str | None) -> "Provider | None":
     from launcher.relay.provider import configured_provider
 
-    if not (config_path or os.environ.get("CAPGATE_CONFIG") or Path("capgate.yaml").exists()):
+    if not (named_config(config_path) or DEFAULT_CONFIG.exists()):
         return None
     provider = configured_provider(Config(config_path))
     if provider and provider.api != "openai":

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from authz.common import platform
+from authz.common.config import DEFAULT_CONFIG, named_config
 from authz.common.errors import ConfigError
 from authz.common.text import quoted, visible
 from capgate.cli.options import config_path_option, json_option
@@ -19,8 +20,6 @@ from capgate.setup.examples import example, examples
 if TYPE_CHECKING:
     from capgate.setup.entries import Server
     from capgate.setup.importing import Imported
-
-_DEFAULT_CONFIG = Path("capgate.yaml")
 
 
 @click.command()
@@ -35,9 +34,9 @@ def init(config_path: str | None, name: str | None, source: str | None, as_json:
     """
     if name is not None and source is not None:
         raise click.UsageError("Give --example or --from, not both.")
-    config = Path(config_path or os.environ.get("CAPGATE_CONFIG") or _DEFAULT_CONFIG)
+    config = named_config(config_path) or DEFAULT_CONFIG
     if config.is_dir():
-        raise ConfigError(f"{config} is a folder. Name the file to write: --config {config / _DEFAULT_CONFIG}")
+        raise ConfigError(f"{config} is a folder. Name the file to write: --config {config / DEFAULT_CONFIG}")
     if source is None:
         _from_example("desk" if name is None else name, config, as_json)
     else:
@@ -52,7 +51,7 @@ def _from_example(name: str, config: Path, as_json: bool) -> None:
         return
     click.echo(chosen.summary)
     _show_files(files)
-    if config != _DEFAULT_CONFIG:
+    if config != DEFAULT_CONFIG:
         click.echo(f"Run these in {visible(str(config.resolve().parent))}, with --config {visible(config.name)}.")
     click.echo("\n".join(chosen.next_steps))
 

@@ -7,12 +7,13 @@ import click
 
 from authz.client import embedded
 from authz.client.wire import plain
+from authz.common import limits
 from authz.common.config import Config
 from authz.common.text import quoted, visible
 from authz.v1 import operator_pb2 as pb
 from capgate.cli.options import config_option, coroutine, json_option
 from capgate.cli.output import print_json, print_table
-from capgate.cli.sessions import MOST_LISTED, print_sessions
+from capgate.cli.sessions import print_sessions
 
 _TARGETS = {
     "session": (pb.TARGET_SESSION, "One session, with its descendants."),
@@ -53,8 +54,8 @@ async def revoke(config: Config, block: bool, listing: bool, as_json: bool, **ta
         return
     click.echo(f"Revoked {name} {quoted(value)}. No new call of its sessions is allowed.")
     print_sessions(report["sessions"], "No open session matches. If one should, check the spelling.")
-    if len(report["sessions"]) == MOST_LISTED:
-        click.echo(f"These are the newest {MOST_LISTED:,}. The rest are revoked too.")
+    if len(report["sessions"]) == limits.LISTED_ITEMS:
+        click.echo(f"These are the newest {limits.LISTED_ITEMS:,}. The rest are revoked too.")
     if report["voided_approvals"]:
         click.echo(f"Voided approvals: {', '.join(report['voided_approvals'])}")
     if block:

@@ -6,6 +6,7 @@ import click
 
 from authz.client import embedded
 from authz.client.wire import plain
+from authz.common import limits
 from authz.common.config import Config
 from authz.common.errors import NotPermitted
 from authz.common.ijson import JsonObject
@@ -14,8 +15,6 @@ from capgate.cli.options import config_option, coroutine, json_option
 from capgate.cli.output import print_fields, print_json, print_table
 from capgate.cli.record_view import RecordTable
 from capgate.oversight.records import TIMELINE_KINDS, audit_request, read_entries
-
-MOST_LISTED = 1000
 
 
 @click.group()
@@ -26,7 +25,7 @@ def sessions() -> None:
 @sessions.command("list")
 @click.option("--principal", default="")
 @click.option("--ticket", default="")
-@click.option("--last", type=click.IntRange(1, MOST_LISTED), default=100, show_default=True, help="How many.")
+@click.option("--last", type=click.IntRange(1, limits.LISTED_ITEMS), default=100, show_default=True, help="How many.")
 @json_option
 @config_option
 @coroutine

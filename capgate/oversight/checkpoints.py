@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from authz.audit.chain import CHECKPOINT_VERSION
 from authz.client.wire import plain
 from authz.common import limits
 from authz.common.errors import ConfigError
@@ -17,7 +18,6 @@ from authz.common.textfile import read_text
 from authz.common.times import format_time
 from authz.v1 import operator_pb2 as pb
 
-VERSION = 1
 _FILE_BYTES = 32 * limits.MIB
 _LINE_WITH_OBJECT = re.compile(r"^[^{\n]*(?=\{)", re.MULTILINE)
 """A log collector may have put its own prefix before the JSON."""
@@ -32,7 +32,12 @@ class _Head(msgspec.Struct, frozen=True, order=True):
 
 def checkpoint_of(heads: Iterable[pb.ChainHead]) -> JsonObject:
     """In the form that the service logs."""
-    return {"event": "checkpoint", "version": VERSION, "time": format_time(time.time()), "heads": [*map(plain, heads)]}
+    return {
+        "event": "checkpoint",
+        "version": CHECKPOINT_VERSION,
+        "time": format_time(time.time()),
+        "heads": [*map(plain, heads)],
+    }
 
 
 def read_heads(path: Path) -> list[pb.ChainHead]:
@@ -42,8 +47,10 @@ def read_heads(path: Path) -> list[pb.ChainHead]:
         raise ConfigError(f"{path}: holds no checkpoint. {_ADVICE}")
     heads: set[_Head] = set()
     for checkpoint in found:
-        if checkpoint.get("version") != VERSION:
-            raise ConfigError(f"{path}: this release reads checkpoints of version {VERSION}. Upgrade Capgate.")
+        if checkpoint.get("version") != CHECKPOINT_VERSION:
+            raise ConfigError(
+                f"{path}: this release reads checkpoints of version {CHECKPOINT_VERSION}. Upgrade Capgate."
+            )
         try:
             heads.update(msgspec.convert(checkpoint.get("heads"), list[_Head]))
         except msgspec.ValidationError as error:

@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from authz.common.errors import ConfigError, Location, Problem, did_you_mean
-from authz.common.model import Duration, Model
+from authz.common.model import Duration, Model, Text
 from authz.common.reasons import Reason
 from authz.common.text import quoted
 from authz.common.times import instant
 from authz.common.yamlfile import YamlFile
-from authz.policy.model import Text, ToolPattern
+from authz.policy.model import ToolPattern
 
 VERSION = 1
 DEFAULT_FILE = "capgate.test.yaml"

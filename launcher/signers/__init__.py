@@ -7,11 +7,9 @@ from pydantic import Field, model_validator
 from authz.common import limits
 from authz.common.config import Config
 from authz.common.errors import Problem
-from authz.common.model import Model
+from authz.common.model import Model, Text
 from authz.token.claims import DEFAULT_ISSUER
 from launcher.signers.base import Signer
-
-Text = Annotated[str, Field(min_length=1)]
 
 
 class VaultSettings(Model):

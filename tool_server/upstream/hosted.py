@@ -11,7 +11,6 @@ from contextlib import asynccontextmanager, redirect_stdout
 from types import ModuleType
 from typing import Any
 
-import jsonschema_rs
 from mcp import Client
 from mcp.client.session import MessageHandlerFnT
 from mcp.server import MCPServer, Server
@@ -22,6 +21,7 @@ from authz.common.config import Config
 from authz.common.errors import ConfigError, did_you_mean
 from authz.common.ijson import JsonObject
 from authz.common.reasons import Denial, Reason
+from authz.common.schemas import validator_of
 from authz.common.text import quoted
 from tool_server.source import Definition, Definitions
 from tool_server.upstream.transport import CLIENT, Opened, Transport
@@ -67,9 +67,7 @@ class HostedTransport(Transport):
         self._refuse_reparsing(tool, arguments)
         facts, preview = self._hosted._facts.get(tool), self._hosted._previews.get(tool)
         # authz checks the schema too, but later: the author's code may rely on it now.
-        if (facts or preview) and not jsonschema_rs.is_valid(
-            definition.tool["inputSchema"], arguments, offline=True, pattern_options=jsonschema_rs.RegexOptions()
-        ):
+        if (facts or preview) and not validator_of(definition.tool["inputSchema"]).is_valid(arguments):
             raise Denial(Reason.INVALID_ARGUMENTS, "The arguments miss the tool's schema.")
         async with asyncio.timeout(self._settings.timeout):
             return await _ask(facts, arguments), await _ask(preview, arguments)

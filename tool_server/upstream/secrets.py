@@ -1,14 +1,12 @@
 """Keeping an upstream's credentials out of what it says about itself: its log, and its errors."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from authz.common.config import Config
+from authz.common.config import VARIABLE, Config
 from authz.common.errors import ConfigError
 from tool_server.settings import ServerSettings
 
-_VARIABLE = re.compile(r"\$\{\w+\}")
 _SHORTEST = 6
 """Hiding anything shorter would garble ordinary words."""
 
@@ -19,7 +17,7 @@ class Secrets:
     def __init__(self, config: Config, settings: ServerSettings) -> None:
         written = [*(settings.command or ()), *settings.env.values(), *settings.headers.values(), settings.url or ""]
         self._config = config
-        self._variables = _VARIABLE.findall(" ".join(written))
+        self._variables = [found[0] for found in VARIABLE.finditer(" ".join(written))]
 
     def hidden_in(self, text: str) -> str:
         """Line by line, as a log comes; and the longest first, since one value may hold another."""

@@ -11,7 +11,7 @@ from authz.server.books import Books
 from authz.server.callers import Caller
 from authz.server.engine import Engine
 from authz.server.handlers.audit import record_message
-from authz.server.handlers.inputs import MAX_LISTED, limit_of, name_of
+from authz.server.handlers.inputs import limit_of, name_of
 from authz.store import approvals as tables
 from authz.v1 import operator_pb2 as pb
 from authz.v1.decision_pb2 import OUTCOME_UNSPECIFIED
@@ -24,7 +24,7 @@ def list_approvals(books: Books, _: Caller, request: pb.ListApprovalsRequest) ->
         raise ConfigError("One of the states is not known to this release of authz.")
     states = [APPROVAL_STATES.from_wire[state] for state in request.states]
     session = request.session and name_of(request.session, "session")
-    found = tables.find_requests(books.tx, states, books.now, session, limit_of(request.limit, MAX_LISTED))
+    found = tables.find_requests(books.tx, states, books.now, session, limit_of(request.limit, limits.LISTED_ITEMS))
     arguments = tables.read_short_arguments(books.tx, found, limits.AUDITED_VALUE_BYTES)
     outcomes = _outcomes(books, list(found.values()))
     return pb.ListApprovalsResponse(

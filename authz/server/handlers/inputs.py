@@ -10,8 +10,6 @@ from authz.common.reasons import Denial
 from authz.common.text import quoted
 from authz.token.claims import Name
 
-MAX_LISTED = 1000
-
 
 def name_of(value: str, what: str) -> str:
     """A value that a token could hold."""
@@ -35,4 +33,4 @@ def json_of(data: bytes, kind: type[Any], field: str) -> Any:
 
 
 def limit_of(wanted: int, default: int) -> int:
-    return min(wanted if wanted > 0 else default, MAX_LISTED)
+    return min(wanted if wanted > 0 else default, limits.LISTED_ITEMS)

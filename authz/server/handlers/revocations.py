@@ -12,7 +12,7 @@ from authz.server.books import Books
 from authz.server.callers import Caller
 from authz.server.engine import Engine
 from authz.server.handlers import keys
-from authz.server.handlers.inputs import MAX_LISTED, name_of
+from authz.server.handlers.inputs import name_of
 from authz.server.handlers.sessions import describe_sessions
 from authz.store import approvals as approval_tables
 from authz.store import authority as tables
@@ -108,7 +108,7 @@ def _report(books: Books, target: Target, value: str) -> list[pb.Session]:
     books.begin(None, lock=False)
     if target is Target.KEY:
         since = books.authority.keys[value].created - limits.MINUTE
-        ids = queries.sessions_under_key(books.tx, value, since, MAX_LISTED)
+        ids = queries.sessions_under_key(books.tx, value, since, limits.LISTED_ITEMS)
         books.load_sessions(ids)
         return describe_sessions(books, [id for id in ids if id in books.sessions], kid=value)
     books.sessions = session_tables.find_trees(books.tx, target, value, books.now - limits.SESSION_SECONDS)
@@ -119,4 +119,4 @@ def _report(books: Books, target: Target, value: str) -> list[pb.Session]:
         for id, session in books.sessions.items()
         if covered.intersection((id, *session.ancestors)) and (session.ended is None or target is Target.SESSION)
     ]
-    return describe_sessions(books, ids[:MAX_LISTED])
+    return describe_sessions(books, ids[: limits.LISTED_ITEMS])
