@@ -1,29 +1,21 @@
-"""Putting the service together from a config, and the chores that it does by itself."""
+"""Putting the service together from a config."""
 
 import asyncio
 import gc
-import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from authz.client.settings import authz_settings
-from authz.common import limits
 from authz.common.config import Config
-from authz.common.errors import Unavailable
-from authz.server.authority import ADMINISTRATION
 from authz.server.batcher import Batcher
 from authz.server.books import Books
 from authz.server.callers import Caller
 from authz.server.engine import Engine
 from authz.server.handlers.approvals import approval_message
 from authz.server.service import Context, Service
+from authz.server.tidying import tidy_for_ever
 from authz.store import approvals as approval_tables
-from authz.store import authority as authority_tables
 from authz.store import open_store
-
-log = logging.getLogger("capgate.authz")
-
-_TIDY_SECONDS = limits.MINUTE
 
 
 @asynccontextmanager
@@ -37,31 +29,13 @@ async def assembled(
     # What is loaded by now stays, and a batch makes few cycles. So spare its calls the collector's pauses.
     gc.freeze()
     gc.set_threshold(20_000)
-    tidying = asyncio.create_task(_tidy_for_ever(engine))
+    tidying = asyncio.create_task(tidy_for_ever(engine))
     try:
         yield service
     finally:
         tidying.cancel()
         await service.close()
         close_webhook()
-
-
-def tidy(books: Books) -> None:
-    books.begin(None, lambda: [ADMINISTRATION])
-    approval_tables.redact_settled(books.tx, books.now)
-    # By then every session that an entry covers is too old to act, and every call that it deferred has expired.
-    authority_tables.forget_revocations(
-        books.tx, books.now - max(limits.SESSION_SECONDS, limits.APPROVAL_SECONDS) - limits.DAY
-    )
-
-
-async def _tidy_for_ever(engine: Engine) -> None:
-    while True:
-        try:
-            await engine.write(tidy)
-        except Unavailable as error:
-            log.warning("Tidying the store was put off. %s", error)
-        await asyncio.sleep(_TIDY_SECONDS)
 
 
 def _add_webhook(config: Config, engine: Engine) -> Callable[[], None]:

@@ -1,14 +1,11 @@
-"""What the commands that start a session share: the GRANT options, and stopping in good order at a signal."""
+"""The GRANT options, which say what a session may do and for whom."""
 
-import asyncio
 import functools
-import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
-from authz.common import platform
 from authz.common.text import quoted
 from launcher.grant import Grant
 
@@ -64,23 +61,3 @@ def grant_options(
         return command(grant=Grant(profile, principal, tickets or None, tools or None, context), **arguments)
 
     return with_grant
-
-
-def run_until_signal(main: Coroutine[Any, Any, int]) -> int:
-    """The exit status of `main`. Ctrl-C or SIGTERM cancels it, once, so that it can clear up; that gives 128 + N."""
-    logging.basicConfig(format="capgate: %(message)s")
-    received: list[int] = []
-
-    async def watched() -> int:
-        task = asyncio.create_task(main)
-
-        def stop(number: int) -> None:
-            if not received:
-                task.cancel()
-            received.append(number)
-
-        platform.on_stop_signal(stop)
-        await asyncio.wait([task])
-        return 128 + received[0] if task.cancelled() and received else task.result()
-
-    return platform.run(watched())

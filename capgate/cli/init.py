@@ -57,7 +57,7 @@ def _from_example(name: str, config: Path, as_json: bool) -> None:
 
 
 def _from_client(source: Path, config: Path, as_json: bool) -> None:
-    from capgate.cli.grant import run_until_signal
+    from capgate.cli.signals import run_until_signal
     from capgate.setup.clients import read_client_file
     from capgate.setup.importing import Importer
 

@@ -5,9 +5,10 @@ import sys
 import click
 
 from authz.common.config import Config
-from capgate.cli.grant import grant_options, run_until_signal
+from capgate.cli.grant import grant_options
 from capgate.cli.hosting import hosted_session
 from capgate.cli.options import config_option
+from capgate.cli.signals import run_until_signal
 from launcher.grant import Grant
 from launcher.opening import Use
 

@@ -10,9 +10,10 @@ from authz.common.errors import Unavailable
 from authz.common.text import visible
 from authz.common.times import format_duration
 from authz.v1 import operator_pb2 as pb
-from capgate.cli.grant import grant_options, run_until_signal
+from capgate.cli.grant import grant_options
 from capgate.cli.hosting import hosted_session
 from capgate.cli.options import config_option
+from capgate.cli.signals import run_until_signal
 from launcher.agents.launch import AGENTS, has_relay, starts_turns
 from launcher.enforcement import Ability
 from launcher.grant import Grant

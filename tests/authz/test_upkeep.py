@@ -8,7 +8,7 @@ import pytest
 from authz.common import limits
 from authz.common.errors import Refused
 from authz.server import books
-from authz.server.assembly import tidy
+from authz.server.tidying import tidy
 from authz.v1 import operator_pb2 as pb
 from tests.authz.conformance.steps import opened, renewed, revoke
 from tests.authz.in_process import in_process
