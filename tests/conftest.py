@@ -15,9 +15,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--long", action="store_true", help="run the fault tests for many more rounds, and the slow manual pages"
-    )
+    parser.addoption("--long", action="store_true", help="run the fault tests for many more rounds")
 
 
 @pytest.fixture(scope="session")

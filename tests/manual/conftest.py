@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.manual.exceptions import ONLY_AT_LENGTH, steps_to_run
+from tests.manual.exceptions import steps_to_run
 from tests.manual.reader import Reader
 from tests.support.cli import capgate
 
@@ -24,9 +24,7 @@ asyncio.run(main())
 
 
 @pytest.fixture
-def reader(page, tmp_path_factory, pytestconfig):
-    if page in ONLY_AT_LENGTH and not pytestconfig.getoption("long"):
-        pytest.skip(f"{page} is followed with --long; see {ONLY_AT_LENGTH[page]}")
+def reader(page, tmp_path_factory):
     with closing(Reader(steps_to_run(page), tmp_path_factory.mktemp("home"))) as reader:
         yield reader
 

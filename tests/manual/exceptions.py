@@ -26,16 +26,6 @@ NOT_RUN = {
     "docs/runbook.md": {"capgate ": "tests/oversight/test_runbook.py runs these, each section in its own incident."},
 }
 
-# These pages are followed only with --long. They are slow, and the named tests cover their subject.
-ONLY_AT_LENGTH = {
-    "docs/audit.md": "tests/oversight/test_audit.py",
-    "docs/doctor.md": "tests/contain/test_doctor.py",
-    "docs/examples.md": "tests/examples/test_node_tool_server.py",
-    "docs/pi.md": "tests/contain/test_pi.py",
-    "docs/servers.md": "tests/tool_server/test_pinning.py",
-    "docs/tool-authors.md": "tests/tool_server/test_tool_authors.py",
-}
-
 
 def steps_to_run(page):
     return [step for step in steps(PAGES[page]) if not step.text.startswith(tuple(NOT_RUN.get(page, ())))]
