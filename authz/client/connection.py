@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import random
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
@@ -30,6 +31,8 @@ RETRY_PAUSE_SECONDS = 0.05
 _CALL_TIMEOUT_SECONDS = 30
 _CLOSE_SECONDS = 0.5
 _CANCEL_SECONDS = 0.05
+_BOILERPLATE = re.compile(r"^.*; last error: [A-Z_]+: \S+: |addr: \S+ error: ")
+"""What gRPC puts around the cause of a failed connection."""
 
 ERRORS: dict[grpc.StatusCode, type[CapgateError]] = {
     grpc.StatusCode.NOT_FOUND: NotFound,
@@ -194,7 +197,7 @@ def translate(error: grpc.aio.AioRpcError, replica: Replica) -> CapgateError:
     if kind := ERRORS.get(error.code()):
         return kind(error.details())
     return Unavailable(
-        f"authz at {replica.address} is unavailable: {error.details()}. "
+        f"authz at {replica.address} is unavailable: {_BOILERPLATE.sub('', error.details() or '')}. "
         "Check that it runs, and the address and certificates under `authz:`."
     )
 

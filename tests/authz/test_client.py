@@ -9,6 +9,7 @@ import pytest
 
 from authz.client import Connection, DecisionClient
 from authz.client.connection import Endpoint
+from authz.common.errors import Unavailable
 from authz.v1 import decision_pb2 as pb
 from authz.v1.decision_pb2_grpc import DecisionServiceServicer, add_DecisionServiceServicer_to_server
 
@@ -83,3 +84,10 @@ async def test_invariant_fail_closed_on_a_late_answer_which_no_later_call_takes_
         while (following := await client.check(pb.CheckRequest(tool="s/forbidden"))).reason == "unavailable":
             pass  # On a loaded machine this one may be late too.
     assert (following.effect, following.reason) == ("deny", "forbidden")
+
+
+async def test_a_service_that_is_not_there_is_named_once_with_the_cause():
+    async with Connection(Endpoint(("unix:absent.sock",))) as connection:
+        with pytest.raises(Unavailable, match=r"No such file or directory\. Check that it runs") as raised:
+            await connection.decisions.GetPolicyVersion(pb.GetPolicyVersionRequest())
+    assert str(raised.value).count("absent.sock") == 1
