@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import click
 
 from authz.client import embedded
 from authz.client.wire import timestamp
+from authz.common import platform
 from authz.common.config import Config
 from authz.common.errors import Refused, Unavailable
 from authz.common.files import refuse_to_overwrite, written_whole
@@ -57,10 +58,13 @@ def audit() -> None:
 @click.option("--follow", "-f", is_flag=True, help="Stay, and print new records. With --json: one object a line.")
 @json_option
 @config_option
-@coroutine
-async def list_records(config: Config, kinds: tuple[str, ...], follow: bool, as_json: bool, **filters: Any) -> None:
+def list_records(config: Config, kinds: tuple[str, ...], follow: bool, as_json: bool, **filters: Any) -> None:
     """List decisions, the oldest first. --kind gives other records."""
-    kinds = kinds or ("decision",)
+    with suppress(KeyboardInterrupt) if follow else nullcontext():  # Ctrl-C is the way out of --follow.
+        platform.run(_list(config, kinds or ("decision",), follow, as_json, filters))
+
+
+async def _list(config: Config, kinds: tuple[str, ...], follow: bool, as_json: bool, filters: dict[str, Any]) -> None:
     request = audit_request(kinds, follow=follow, **filters)
     table, printed = RecordTable(decisions_only=kinds == ("decision",)), 0
     async with embedded.connect(config) as connection:

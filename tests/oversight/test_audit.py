@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import shutil
+import signal
 import sqlite3
 import time
 from asyncio.subprocess import PIPE
@@ -190,8 +191,9 @@ async def test_follow_prints_each_new_decision(service):
         after = await service.authz.check(token, "notes/send", {})
         assert json.loads(await follower.stdout.readline())["id"] == after.id
     finally:
-        follower.terminate()
+        follower.send_signal(signal.SIGINT)
         await follower.communicate()
+    assert follower.returncode == 0
 
 
 async def test_the_services_log_serves_as_a_checkpoint(tmp_path):
