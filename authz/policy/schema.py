@@ -36,7 +36,7 @@ class Definition:
 
     @cached_property
     def validator(self) -> Any:
-        return validator_of(self.schema)
+        return validator_of(self.schema, mask="the value")  # Values may be redacted, or huge.
 
     def steps_of(self, argument: str) -> Steps:
         """`a.b` is a nested field, unless the tool has an argument of that very name."""
