@@ -19,7 +19,7 @@ PARTS = {
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--only", action="append", choices=PARTS)
-parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("--rounds", type=int, default=9)
 parser.add_argument("--plot", type=Path, metavar="FILE")
 options = parser.parse_args()
 

@@ -148,7 +148,7 @@ def test_agent_frameworks(at_desk):
 @follows("docs/audit.md")
 def test_audit(at_desk):
     assert "private/plan.txt" in at_desk.run("capgate audit list --principal")
-    at_desk.run("capgate audit list --follow", ("private/plan.txt", CTRL_C), status=1)
+    at_desk.run("capgate audit list --follow", ("private/plan.txt", CTRL_C))
     at_desk.reach("capgate audit verify")
     assert "read_ticket" in (at_desk.folder / "march.csv").read_text()
 
