@@ -5,6 +5,7 @@ from authz.common.reasons import Denial, Effect
 from authz.common.text import quoted
 from authz.core.approvals import Request
 from authz.core.call import Lineage, Verdict
+from authz.core.decide import is_granted
 from authz.server.answers import message_for
 from authz.server.books import Books
 from authz.server.checks import Check
@@ -40,7 +41,9 @@ def decision_record(
     )
     if scope:
         record.session, record.principal, record.profile = scope.session, scope.principal, scope.profile
-    profiles = [each.profile for each in lineage] if lineage else policy.profiles
+    # Where no grant of the caller's can say what is secret, every profile's does.
+    has_grant = lineage and (verdict.effect is not Effect.DENY or is_granted(policy, lineage, call.tool))
+    profiles = [each.profile for each in lineage] if lineage and has_grant else policy.profiles
     record.arguments, record.redacted = check.audited_arguments(policy, profiles)
     for name in record.redacted:
         if f'"{name}.' in verdict.cause:  # The name of a field inside the argument is a part of its value.

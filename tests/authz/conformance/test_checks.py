@@ -133,6 +133,13 @@ async def test_redacted_and_very_large_values_are_kept_as_salted_digests(authz):
     assert kept["sha256"] != records[1]["arguments"]["content"]["sha256"]
 
 
+async def test_a_tool_that_is_not_granted_is_redacted_as_any_profile_would_have_it(authz):
+    token = await authz.mint("narrow")
+    assert (await authz.check(token, *DRAFT)).reason == "tool_not_granted"
+    [record] = await authz.audit(session=sid(token))
+    assert record["redacted"] == ["content"] and "Dear" not in json.dumps(record)
+
+
 async def test_the_token_never_reaches_the_log(authz):
     token = await authz.mint()
     await authz.check(token, READ, {"path": f"public/{token}"})
