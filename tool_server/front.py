@@ -7,7 +7,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import mcp_types as types
-from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
+from mcp.server.context import CallNext, HandlerResult, ServerMiddleware, ServerRequestContext
 from mcp.server.lowlevel.server import NotificationOptions, Server
 from mcp.server.models import InitializationOptions
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
@@ -46,8 +46,7 @@ class Front(Server[Any]):
         self._announcing = Tasks()
         self._changes = InMemorySubscriptionBus()
         self.listeners = ListenHandler(self._changes, max_subscriptions=_LISTENERS)
-        [self._in_span] = self.middleware
-        self.middleware = [self._trace, self._audit_malformed_calls]
+        self.middleware = [*map(_without_idle_spans, self.middleware), self._audit_malformed_calls]
         self.add_request_handler("tools/list", types.PaginatedRequestParams, self._list_tools)
         self.add_request_handler("tools/call", types.CallToolRequestParams, self._call_tool)
         self.add_request_handler("subscriptions/listen", types.SubscriptionsListenRequestParams, self.listeners)
@@ -88,11 +87,6 @@ class Front(Server[Any]):
         elif not isinstance(result.get("structuredContent", {}), dict):
             del result["structuredContent"]
         return result
-
-    async def _trace(self, ctx: Context, call_next: CallNext) -> HandlerResult:
-        if "traceparent" in (ctx.meta or ()) or is_tracing():
-            return await self._in_span(ctx, call_next)
-        return await call_next(ctx)
 
     async def _audit_malformed_calls(self, ctx: Context, call_next: CallNext) -> HandlerResult:
         self._stateless = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
@@ -153,6 +147,17 @@ def refusal_of(call: Unreadable) -> Denial:
     ):
         return Denial(Reason.TOO_LARGE, f"The arguments nest deeper than {limits.NESTING_LEVELS} levels.")
     return Denial(Reason.INVALID_ARGUMENTS, "The call is not a valid MCP request in I-JSON.")
+
+
+def _without_idle_spans(middleware: ServerMiddleware[Any]) -> ServerMiddleware[Any]:
+    """The SDK's tracing, whose class is private, runs only where it has an effect. Any other is left as it is."""
+
+    async def traced(ctx: Context, call_next: CallNext) -> HandlerResult:
+        if "traceparent" in (ctx.meta or ()) or is_tracing():
+            return await middleware(ctx, call_next)
+        return await call_next(ctx)
+
+    return traced if type(middleware).__name__ == "OpenTelemetryMiddleware" else middleware
 
 
 @cache
