@@ -4,16 +4,18 @@ import asyncio
 import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 from authz.server.authority import Authority, refreshed
 from authz.server.books import Books
+from authz.server.callers import Caller
 from authz.store.base import Conflict, Store, Transaction
 from authz.token.verify import Verifier
 
 T = TypeVar("T")
 Work = Callable[[Books], T]
-"""It calls `Books.begin` first. It may be run again, so it changes nothing but the books."""
+"""If it writes, it calls `Books.begin` first. It may be run again, so it changes nothing but the books."""
 
 log = logging.getLogger("capgate.authz")
 
@@ -36,9 +38,10 @@ class Engine:
     async def write(self, work: Work[T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self.threads, self.commit, work)
 
-    async def read(self, work: Work[T]) -> T:
-        """Whatever the work changes in the books is dropped."""
-        return await asyncio.get_running_loop().run_in_executor(self.threads, self._retrying, self._read, work)
+    async def read(self, caller: Caller | None, work: Work[T]) -> T:
+        """The work gets books that have begun, with no lock. Whatever it changes in them is dropped."""
+        read = partial(self._read, caller)
+        return await asyncio.get_running_loop().run_in_executor(self.threads, self._retrying, read, work)
 
     def commit(self, work: Work[T], wait: bool = True) -> T:
         return self._retrying(lambda work: self._commit(work, wait), work)
@@ -59,9 +62,11 @@ class Engine:
                 log.exception("A listener failed after a commit.")
         return result
 
-    def _read(self, work: Work[T]) -> T:
+    def _read(self, caller: Caller | None, work: Work[T]) -> T:
         with self.store.read() as tx:
-            return work(Books(tx, self.authority, self._refresh, self.verifier))
+            books = Books(tx, self.authority, self._refresh, self.verifier)
+            books.begin(caller, lock=False)
+            return work(books)
 
     def _refresh(self, tx: Transaction) -> Authority:
         authority = self.authority = refreshed(tx, self.authority)

@@ -1,6 +1,6 @@
 """Every RPC, the roles that may call it, and what answers it. An RPC with no row here is not served."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from authz.server.books import Books
@@ -20,14 +20,7 @@ class Rpc(NamedTuple):
 
 
 def _reads(function: Callable[[Books, Caller, Any], Any]) -> Handler:
-    def handle(engine: Engine, caller: Caller, request: Any) -> Awaitable[Any]:
-        def work(books: Books) -> Any:
-            books.begin(caller, lock=False)
-            return function(books, caller, request)
-
-        return engine.read(work)
-
-    return handle
+    return lambda engine, caller, request: engine.read(caller, lambda books: function(books, caller, request))
 
 
 def _writes(function: Callable[[Books, Caller, Any], Any]) -> Handler:

@@ -31,7 +31,7 @@ class StoreWatch:
     async def probe(self, last: bool = False) -> None:
         self._probed = time.monotonic()
         try:
-            heads = await asyncio.wait_for(self._engine.read(_heads), limits.STORE_WAIT_SECONDS)
+            heads = await asyncio.wait_for(self._engine.read(None, _heads), limits.STORE_WAIT_SECONDS)
         except (Unavailable, TimeoutError) as error:
             if self.is_up:
                 log.error("store_away", extra={"fields": {"cause": str(error) or "It did not answer."}})
@@ -47,5 +47,4 @@ class StoreWatch:
 
 
 def _heads(books: Books) -> list[Head]:
-    books.begin(None, lock=False)
     return [chain.head for chain in read_chains(books.tx).values()]

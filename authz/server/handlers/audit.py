@@ -79,7 +79,7 @@ def get_checkpoint(books: Books, _: Caller, __: pb.GetCheckpointRequest) -> pb.G
 async def verify_audit(
     engine: Engine, caller: Caller, request: pb.VerifyAuditRequest
 ) -> AsyncIterator[pb.VerifyAuditResponse]:
-    await engine.read(lambda books: books.begin(caller, lock=False))
+    await engine.read(caller, lambda _: None)  # The certificate must still be good.
     checkpoint = [Head(head.chain, head.seq, head.hash) for head in request.checkpoint]
     verification = await asyncio.to_thread(Verification, engine.store, checkpoint)
     steps, fault = verification.steps(), ""
@@ -101,7 +101,7 @@ async def prune_audit(engine: Engine, caller: Caller, request: pb.PruneAuditRequ
     if not request.HasField("before"):
         raise ConfigError("Say before which time to prune.")
     # Never past the start of this prune, or it would chase its own records.
-    before = min(seconds_of(request.before), await engine.read(lambda books: books.now))
+    before = min(seconds_of(request.before), await engine.read(None, lambda books: books.now))
 
     def step(books: Books) -> int:
         books.begin(caller, lambda: [ADMINISTRATION])
@@ -133,12 +133,7 @@ def _within_one_message(records: list[pb.AuditRecord]) -> list[list[pb.AuditReco
 
 async def _read(engine: Engine, caller: Caller, query: Callable[..., T], *arguments: Any) -> T:
     """The caller's certificate is checked for every page, so that a revoked one cannot go on following."""
-
-    def work(books: Books) -> T:
-        books.begin(caller, lock=False)
-        return query(books.tx, *arguments)
-
-    return await engine.read(work)
+    return await engine.read(caller, lambda books: query(books.tx, *arguments))
 
 
 def _filter_of(request: pb.ListAuditRequest) -> queries.Filter:

@@ -31,7 +31,7 @@ async def revoke(engine: Engine, caller: Caller, request: pb.RevokeRequest) -> p
     if target is Target.CERTIFICATE:
         return pb.RevokeResponse()
     voided = await engine.write(_void_approvals)
-    sessions = await engine.read(lambda books: _report(books, target, value))
+    sessions = await engine.read(None, lambda books: _report(books, target, value))
     return pb.RevokeResponse(sessions=sessions, voided_approvals=voided)
 
 
@@ -105,7 +105,6 @@ def _void_approvals(books: Books) -> list[str]:
 
 
 def _report(books: Books, target: Target, value: str) -> list[pb.Session]:
-    books.begin(None, lock=False)
     if target is Target.KEY:
         since = books.authority.keys[value].created - limits.MINUTE
         ids = queries.sessions_under_key(books.tx, value, since, limits.LISTED_ITEMS)
