@@ -12,6 +12,7 @@ from authz.common.errors import Problem
 from authz.common.model import ONE_OR_MANY, Duration, Model, Text
 from authz.common.sandbox import SandboxSetting
 from authz.common.text import quoted
+from authz.common.tools import server_of
 
 _NAME = re.compile(r"[\w-][\w.-]*")
 _KINDS = ("builtin", "command", "url", "python")
@@ -111,7 +112,7 @@ def name_clashes(servers: Servers, tools: Iterable[str]) -> list[Problem]:
     owners: dict[str, str] = {}
     problems: dict[tuple[str, str], Problem] = {}
     for tool in sorted(tools):
-        server = tool.partition("/")[0]
+        server = server_of(tool)
         if server in servers and (other := owners.setdefault(name := agent_name(servers, tool), server)) != server:
             message = (
                 f'Servers "{other}" and "{server}" both have a tool {quoted(name)}. '

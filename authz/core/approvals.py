@@ -18,6 +18,13 @@ TRANSITIONS = {
     ApprovalState.APPROVED: {ApprovalState.SPENT, ApprovalState.REJECTED, ApprovalState.VOID},
 }
 """The other states are final. One of these two becomes EXPIRED by the clock."""
+LIVE = (*TRANSITIONS, ApprovalState.REJECTED)
+"""The states in which a request bears on a repeat of its call."""
+
+
+def call_digest(tool: str, arguments: JsonObject) -> str:
+    """What binds a request to one call."""
+    return ijson.digest([tool, arguments])
 
 
 class Requirement(msgspec.Struct, frozen=True):
@@ -61,7 +68,7 @@ class Ask(msgspec.Struct, frozen=True, kw_only=True):
         requirements = (Requirement(tuple(each.approvers or ()), each.count, each.not_self) for each in terms)
         return cls(
             tool=tool,
-            call=ijson.digest([tool, arguments]),
+            call=call_digest(tool, arguments),
             definition=definition,
             resource=resource,
             why=tuple(dict.fromkeys(need.why for need in needs)),

@@ -43,6 +43,10 @@ class Session(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     ended: float | None = None
 
     @property
+    def parent(self) -> str | None:
+        return self.ancestors[0] if self.ancestors else None
+
+    @property
     def root(self) -> str:
         return self.ancestors[-1] if self.ancestors else self.scope.session
 
@@ -55,7 +59,7 @@ def session_of(token: SignedToken, known: Mapping[str, Session], now: float, ope
         leeway = limits.CLOCK_LEEWAY_SECONDS
         began = min(now, scope.started + leeway) if opening else scope.started - leeway
         return Session(scope=scope, ancestors=_ancestors(token, known), began=began, issued=token.issued)
-    first, parent = session.scope, session.ancestors[0] if session.ancestors else None
+    first, parent = session.scope, session.parent
     if scope == first and token.parent == parent:
         return session
     fixed = ("issuer", "principal", "profile", "tickets")

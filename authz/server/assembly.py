@@ -41,10 +41,9 @@ async def assembled(
 def _add_webhook(config: Config, engine: Engine) -> Callable[[], None]:
     if config.data.get("webhook") is None:
         return lambda: None
-    from authz.server.webhook import Webhook
+    from authz.server.webhook import Webhook, webhook_settings
 
-    webhook = Webhook.from_config(config)
-    assert webhook is not None
+    webhook = Webhook(*webhook_settings(config))
 
     def announce(books: Books) -> None:
         for contents in books.new_contents:

@@ -11,7 +11,7 @@ from authz.common.ijson import JsonObject
 from authz.common.reasons import ApprovalState, Denial, Reason
 from authz.common.text import quoted
 from authz.core import budgets, standing
-from authz.core.approvals import Request
+from authz.core.approvals import LIVE, Request
 from authz.core.call import Lineage, State
 from authz.core.memory import Key, scope_of
 from authz.core.standing import Session
@@ -26,8 +26,6 @@ from authz.token.verify import SignedToken, Verifier
 
 Plan = Callable[[], Collection[str]]
 """Reads what it takes to know which locks the work needs, and names them."""
-
-_LIVE = (ApprovalState.PENDING, ApprovalState.APPROVED, ApprovalState.REJECTED)
 
 
 class Books:
@@ -115,7 +113,7 @@ class Books:
     def state_for(self, session: str) -> State:
         if not self.requests:
             return State(self.memory)
-        live = [each for each in self.requests.values() if each.scope.session == session and each.state in _LIVE]
+        live = [each for each in self.requests.values() if each.scope.session == session and each.state in LIVE]
         return State(self.memory, live)
 
     # Standing

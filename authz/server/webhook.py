@@ -8,7 +8,6 @@ import logging
 import queue
 import threading
 import time
-from typing import Self
 from urllib.parse import urlsplit
 
 from authz.client.wire import plain
@@ -61,12 +60,6 @@ class Webhook:
         self._queue: queue.Queue[JsonObject | None] = queue.Queue()
         self._sender = threading.Thread(target=self._send_all, name="webhook", daemon=True)
         self._sender.start()
-
-    @classmethod
-    def from_config(cls, config: Config) -> Self | None:
-        if "webhook" not in config.data:
-            return None
-        return cls(*webhook_settings(config))
 
     def announce(self, approval: pb.Approval) -> None:
         """Returns at once, from any thread."""

@@ -35,7 +35,6 @@ async def tools(config: Config, listen: str | None) -> None:
     from tool_server.settings import server_settings
 
     log_as_json()
-    log.setLevel(logging.INFO)
     servers, pins = server_settings(config), read_pins(config)
     check_names(config, servers, pins)
     listener, stop = Listener.open(config, listen), asyncio.Event()

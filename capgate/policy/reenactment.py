@@ -9,10 +9,10 @@ import msgspec
 from msgspec.structs import replace
 
 from authz.audit.records import AnyRecord, ApprovalRecord, DecisionRecord, OutcomeRecord, SessionRecord
-from authz.common import ijson, limits
+from authz.common import limits
 from authz.common.ijson import JsonObject
 from authz.common.reasons import ApprovalState, Denial, Effect, Reason
-from authz.core.approvals import Ask, Request
+from authz.core.approvals import Ask, Request, call_digest
 from authz.core.call import Call, Lineage, State
 from authz.policy.globs import Files
 from authz.policy.model import SeenIn
@@ -143,7 +143,7 @@ class Reenactment:
             return situation
         ask = Ask(
             tool=call.tool,
-            call=ijson.digest([call.tool, call.arguments]),
+            call=call_digest(call.tool, call.arguments),
             definition=definition.digest,
             resource=self._facts_when_asked.get(id, call.resource),
             why=(),

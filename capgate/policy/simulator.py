@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from authz.common.reasons import ApprovalState, Effect
 from authz.core import budgets, standing
-from authz.core.approvals import TRANSITIONS, Request
+from authz.core.approvals import LIVE, Request
 from authz.core.call import Call, Lineage, State, Step, Verdict
 from authz.core.decide import decide
 from authz.core.memory import Key, Memory
@@ -55,7 +55,7 @@ class Simulator:
         return [request for request in self.requests.values() if request.scope.session == session]
 
     def situation(self, policy: Policy, session: str, call: Call, now: float) -> Situation:
-        live = [each for each in self.requests_of(session) if each.state in (*TRANSITIONS, ApprovalState.REJECTED)]
+        live = [each for each in self.requests_of(session) if each.state in LIVE]
         return Situation(policy, self.lineage(session), call, State(self.memory, live), now)
 
     def commit(self, judgement: Judgement) -> None:

@@ -10,6 +10,7 @@ from authz.common import ijson
 from authz.common.errors import CapgateError, Location, Problem, Refused, did_you_mean
 from authz.common.reasons import ApprovalState, Denial, Effect, Reason
 from authz.common.text import quoted
+from authz.core.approvals import call_digest
 from authz.core.call import Verdict
 from authz.core.decide import refusal
 from authz.core.memory import seen_values
@@ -93,7 +94,7 @@ class _Run:
         # A deferred call that has been approved is carried out by a tool server, under a claim.
         for request in simulator.requests_of(step.session):
             is_due = request.ask.deferred and request.state_at(self._now) is ApprovalState.APPROVED
-            if is_due and request.ask.call == ijson.digest([tool, call.arguments]):
+            if is_due and request.ask.call == call_digest(tool, call.arguments):
                 call = replace(call, claim=request.id)
         judgement = simulator.situation(self._policy, step.session, call, self._now).judge()
         simulator.commit(judgement)

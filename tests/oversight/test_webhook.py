@@ -11,7 +11,7 @@ import pytest
 from authz.common.config import Config
 from authz.common.errors import ConfigError
 from authz.server import webhook
-from authz.server.webhook import Webhook
+from authz.server.webhook import Webhook, webhook_settings
 from authz.v1 import operator_pb2 as pb
 from tests.oversight.service import running_service
 from tests.support.waiting import eventually
@@ -120,6 +120,6 @@ def test_bad_settings_are_named_and_never_quoted(tmp_path, url, secret, message)
     )
 
     with pytest.raises(ConfigError, match=message) as refusal:
-        Webhook.from_config(Config(path))
+        webhook_settings(Config(path))
 
     assert "hush" not in str(refusal.value).replace(str(tmp_path), "")

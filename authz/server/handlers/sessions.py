@@ -138,7 +138,7 @@ def _message(books: Books, session: Session, runtime: str) -> pb.Session:
         tickets=scope.tickets,
         tools=scope.tools,
         context_json=msgspec.json.encode(scope.context),
-        parent=session.ancestors[0] if session.ancestors else "",
+        parent=session.parent or "",
         started=timestamp(scope.started),
         ended=timestamp(session.ended),
         runtime_json=runtime.encode(),
