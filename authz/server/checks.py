@@ -42,22 +42,21 @@ class Check:
 
     def __init__(self, request: pb.CheckRequest, caller: Caller) -> None:
         # Each read of a message's field makes a copy, so each is read once.
-        if not (id := request.id):
-            id = request.id = new_decision_id()
-        self.id = id if is_id(id) else ""
-        """Empty if it is malformed."""
         self.request = request
         self.caller = caller
         self.text = request.token
         self.token: SignedToken | Denial | None = None
         self.is_readable = False
-        data = request.SerializeToString()
-        self.size = len(data)
-        # The token salts it, so it gives nothing away about redacted arguments.
-        self.digest = hashlib.sha256(data).hexdigest()[:32]
+        self.size = request.ByteSize()
 
     def read(self) -> None:
         request = self.request
+        if not (id := request.id):
+            id = request.id = new_decision_id()
+        self.id = id if is_id(id) else ""
+        """Empty if it is malformed."""
+        # The token salts it, so it gives nothing away about redacted arguments.
+        self.digest = hashlib.sha256(request.SerializeToString()).hexdigest()[:32]
         self.arguments_json = data = request.arguments_json
         arguments, resource, files, refusal = {}, {}, _NO_FILES, None
         try:
