@@ -1,4 +1,4 @@
-"""Spans, where someone could read them. Those that record nothing would still cost a tenth of a call."""
+"""Spans, where someone could read them. Those that record nothing would still take time on every call."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

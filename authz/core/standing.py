@@ -74,7 +74,7 @@ def session_of(token: SignedToken, known: Mapping[str, Session], now: float, ope
 def line_of(session: Session, known: Mapping[str, Session]) -> list[Session]:
     """The session, then its ancestors."""
     try:
-        return [session, *map(known.__getitem__, session.ancestors)]
+        return [session, *(known[ancestor] for ancestor in session.ancestors)]
     except KeyError:
         raise Denial(Reason.TOKEN_EXPIRED, "An ancestor of this session is long over.") from None
 

@@ -67,8 +67,7 @@ class Batch:
         books.requests = approval_tables.read_requests(books.tx, claims)
 
         callers: list[tuple[Scope, str | None]] = [(token.scope, token.parent) for token in self.tokens.values()]
-        for request in books.requests.values():
-            callers.append((request.scope, None))
+        callers += [(request.scope, None) for request in books.requests.values()]
         watching = [decision.session for decision in self._decisions.values() if decision.watched]
         books.load_sessions(watching + [id for scope, parent in callers for id in (scope.session, parent) if id])
 

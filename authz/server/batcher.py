@@ -136,11 +136,10 @@ class Batcher:
     def _run(self, books: Books, jobs: list[Job]) -> list[Answer]:
         batch = Batch(books, jobs, self._throttle)
         answers = batch.run()
-        for token in batch.tokens.values():
-            if books.now > self._key_use_noted.get(token.kid, 0) + limits.MINUTE:
-                kids = {each.kid for each in batch.tokens.values()}
-                authority_tables.note_key_use(books.tx, sorted(kids), books.now)
-                self._key_use_noted |= dict.fromkeys(kids, books.now)
+        used = {token.kid for token in batch.tokens.values()}
+        if due := [kid for kid in used if books.now > self._key_use_noted.get(kid, 0) + limits.MINUTE]:
+            authority_tables.note_key_use(books.tx, sorted(due), books.now)
+            self._key_use_noted |= dict.fromkeys(due, books.now)
         return answers
 
 

@@ -1,5 +1,7 @@
 """What the log keeps of a decision."""
 
+from collections.abc import Iterable
+
 from authz.audit.records import FORMAT_VERSION, DecisionRecord
 from authz.common.reasons import Denial, Effect
 from authz.common.text import quoted
@@ -22,6 +24,7 @@ def decision_record(
     books: Books, check: Check, id: str, verdict: Verdict, request: Request | None, lineage: Lineage | None
 ) -> DecisionRecord:
     call, policy, (scope, kid) = check.call, books.authority.policy, origin(books, check)
+    # The other fields follow, since CPython builds a dict for a call with more than 15 keywords.
     record = DecisionRecord(
         v=FORMAT_VERSION,
         time=books.now,
@@ -42,8 +45,9 @@ def decision_record(
     if scope:
         record.session, record.principal, record.profile = scope.session, scope.principal, scope.profile
     # Where no grant of the caller's can say what is secret, every profile's does.
-    has_grant = lineage and (verdict.effect is not Effect.DENY or is_granted(policy, lineage, call.tool))
-    profiles = [each.profile for each in lineage] if lineage and has_grant else policy.profiles
+    profiles: Iterable[str] = policy.profiles
+    if lineage and (verdict.effect is not Effect.DENY or is_granted(policy, lineage, call.tool)):
+        profiles = [each.profile for each in lineage]
     record.arguments, record.redacted = check.audited_arguments(policy, profiles)
     for name in record.redacted:
         if f'"{name}.' in verdict.cause:  # The name of a field inside the argument is a part of its value.

@@ -79,13 +79,11 @@ class SqliteStore(Store):
         deadline = time.monotonic() + limits.STORE_WAIT_SECONDS if wait else None
         if not self._writer_lock.acquire(timeout=limits.STORE_WAIT_SECONDS if wait else 0):
             raise self._busy(deadline)
-        is_committed = False
         try:
             self._run_in_turn("BEGIN IMMEDIATE", deadline)
             transaction = SqliteTransaction(self._writer)
             yield transaction
             self._writer.execute("COMMIT")
-            is_committed = True
             if transaction.must_sync and not self._sync_always:
                 # `synchronous` cannot change within a transaction. SQLite holds no lock on this file to lose.
                 with Path(f"{self.path}-wal").open("r+b") as log:
@@ -93,9 +91,8 @@ class SqliteStore(Store):
         except (OSError, sqlite3.Error) as error:
             raise Unavailable(f"The store {self.path} cannot be written: {error}. Check its disk.") from None
         finally:
-            if not is_committed:
-                with suppress(sqlite3.Error):
-                    self._writer.rollback()
+            with suppress(sqlite3.Error):
+                self._writer.rollback()
             self._writer_lock.release()
 
     @contextmanager
