@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
-from authz.common import limits
+from authz.common.limits import APPROVAL_SECONDS, DEFAULT_APPROVAL_SECONDS, DEFAULT_TOKEN_SECONDS, HOUR, TOKEN_SECONDS
 from authz.common.model import Duration, Model, Text
 from authz.common.sandbox import SandboxSetting
 from authz.common.text import quoted
@@ -115,8 +115,8 @@ Constraints = Annotated[
 class Approval(Model):
     when: Text | None = None
     deferred: bool = False
-    expires: Annotated[Duration, _at_most(limits.APPROVAL_SECONDS)] = limits.DEFAULT_APPROVAL_SECONDS
-    wait: Annotated[Duration, _at_most(limits.HOUR)] = 0
+    expires: Annotated[Duration, _at_most(APPROVAL_SECONDS)] = DEFAULT_APPROVAL_SECONDS
+    wait: Annotated[Duration, _at_most(HOUR)] = 0
     approvers: Annotated[list[Text], Field(min_length=1)] | None = None
     count: Annotated[int, Field(ge=1)] = 1
     not_self: bool = False
@@ -164,7 +164,7 @@ class Budget(Model):
 
 
 class Profile(Model):
-    ttl: Annotated[Duration, _at_most(limits.TOKEN_SECONDS)] = limits.DEFAULT_TOKEN_SECONDS
+    ttl: Annotated[Duration, _at_most(TOKEN_SECONDS)] = DEFAULT_TOKEN_SECONDS
     budget: Budget = Field(default_factory=Budget)
     tools: dict[ToolPattern, Grant]
     limits: list[Limit] = []
