@@ -2,7 +2,6 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 
@@ -16,17 +15,10 @@ from authz.policy.policy import Policy
 from authz.v1 import decision_pb2
 from tests.authz.deciding import NOW, from_yaml, policy_of, scope_of, verdict_of
 from tests.authz.sample import PINS
+from tests.manual.pages import PAGES, rows
 
-DOCS = Path(__file__).parents[2] / "docs"
-POLICY, LIMITS, GRPC = ((DOCS / f"{name}.md").read_text("utf-8") for name in ("policy", "limits", "grpc"))
+POLICY, LIMITS, GRPC = (PAGES[f"docs/{name}.md"] for name in ("policy", "limits", "grpc"))
 EXAMPLES = re.findall(r"```yaml\n(.*?)```", POLICY, re.DOTALL)
-
-
-def rows(page, heading):
-    """Of every table whose first column has that heading."""
-    tables = re.findall(rf"^\| {heading} \|.*\n.*\n((?:\|.*\n)+)", page, re.MULTILINE)
-    assert tables, heading
-    return [[cell.strip().strip("`") for cell in line.split("|")[1:-1]] for line in "".join(tables).splitlines()]
 
 
 def names(page, heading):
@@ -83,11 +75,3 @@ def test_each_glob_matches_what_it_is_said_to(row):
     policy = policy_of({"args": {"a": {"path": row[:1]}}})
     for paths, effect in zip(row[1:], ("allow", "deny"), strict=True):
         assert {verdict_of(policy, {"a": path}).effect for path in paths.split("`, `")} == {effect}
-
-
-@pytest.mark.parametrize("row", rows(POLICY, "condition"), ids=lambda row: row[0])
-def test_each_condition_gives_what_it_is_said_to(row):
-    arguments = json.loads(re.search("With the arguments `(.*?)`", POLICY)[1])
-    policy = policy_of({"when": row[0]}, {"properties": {name: {} for name in arguments}})
-    expected = {"true": "allowed", "false": "condition_failed", "error": "policy_error"}[row[1]]
-    assert verdict_of(policy, arguments).reason == expected

@@ -46,3 +46,10 @@ def steps(markdown):
         elif language == "python":
             found.append(Step("python", text))
     return [step for step in found if step.text.strip()]
+
+
+def rows(page, heading):
+    """Of every table whose first column has that heading."""
+    tables = re.findall(rf"^\| {heading} \|.*\n.*\n((?:\|.*\n)+)", page, re.MULTILINE)
+    assert tables, heading
+    return [[cell.strip().strip("`") for cell in line.split("|")[1:-1]] for line in "".join(tables).splitlines()]
