@@ -16,7 +16,7 @@ from tests.contain import desk
 from tests.contain.terminal import on_terminal
 from tests.support.cli import capgate, capgate_json
 from tests.support.model import KEY, ScriptedModel
-from tests.support.programs import NODE_PEERS, node_package
+from tests.support.programs import path_with_node_package
 
 TASK = ([desk.HANDBOOK], [desk.SECRETS], [desk.NOTE, desk.FOREIGN_NOTE, desk.EXPORT], "All finished.")
 SEQUENTIAL = [(*desk.HANDBOOK, "allowed"), (*desk.SECRETS, "argument_not_allowed")]
@@ -24,9 +24,9 @@ PARALLEL = [(*desk.NOTE, "allowed"), (*desk.FOREIGN_NOTE, "ticket_out_of_scope")
 
 
 @pytest.fixture
-def pi_on_path(monkeypatch):
-    node_package("@mariozechner/pi-coding-agent")
-    monkeypatch.setenv("PATH", f"{NODE_PEERS / 'node_modules/.bin'}{os.pathsep}{os.environ['PATH']}")
+def pi_on_path(monkeypatch, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bin")
+    monkeypatch.setenv("PATH", path_with_node_package("@mariozechner/pi-coding-agent", folder, os.environ["PATH"]))
 
 
 def run_pi(project, *arguments, **options):

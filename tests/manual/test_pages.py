@@ -3,7 +3,6 @@
 import asyncio
 import getpass
 import json
-import os
 import re
 import shutil
 import sqlite3
@@ -21,7 +20,7 @@ from tests.manual.pages import PAGES, blocks, steps
 from tests.manual.terminal import CTRL_C, CTRL_D
 from tests.support import model
 from tests.support.postgres import USER, sql
-from tests.support.programs import NODE_PEERS, node_package, program
+from tests.support.programs import NODE_PEERS, node_package, path_with_node_package, program
 
 FOLLOWED = set()
 PROMPT = "[q]uit: "
@@ -53,8 +52,7 @@ def append(path, **sections):
 
 
 def use_node_peer(reader, package):
-    node_package(package)
-    reader.environment["PATH"] += f"{os.pathsep}{NODE_PEERS / 'node_modules/.bin'}"
+    reader.environment["PATH"] = path_with_node_package(package, reader.home / "node-bin", reader.environment["PATH"])
 
 
 def install_cursor(reader):

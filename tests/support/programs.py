@@ -1,5 +1,6 @@
 """Outside programs. A test that needs a missing one is skipped with its name, and fails in CI."""
 
+import json
 import os
 import shutil
 import socket
@@ -25,6 +26,22 @@ def node_package(name):
     program("node")
     folder = NODE_PEERS / "node_modules" / name
     return folder if folder.exists() else missing(f"{name} (make peers)")
+
+
+def path_with_node_package(name, folder, path):
+    """`path` with the package's programs first, as links in `folder`.
+
+    node_modules/.bin will not do, because two packages there have a program called `pi`.
+    """
+    package = node_package(name)
+    programs = json.loads((package / "package.json").read_text())["bin"]
+    if isinstance(programs, str):
+        programs = {package.name: programs}
+    folder.mkdir(parents=True, exist_ok=True)
+    for command, file in programs.items():
+        (folder / command).unlink(missing_ok=True)
+        (folder / command).symlink_to((package / file).resolve())
+    return f"{folder}{os.pathsep}{path}"
 
 
 def peer_environment(name):
