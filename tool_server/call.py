@@ -9,6 +9,7 @@ from authz.common import ijson, limits
 from authz.common.ijson import JsonObject
 from authz.common.reasons import Denial, Outcome, Reason
 from tool_server.files.resolver import FileGuard
+from tool_server.files.screen import Screen
 from tool_server.hooks import TokenSource
 from tool_server.results import error_result, text_of
 from tool_server.settings import ServerSettings
@@ -22,6 +23,7 @@ class Target(NamedTuple):
     settings: ServerSettings
     source: Source
     files: FileGuard | None
+    screen: Screen | None
 
 
 class Caller(NamedTuple):
@@ -46,6 +48,8 @@ class Call:
     claim: str = ""
     """In place of a caller: the approved deferred call that this is."""
     on_progress: OnProgress | None = None
+    pinned_json: bytes = b""
+    """The JSON of the tool's pinned definition, if the caller's grant has told us."""
     abandoned: bool = False
     interruptible: bool = True
     held: bool = False

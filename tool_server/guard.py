@@ -1,6 +1,7 @@
 """The guard: make the arguments final, ask authz, run exactly what was decided, report the outcome."""
 
 import asyncio
+import json
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -18,11 +19,14 @@ from tool_server.grant import TOKEN_REFUSED, renewal
 from tool_server.holding import Holds
 from tool_server.outcomes import Outcomes
 from tool_server.results import data_of, error_result
-from tool_server.source import Prepared, Ran
+from tool_server.source import Definition, Prepared, Ran, claims_read_only
 from tool_server.tasks import Tasks
 from tool_server.tracing import check_span
 
 log = logging.getLogger(__name__)
+
+_SCREENED_AT_ONCE_BYTES = limits.KIB
+"""Larger arguments are screened in a thread, so that they do not hold up other sessions."""
 
 _WITHHELD = (
     "The tool ran, but its result is withheld, because the authorization service could not record it. "
@@ -84,7 +88,7 @@ class Guard:
         if call.refusal or not call.target:
             return call.refusal or Denial(Reason.TOOL_NOT_GRANTED, "There is no such tool.")
         try:
-            return await self._prepare(call.target, request, held)
+            return await self._prepare(call, call.target, request, held)
         except Denial as refusal:
             return refusal
         except CapgateError as error:
@@ -93,26 +97,29 @@ class Guard:
             log.exception("%s could not be prepared.", call.tool)
         return Denial(Reason.UNAVAILABLE, f'The server "{call.target.name}" is not available. Its log says why.')
 
-    async def _prepare(self, target: Target, request: pb.CheckRequest, held: AsyncExitStack) -> Prepared:
+    async def _prepare(self, call: Call, target: Target, request: pb.CheckRequest, held: AsyncExitStack) -> Prepared:
         """Fills in the request, so that it describes exactly the call that it returns."""
         name = request.tool.partition("/")[2]
         arguments = ijson.parse_object(request.arguments_json, limits.ARGUMENTS_BYTES)
-        definition = (await target.source.definitions()).get(name)
+        live = definition = (await target.source.definitions()).get(name)
         if definition is None:
             raise Denial(Reason.TOOL_CHANGED, "Its server no longer offers this tool.")
         if target.settings.on_change == "hide":
             request.definition_digest = definition.digest
+        else:  # authz does not compare this definition with its pin, so its hint may never have been reviewed.
+            definition = definition._replace(hint_is_trusted=claims_read_only(json.loads(call.pinned_json or "{}")))
         if target.settings.paths and not target.files:
             raise Unavailable("A variable in its `paths` was not set when this tool server started.")
         if target.files:
             await held.enter_async_context(target.files.locked(shared=definition.read_only))
-            if (await target.source.definitions()).get(name) != definition:  # The wait may have been long.
+            if (await target.source.definitions()).get(name) != live:  # The wait may have been long.
                 raise Denial(Reason.TOOL_CHANGED, "This tool's definition has just changed.")
             refusal = target.files.resolve(arguments, writes=not definition.read_only)
             request.arguments_json = ijson.dump(arguments)
             request.files.CopyFrom(target.files.description)
             if refusal:
                 raise refusal
+        await _screen(target, definition, arguments, len(request.arguments_json))
         prepared = await target.source.prepare(definition, arguments)
         request.resource_json = ijson.dump(prepared.facts) if prepared.facts else b""
         request.preview_json = ijson.dump(prepared.preview) if prepared.preview else b""
@@ -164,6 +171,18 @@ class Guard:
         except Exception:
             log.exception("%s failed in the tool server.", call.tool)
             return Ran.perhaps("The tool server failed while it ran.")
+
+
+async def _screen(target: Target, definition: Definition, arguments: ijson.JsonObject, size: int) -> None:
+    """Raises a Denial if an argument names one of Capgate's own files."""
+    if target.screen is None:
+        return
+    if size <= _SCREENED_AT_ONCE_BYTES:
+        refusal = target.screen.refusal(definition, arguments)
+    else:
+        refusal = await asyncio.to_thread(target.screen.refusal, definition, arguments)
+    if refusal:
+        raise refusal
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from authz.common.errors import CapgateError, Unavailable
 from authz.v1 import decision_pb2 as pb
 from tool_server.call import Target
 from tool_server.files.resolver import FileGuard, file_guards
+from tool_server.files.screen import screens
 from tool_server.guard import Guard
 from tool_server.hooks import NO_HOOK, ProcessHook
 from tool_server.settings import server_settings
@@ -36,6 +37,7 @@ class Service:
         self.policy_listeners: set[Callable[[int], None]] = set()
         self._hook = hook
         self._files: dict[str, FileGuard] = file_guards(config, self.servers)
+        self._screens = screens(config, self.servers)
         self._shared: dict[str, Source] = {}
         self._watching = Tasks()
         self._recovering = Tasks()
@@ -60,7 +62,7 @@ class Service:
         source = self._shared.get(name) or make_source(self.config, name, settings, self._hook)
         if settings.builtin:
             self._shared[name] = source
-        return Target(name, settings, source, self._files.get(name))
+        return Target(name, settings, source, self._files.get(name), self._screens.get(name))
 
     async def release(self, targets: list[Target], calls: Tasks) -> None:
         """Gives the calls a moment to finish, then stops the upstreams under whatever still runs."""

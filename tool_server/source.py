@@ -19,10 +19,16 @@ class Definition(NamedTuple):
 
     tool: JsonObject
     digest: str
+    hint_is_trusted: bool = True
+    """False if the server may call a tool read-only that was not pinned so."""
 
     @property
     def read_only(self) -> bool:
-        return (self.tool.get("annotations") or {}).get("readOnlyHint") is True
+        return self.hint_is_trusted and claims_read_only(self.tool)
+
+
+def claims_read_only(tool: JsonObject) -> bool:
+    return (tool.get("annotations") or {}).get("readOnlyHint") is True
 
 
 Definitions = dict[str, Definition]

@@ -71,6 +71,8 @@ class Toolbox:
             target = None if refusal else self._target(server_of(tool))
             refusal = refusal or unreadable or self._overload()
             call = Call(tool, target, arguments_json, refusal, caller, on_progress=on_progress)
+            if pinned := self._grant.tools.get(name):
+                call.pinned_json = pinned.definition_json
             answer = await self._service.guard.answer(call, self.calls)
         return with_decision(answer.result, answer.decision)
 

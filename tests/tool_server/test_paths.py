@@ -162,7 +162,7 @@ async def test_what_no_rule_can_see_is_refused_even_when_everything_is_granted(s
         for call in calls:
             assert reason(await session.call_tool(*call)) == "argument_not_allowed", call
         assert received(site.folder) == []
-        assert reason(await session.call_tool("look", {"path": "."})) == "allowed"
+        assert reason(await session.call_tool("look", {"path": "private"})) == "allowed"
 
 
 async def test_a_denial_tells_nothing_of_what_is_on_disk_outside_the_grant(site):

@@ -1,13 +1,19 @@
-"""Capgate's own files, which no path argument may name and no sandbox may see."""
+"""Capgate's own files, which no argument may name and no sandbox may see."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import cache_from_source
 from pathlib import Path
 from typing import Any
 
+from authz.common import limits
 from authz.common.config import Config, UnsetVariable
+from authz.common.errors import ConfigError
+from authz.common.textfile import read_text
+
+STATE_FOLDER = ".capgate"
 
 # Keys that name a file, and what comes before the file's name. `*` is every key of a map, or every item of a list.
 # They are read as written, since a process that does not use a section must still hide what it names.
@@ -25,10 +31,30 @@ _NAMING_A_FILE = {
     "http.key": "",
 }
 _SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")
+_VERSION_LINE = re.compile(r"""(^|[{,])\s?["']?version["']? *: *1(?![\d.])""", re.MULTILINE)
 
 
 def private_paths(config: Config) -> list[Path]:
-    paths = [config.path, config.lock_path, config.state_path, *([config.env_file] if config.env_file else [])]
+    """The files of this config, and of any other in its folder."""
+    paths = _private_paths_of(config)
+    for file in sorted(config.folder.glob("*.y*ml")):
+        with suppress(ConfigError, OSError):  # It is some other program's file.
+            if file != config.path and (sibling := _as_config(file)):
+                paths += _private_paths_of(sibling)
+    return list(dict.fromkeys(paths))
+
+
+def _as_config(file: Path) -> Config | None:
+    """Looks for the version first, since parsing a project's other YAML files would be slow."""
+    if not file.is_file() or not _VERSION_LINE.search(read_text(file, limits.CONFIG_BYTES)):
+        return None
+    config = Config(file)
+    return config if len(config.data) > 1 else None
+
+
+def _private_paths_of(config: Config) -> list[Path]:
+    paths = [config.path, config.lock_path, config.folder / STATE_FOLDER]
+    paths += [config.env_file] if config.env_file else []
     for key, prefix in _NAMING_A_FILE.items():
         for value in _expanded(config, key):
             if value.startswith(prefix) and value != prefix:

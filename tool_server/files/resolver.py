@@ -49,6 +49,7 @@ class FileGuard:
     def resolve(self, arguments: JsonObject, writes: bool) -> Denial | None:
         """Replaces each path in place. It goes on after a refusal, so that authz can still judge them all."""
         refusals: list[Denial] = []
+        self._disk.own.refresh()
         for argument in self._arguments:
             base = arguments.get(argument.relative_to or "") if argument.relative_to else None
             start = base if isinstance(base, str) else self._roots[0]
@@ -79,7 +80,7 @@ class FileGuard:
 
     def _fault(self, written: str, path: str, argument: PathArgument, writes: bool) -> str | None:
         root = next((root for root in self._roots if is_within(path, root)), None)
-        if root is None or self._disk.is_ours(path):
+        if root is None or self._disk.own.includes(path):
             return _OUT_OF_REACH
         if argument.wildcards and (written.startswith(":") or _WILDCARD.search(path, len(root))):
             return "holds a wildcard. Name each file"
@@ -87,7 +88,7 @@ class FileGuard:
             return "is spelt so that the server could take it for another file"
         if argument.name in self._bases or not (writes or argument.wildcards):
             return None
-        if self._disk.holds_ours(path):
+        if self._disk.own.entries_in(path):
             return _OUT_OF_REACH
         if not argument.folders and _has_contents(path):
             return "is a folder, and the path rules cannot see what it holds. Name each file"
