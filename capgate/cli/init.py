@@ -20,6 +20,7 @@ from capgate.setup.examples import example, examples
 if TYPE_CHECKING:
     from capgate.setup.entries import Server
     from capgate.setup.importing import Imported
+    from capgate.setup.treatment import Treatment
 
 
 @click.command()
@@ -68,9 +69,10 @@ def _from_client(source: Path, config: Path, as_json: bool) -> None:
         imported = await importer.run()
         if as_json:
             files, entries = map(str, imported.files), (entry._asdict() for entry in imported.entries)
-            print_json({"files": [*files], "servers": [*map(_summary, imported.servers)], "entries": [*entries]})
+            servers = [_summary(server, imported) for server in imported.servers]
+            print_json({"files": [*files], "servers": servers, "entries": [*entries], "notes": imported.notes})
         else:
-            _show_servers(imported.servers)
+            _show_servers(imported)
         if not imported.entries:
             click.echo("No server started, so no config was written. Mend one, and run this again.", err=True)
             return 1
@@ -89,10 +91,19 @@ def _ask(question: dict[str, Any]) -> str | None:
     return str(click.prompt(text, default="", show_default=False, hide_input=bool(question.get("password")), err=True))
 
 
-def _summary(server: "Server") -> dict[str, Any]:
-    from capgate.setup.drafting import treatment
+def _treatments(server: "Server", imported: "Imported") -> "list[tuple[str, str, Treatment]]":
+    """For each profile that has the server, and each of its tools: their names, and what the draft does."""
+    from capgate.setup.treatment import treatment
 
-    counts = Counter(treatment(name, definition) for name, definition in server.tools.items())
+    members = [(profile, each) for profile, servers in imported.profiles.items() for each in servers]
+    ours = [(profile, each) for profile, each in members if each.name == server.name]
+    return [(profile, tool, treatment(each, tool)) for profile, each in ours for tool in each.tools]
+
+
+def _summary(server: "Server", imported: "Imported") -> dict[str, Any]:
+    """The counts are those of the first profile that has the server."""
+    treatments = _treatments(server, imported)
+    counts = Counter(treated.kind for profile, _, treated in treatments if profile == treatments[0][0])
     return {
         "server": server.name,
         "allowed": counts["allowed"],
@@ -101,24 +112,45 @@ def _summary(server: "Server") -> dict[str, Any]:
         "prefix": server.settings.get("prefix"),
         "ignored_keys": server.ignored,
         "problem": server.problem,
+        "reasons": [
+            {"profile": profile, "tool": tool, "treatment": treated.kind, "why": treated.why}
+            for profile, tool, treated in treatments
+            if treated.why
+        ],
+        "notes": _notes(server),
     }
 
 
-def _show_servers(servers: "list[Server]") -> None:
+def _notes(server: "Server") -> list[str]:
+    notes = [*server.notes, *server.switches.notes]
+    if paths := server.settings.get("paths"):
+        notes.append(f"Its path arguments reach only {', '.join(paths['root'])}. To widen that, edit `paths.root`.")
+    if server.holds_config:
+        notes.append(
+            "It can reach the folder that holds Capgate's keys and secrets. Arguments that name them are refused, "
+            "but the config is safer in a folder that no server is given."
+        )
+    return notes
+
+
+def _show_servers(imported: "Imported") -> None:
     columns = ("server", "allowed", "approval", "withheld", "prefix")
-    if summaries := [_summary(server) for server in servers if not server.problem]:
+    if summaries := [_summary(server, imported) for server in imported.servers if not server.problem]:
         print_table(columns, ([summary[column] for column in columns] for summary in summaries))
-    for server in servers:
-        if server.problem:
-            click.echo("\n".join(map(visible, f"Left out {server.name}: {server.problem}".split("\n"))), err=True)
-        elif server.ignored:
-            click.echo(f"Not carried over from {server.name}: {', '.join(map(quoted, server.ignored))}.", err=True)
-        if "paths" in server.settings:
-            click.echo(
-                f"Warning: {server.name} serves the folder that holds Capgate's keys and secrets. It got `paths` to "
-                "keep its arguments off them, but the config is safer in a folder that no server is given.",
-                err=True,
-            )
+    for server in imported.servers:
+        lines = f"Left out {server.name}: {server.problem}".split("\n") if server.problem else []
+        if server.ignored and not server.problem:
+            lines.append(f"Not carried over from {server.name}: {', '.join(map(quoted, server.ignored))}.")
+        lines += (f"{server.name}: {note}" for note in _notes(server))
+        for tool, kind, why in dict.fromkeys((tool, t.kind, t.why) for _, tool, t in _treatments(server, imported)):
+            if why:
+                lines.append(f"{server.name}/{tool} {'asks' if kind == 'approval' else 'is withheld'} because {why}.")
+        for line in lines:
+            click.echo(visible(line), err=True)
+    if any(treated.unbounded for server in imported.servers for *_, treated in _treatments(server, imported)):
+        click.echo("To stop a read-only tool from asking, bound its arguments as the comment above it shows.", err=True)
+    for note in imported.notes:
+        click.echo(visible(note), err=True)
 
 
 def _show_next_steps(imported: "Imported", source: Path, config: Path) -> None:

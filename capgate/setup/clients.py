@@ -8,6 +8,8 @@ from typing import Any, Literal, NamedTuple
 from authz.common.errors import ConfigError, did_you_mean
 from authz.common.text import quoted, visible
 from capgate.setup.jsonc import read_jsonc
+from capgate.setup.settings_files import project_switches, user_switches
+from capgate.setup.switches import Switches, settings_switches
 
 _PROJECT_FOLDERS = (".vscode", ".cursor")
 
@@ -23,10 +25,14 @@ class Listed:
 
 
 class ServerList(NamedTuple):
-    """What the client offers in one place: everywhere, or in one of Claude Code's projects."""
+    """What the client lists in one place: everywhere, or in one of Claude Code's projects."""
 
     project: str | None
     servers: list[Listed]
+    switches: Switches
+
+    def why_off(self, listed: Listed) -> str | None:
+        return self.switches.why_off(listed.name, listed.entry)
 
 
 class ClientFile(NamedTuple):
@@ -51,21 +57,25 @@ def read_client_file(path: Path) -> ClientFile:
 
     if not isinstance(data, dict):
         raise ConfigError(f'{name}: this is not a client\'s file, which is an object with "mcpServers" or "servers".')
+    absolute = Path(os.path.abspath(path))  # noqa: PTH100 - a linked file still belongs to this project
+    switches = settings_switches(data, path) + user_switches(absolute)
     data = object_at(data, "mcp") or data  # VS Code's settings.json
     if data.get("servers") and data.get("mcpServers"):
         raise ConfigError(f'{name}: has both "mcpServers" and "servers". Keep the one that your client reads.')
     key: Literal["mcpServers", "servers"] = "servers" if data.get("servers") else "mcpServers"
 
-    workspace = _workspace_of(path)
+    workspace = _workspace_of(absolute)
+    if workspace:
+        switches += project_switches(absolute, workspace)
     everywhere = {server: Listed(server, entry, workspace) for server, entry in object_at(data, key).items()}
-    lists = [ServerList(None, list(everywhere.values()))] if everywhere else []
+    lists = [ServerList(None, list(everywhere.values()), switches)] if everywhere else []
     for folder in (projects := object_at(data, "projects")):
         project = object_at(projects, folder)
         own = {server: Listed(server, e, Path(folder)) for server, e in object_at(project, "mcpServers").items()}
-        disabled = _list_at(project, "disabledMcpServers")
-        if own or any(server in disabled for server in everywhere):
-            offered = [listed for listed in (everywhere | own).values() if listed.name not in disabled]
-            lists.append(ServerList(folder, offered))
+        added = settings_switches(project, path) + project_switches(absolute, Path(folder))
+        turns_off = any(added.why_off(listed.name, listed.entry) for listed in everywhere.values())
+        if own or turns_off or added.tools_off or added.tools_asked:
+            lists.append(ServerList(folder, list((everywhere | own).values()), switches + added))
     if not any(each.servers for each in lists):
         hints = (f" It has {quoted(k)}.{hint}" for k in data if k != key and (hint := did_you_mean(k, [key])))
         advice = next(hints, " Name the file that holds the client's servers.")
@@ -79,7 +89,7 @@ def _list_at(holder: dict[str, Any], key: str) -> list[Any]:
 
 
 def _workspace_of(path: Path) -> Path | None:
-    folder = Path(os.path.abspath(path)).parent  # noqa: PTH100 - a linked file still belongs to this project
+    folder = path.parent
     if folder.name in _PROJECT_FOLDERS and folder.parent != Path.home():
         return folder.parent
     return folder if path.name == ".mcp.json" else None

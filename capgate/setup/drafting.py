@@ -1,24 +1,29 @@
 """The text of an imported config. Whatever a server or a client's file says stays inside one string or one comment."""
 
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Literal
 
-from authz.common.ijson import JsonObject
 from authz.common.text import visible
-from authz.common.tools import DEFERRED_ONLY
 from capgate.setup.entries import Server
-from capgate.setup.paths import path_arguments, suggested_paths
+from capgate.setup.paths import path_arguments
+from capgate.setup.treatment import Treatment, is_deferred_only, treatment
 from capgate.yamltext import inline, string_literal
-from tool_server.changes import schema_fault
+from tool_server.files.kinds import Kind, kind_of
 
-Treatment = Literal["allowed", "approval", "withheld"]
-
-_LONGEST_TOOL_NAME = 128
 _DESCRIPTION_CHARACTERS = 100
+_COMMENT_WIDTH = 116
+
+_SAMPLE_BOUNDS = {
+    Kind.PATH: {"path": ["FOLDER/**"]},
+    Kind.WORKPLACE: {"path": ["FOLDER/**"]},
+    Kind.URL: {"host": ["HOST"]},
+    Kind.COMMAND: {"one_of": ["COMMAND"]},
+}
 
 _HEADER = """\
 # Made by `capgate init --from`, as a start. Review it:
-# - A tool is allowed if its server calls it read-only. That is the server's own claim, which nothing checks.
+# - A tool is allowed if its server calls it read-only and each argument is harmless (a number, a choice, an id) or a
+#   path that `paths` bounds. "Read-only" is the server's own claim, which nothing checks.
 # - Any other call waits 45 seconds for you to approve it, in `capgate approvals watch`.
 # - Delete the tools that you do not need, and narrow the rest with `args:`. Then run `capgate policy check`.
 
@@ -41,13 +46,6 @@ def config_text(servers: Sequence[Server], profiles: Mapping[str, Sequence[Serve
     return "\n".join(lines).rstrip() + "\n"
 
 
-def treatment(name: str, definition: JsonObject) -> Treatment:
-    if _why_withheld(name, definition):
-        return "withheld"
-    is_read_only = (definition.get("annotations") or {}).get("readOnlyHint") is True
-    return "allowed" if is_read_only and not _is_deferred_only(definition) else "approval"
-
-
 def _server(server: Server) -> Iterator[str]:
     if not server.settings:
         return
@@ -59,10 +57,8 @@ def _server(server: Server) -> Iterator[str]:
         return
     yield from lines
     if "paths" in server.settings:
-        yield "  # It was given a folder that holds Capgate's keys and secrets. `paths` keeps its arguments off them."
-    elif paths := suggested_paths(server):
-        yield "  # If these arguments name files on this machine, uncomment this before you write `path:` rules:"
-        yield f"  # paths: {inline(paths)}"
+        yield "  # `paths` keeps those arguments inside `root`. Take out any that is not a file on this machine."
+    yield from (f"  # {line}" for note in server.notes for line in textwrap.wrap(visible(note), _COMMENT_WIDTH))
 
 
 def _grant(server: Server, name: str) -> Iterator[str]:
@@ -72,27 +68,33 @@ def _grant(server: Server, name: str) -> Iterator[str]:
         yield f"# The server says: {string_literal(description[:_DESCRIPTION_CHARACTERS] + cut)}"
     if arguments := path_arguments(definition):
         yield f"# Likely paths: {', '.join(map(inline, arguments))}"
-    match treatment(name, definition):
-        case "withheld":
-            yield f"# {tool} is not granted: {_why_withheld(name, definition)}."
-        case "allowed":
+    match treated := treatment(server, name):
+        case Treatment(kind="withheld"):
+            yield f"# {tool} is not granted: {visible(treated.why)}."
+        case Treatment(kind="allowed"):
             yield f"{tool}: {{}}    # read-only, by the server's own claim"
-        case "approval":
+        case _:
+            yield from _why_it_asks(treated)
             yield f"{tool}:"
-            yield f"  approval: {{{'deferred: true' if _is_deferred_only(definition) else 'wait: 45s'}}}"
+            terms = ["deferred: true" if is_deferred_only(definition) else "wait: 45s"]
+            if treated.only_if_given:
+                given = " || ".join(f"{string_literal(argument)} in args" for argument in treated.unbounded)
+                terms.append("when: '" + given.replace("'", "''") + "'")
+            yield f"  approval: {{{', '.join(terms)}}}"
     yield ""
 
 
-def _why_withheld(name: str, definition: JsonObject) -> str | None:
-    if "*" in name:
-        return "its name would be a glob over other tools"
-    if not name or len(name) > _LONGEST_TOOL_NAME or visible(name) != name:
-        return "its name is empty, too long, or holds invisible characters"
-    return "its schema cannot be checked (see `capgate pin`)" if schema_fault(definition) else None
-
-
-def _is_deferred_only(definition: JsonObject) -> bool:
-    return bool((definition.get("_meta") or {}).get(DEFERRED_ONLY))
+def _why_it_asks(treated: Treatment) -> Iterator[str]:
+    if treated.why:
+        yield f"# It asks because {visible(treated.why)}."
+    if treated.unbounded:
+        optional = {"optional": True} if treated.only_if_given else {}
+        bounds = {
+            name: _SAMPLE_BOUNDS.get(kind_of(name), {"pattern": "REGEX"}) | optional for name in treated.unbounded
+        }
+        yield "# To bound it instead, fill in these two lines and put them in place of `approval`:"
+        yield f"#   args: {inline(bounds)}"
+        yield "#   other_args: any"
 
 
 def _indented(lines: Iterable[str], spaces: int = 2) -> Iterator[str]:

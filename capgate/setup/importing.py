@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from authz.common.ijson import JsonObject
 from capgate.setup.clients import ClientFile, Listed
 from capgate.setup.drafting import config_text
 from capgate.setup.entries import Server, translate
-from capgate.setup.paths import serves, suggested_paths
+from capgate.setup.paths import found_paths
 from capgate.setup.secrets import unique
 from capgate.setup.variables import Ask, Variables
 from capgate.setup.writing import NewFiles, require_absent
@@ -22,6 +23,10 @@ from tool_server.pinning import discover, editing_pins
 
 _ENV_FILE = ".capgate/secrets.env"
 _NAME_CHARACTERS = 40
+_SWITCHES_IN_THE_APP = (
+    "Claude Desktop, Cursor and VS Code keep the switches of their own windows outside this file. "
+    "If you turned a tool off there, delete its grant."
+)
 
 
 class Entry(NamedTuple):
@@ -39,6 +44,9 @@ class Imported(NamedTuple):
     servers: list[Server]
     files: list[Path]
     entries: list[Entry]
+    profiles: dict[str, list[Server]]
+    """Each server in them has the switches that hold in that profile."""
+    notes: list[str]
 
 
 class Importer:
@@ -53,9 +61,11 @@ class Importer:
         self._servers: dict[Listed, Server] = {}
         for listed in dict.fromkeys(listed for each in client.lists for listed in each.servers):
             name = _new_name(listed.name, (server.name for server in self._servers.values()))
-            server = self._servers[listed] = translate(name, listed, variables)
-            if Path(server.settings.get("cwd", os.devnull)).resolve() == path.parent.resolve():
-                del server.settings["cwd"]  # It is the default.
+            causes = [each.why_off(listed) for each in client.lists if listed in each.servers]
+            if all(causes):
+                self._servers[listed] = Server(name, problem=f"It is turned off by {causes[0]}.")
+            else:
+                self._servers[listed] = translate(name, listed, variables, path.parent)
 
     async def run(self) -> Imported:
         servers, env_file = list(self._servers.values()), _ENV_FILE if self._env_file.values else None
@@ -66,19 +76,29 @@ class Importer:
             if env_file:
                 config.state_folder()
                 new.write(self._secrets, self._env_file.text().encode(), private=True)
+            for folder in (server.work_folder for server in servers if server.work_folder):
+                if not (ignore := folder / ".gitignore").exists():
+                    new.write(ignore, b"*\n!.gitignore\n")  # A clone then has the folder, without its contents.
             if not (started := await self._start(config)):
                 new.undo()
-                return Imported(servers, [], [])
+                return Imported(servers, [], [], {}, [])
             _prefix_clashes(started)
             for server in started:
-                if serves(server, config.folder) and (paths := suggested_paths(server)):
+                if paths := found_paths(server):
                     server.settings["paths"] = paths
             profiles, entries = self._profiles()
             with written_whole(self._path, mode=None) as file:
                 file.write(config_text(servers, profiles, env_file).encode())
             async with editing_pins(Config(self._path)) as pins:
                 pins.update({server.name: server.tools for server in started})
-        return Imported(servers, [self._path, self._lock, *([self._secrets] if env_file else [])], entries)
+        files = [self._path, self._lock, *([self._secrets] if env_file else [])]
+        return Imported(servers, files, entries, profiles, self._notes())
+
+    def _notes(self) -> list[str]:
+        notes = [note for each in self._client.lists for note in each.switches.notes]
+        if self._client.path.name not in (".claude.json", ".mcp.json"):
+            notes.append(_SWITCHES_IN_THE_APP)
+        return list(dict.fromkeys(notes))
 
     async def _start(self, config: Config) -> list[Server]:
         wanted = {server.name: server for server in self._servers.values() if not server.problem}
@@ -92,12 +112,14 @@ class Importer:
     def _profiles(self) -> tuple[dict[str, list[Server]], list[Entry]]:
         profiles: dict[str, list[Server]] = {}
         entries: list[Entry] = []
-        for project, offered in self._client.lists:
+        for each in self._client.lists:
+            project, offered = each.project, [listed for listed in each.servers if not each.why_off(listed)]
             guarded = [listed for listed in offered if not self._servers[listed].problem]
             # A project that has turned every server off needs its entry too, or it would get the general one.
-            if guarded or (entries and not offered):
+            if guarded or entries:
                 name = _new_name(PureWindowsPath(project).name if project else "desktop", profiles)
-                profiles[name] = [self._servers[listed] for listed in guarded]
+                servers = (self._servers[listed] for listed in guarded)
+                profiles[name] = [replace(server, switches=server.switches + each.switches) for server in servers]
                 entries.append(Entry(project, name, [listed.name for listed in guarded], self._entry(name)))
         return profiles, entries
 

@@ -1,47 +1,51 @@
-"""Guessing, from names and schemas, which arguments of a server's tools are files."""
+"""Telling, from names and schemas, which arguments of a server's tools are files on this machine."""
 
-import os
-import re
-from pathlib import Path
 from typing import Any
 
 from authz.common.ijson import JsonObject
 from capgate.setup.entries import Server
-from tool_server.files.names import is_within
+from tool_server.files.kinds import Kind, kind_of, words_of
 
-_PATH_WORD = re.compile(r"(file|dir)?(path|name)s?(?<!^name)(?<!^names)|(file|folder|dir)s?|director(y|ies)|cwd")
 _PATH_FORMATS = ("path", "file-path", "directory-path")
 _ENDS_OF_A_MOVE = {"source", "destination"}
+_OF_A_REMOTE_STORE = {"owner", "repo", "bucket", "project id", "drive id", "site id", "vault", "namespace"}
+_MAY_BE_REMOTE = {"repo", "repository"}
 
 
 def path_arguments(definition: JsonObject) -> list[str]:
-    properties = definition["inputSchema"].get("properties")
-    if not isinstance(properties, dict):
-        return []
     # `source` and `destination` could be anything, unless the tool is about files.
-    moves = _ENDS_OF_A_MOVE if any(map(_PATH_WORD.fullmatch, _words(definition["name"]))) else set()
+    is_about_files = any(kind_of(word) is Kind.PATH for word in words_of(definition["name"]))
     return [
         name
-        for name, schema in properties.items()
+        for name, schema in _properties(definition).items()
         if _may_be_text(schema)
-        and (name in moves or _PATH_WORD.fullmatch(_words(name)[-1]) or schema.get("format") in _PATH_FORMATS)
+        and name not in _MAY_BE_REMOTE
+        and (
+            kind_of(name) in (Kind.PATH, Kind.WORKPLACE)
+            or (is_about_files and name in _ENDS_OF_A_MOVE)
+            or schema.get("format") in _PATH_FORMATS
+        )
     ]
 
 
-def suggested_paths(server: Server) -> JsonObject | None:
-    """A `paths:` setting for a local server."""
-    arguments = dict.fromkeys(name for tool in server.tools.values() for name in path_arguments(tool))
-    if not arguments or "command" not in server.settings:
+def found_paths(server: Server) -> JsonObject | None:
+    """The `paths:` setting of a local server."""
+    if "command" not in server.settings:
         return None
-    return {"root": server.folders or [server.settings.get("cwd", ".")], "args": list(arguments)}
+    tools = server.tools.values()
+    # `paths` makes a value absolute, which would garble a path inside a repository on GitHub or a bucket.
+    remote = {name for tool in tools if _is_about_a_remote_store(tool) for name in path_arguments(tool)}
+    arguments = dict.fromkeys(name for tool in tools for name in path_arguments(tool) if name not in remote)
+    return {"root": server.roots, "args": list(arguments)} if arguments else None
 
 
-def serves(server: Server, folder: Path) -> bool:
-    return any(is_within(os.path.realpath(folder), os.path.realpath(given)) for given in server.folders)
+def _is_about_a_remote_store(definition: JsonObject) -> bool:
+    return any(" ".join(words_of(name)) in _OF_A_REMOTE_STORE for name in _properties(definition))
 
 
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)] or [""]
+def _properties(definition: JsonObject) -> JsonObject:
+    properties = definition["inputSchema"].get("properties")
+    return properties if isinstance(properties, dict) else {}
 
 
 def _may_be_text(schema: Any) -> bool:
@@ -49,4 +53,5 @@ def _may_be_text(schema: Any) -> bool:
         return False
     if schema.get("type") == "array":
         return _may_be_text(schema.get("items", {}))
-    return schema.get("type") not in ("object", "boolean", "integer", "number")
+    is_closed_list = "enum" in schema or "$ref" in schema
+    return not is_closed_list and schema.get("type") not in ("object", "boolean", "integer", "number")

@@ -12,20 +12,23 @@ from authz.common.yamlparse import parse_yaml
 from capgate.setup.clients import read_client_file
 from capgate.setup.drafting import config_text
 from capgate.setup.entries import Server, translate
-from capgate.setup.paths import path_arguments
+from capgate.setup.paths import found_paths, path_arguments
+from capgate.setup.treatment import treatment
 from capgate.setup.variables import Variables
 
 
 @pytest.fixture
-def imported(tmp_path):
+def imported(tmp_path, monkeypatch):
     """One entry's server, its config's text, and its settings as the tool server would expand them."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
 
     def run(entry, file="mcp.json", ask=lambda question: None, **more):
         (tmp_path / file).parent.mkdir(exist_ok=True)
         (tmp_path / file).write_text("// A comment\n" + json.dumps({"servers": {"s": entry}} | more))
         client = read_client_file(tmp_path / file)
         variables = Variables(client, ask)
-        server = translate("s", client.lists[0].servers[0], variables)
+        server = translate("s", client.lists[0].servers[0], variables, tmp_path / "gate")
         (tmp_path / "env").write_text(variables.env_file.text())
         (tmp_path / "capgate.yaml").write_text(text := config_text([server], {}, "env"))
         config = Config(tmp_path / "capgate.yaml")
@@ -35,7 +38,10 @@ def imported(tmp_path):
                 return {key: expanded(item) for key, item in value.items()}
             return [*map(expanded, value)] if isinstance(value, list) else config.expand(value)
 
-        return server, text, expanded((config.data["servers"] or {}).get("s", {}))
+        settings = expanded((config.data["servers"] or {}).get("s", {}))
+        if server.work_folder:
+            assert settings.pop("cwd") == "capgate-work/s"
+        return server, text, settings
 
     return run
 
@@ -80,7 +86,7 @@ def test_what_is_harmless_stays_readable(imported):
         "C:\\Users\\Ann Lee",
         "https://wiki.example:8443/v1/mcp",
     ]
-    assert imported({"command": "npx", "args": words})[0].settings == {"command": ["npx", *words]}
+    assert imported({"command": "npx", "args": words})[0].settings["command"] == ["npx", *words]
 
 
 def test_the_variables_of_vs_code(imported, tmp_path, monkeypatch):
@@ -112,6 +118,26 @@ def test_a_variable_that_the_server_expands_itself_is_left_to_it(file, imported)
     assert imported(entry, file)[2]["command"] == ["x", *entry["args"]]
 
 
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("./run . notes --db=notes/new.db ../up", "@/run @ @/notes --db=@/notes/new.db @/../up"),
+        ("node server.js --mode fast", "node @/server.js --mode fast"),
+        ("uv run server.js", "uv run @/server.js"),
+        ("python -m notes", "python -m notes"),
+        ("npx -y notes ~/notes", "npx -y notes ~/notes"),
+        ("notes", "notes"),
+    ],
+)
+def test_a_server_that_leaves_the_folder_keeps_its_relative_paths(written, meant, imported, tmp_path):
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "server.js").touch()
+    program, *arguments = written.split()
+    settings = imported({"command": program, "args": arguments, "env": {"DB": "notes/a.db", "MODE": "notes"}})[2]
+    assert settings["command"] == [word.replace("@", str(tmp_path)) for word in meant.split()]
+    assert settings["env"] == {"DB": f"{tmp_path}/notes/a.db", "MODE": "notes"}
+
+
 def test_a_whole_command_line_is_split(imported):
     assert imported({"command": 'npx -y wiki "my notes"'})[2] == {"command": ["npx", "-y", "wiki", "my notes"]}
 
@@ -120,6 +146,8 @@ def test_a_whole_command_line_is_split(imported):
     ("entry", "cause"),
     [
         ({"command": "x", "disabled": True}, "disabled"),
+        ({"command": "x", "enabled": False}, "disabled"),
+        ({"command": "x", "disabledTools": "otter"}, "must be a list"),
         ({"type": "sse", "url": "https://wiki.example"}, '"sse"'),
         ({"url": "https://wiki.example", "oauth": {"clientId": "a"}}, "OAuth"),
         ({"command": "x", "sandboxEnabled": True}, "sandbox"),
@@ -195,3 +223,70 @@ def test_likely_paths():
     tool = {"name": "convert", "inputSchema": {"properties": {name: {} for name in paths} | others}}
     assert path_arguments(tool) == paths
     assert path_arguments(tool | {"name": "move_file"}) == [*paths, "source"]
+
+
+TEXT = {"type": "string"}
+
+
+@pytest.mark.parametrize(
+    ("name", "schema", "is_allowed"),
+    [
+        ("limit", {"type": ["integer", "null"]}, True),
+        ("order", {"$ref": "#/$defs/Order"}, True),
+        ("issue_ids", {"type": "array", "items": TEXT}, True),
+        ("range", {"type": "object", "properties": {"since": TEXT | {"format": "date"}}}, True),
+        *((name, TEXT, False) for name in ("url", "command", "query", "sql", "path", "q", "anything")),
+        ("id", TEXT | {"description": "An id or a URL."}, False),
+        ("id", TEXT | {"format": "uri"}, False),
+        ("limit", {"anyOf": [{"type": "integer"}, TEXT]}, False),
+        ("limit", {}, False),
+        ("options", {"type": "object"}, False),
+        ("options", {"type": "object", "properties": {"deep": {"type": "array", "items": TEXT}}}, False),
+    ],
+)
+def test_a_read_only_tool_asks_unless_its_arguments_are_known_to_be_harmless(name, schema, is_allowed):
+    inputs = {"type": "object", "properties": {name: schema}, "required": [name], "$defs": {"Order": {"enum": ["up"]}}}
+    tool = {"name": "get", "inputSchema": inputs, "annotations": {"readOnlyHint": True}}
+    server = Server("s", {"url": "https://wiki.example"}, tools={"get": tool})
+    data, _ = parse_yaml(config_text([server], {"p": [server]}, None), "capgate.yaml")
+    assert data["profiles"]["p"]["tools"] == {"s/get": {} if is_allowed else {"approval": {"wait": "45s"}}}
+
+
+def test_a_path_in_a_remote_repository_is_not_made_a_local_one():
+    tool = {"name": "get_file", "inputSchema": {"properties": dict.fromkeys(("owner", "repo", "path"), TEXT)}}
+    assert found_paths(Server("s", {"command": ["x"]}, roots=["work"], tools={"get_file": tool})) is None
+
+
+@pytest.mark.parametrize(
+    ("file", "settings"),
+    [
+        (".cursor/cli.json", {"permissions": {"deny": ["Mcp(s:drop)"]}}),
+        (".gemini/settings.json", {"tools": {"exclude": ["s__drop"]}}),
+        (".gemini/settings.json", {"excludeTools": ["drop"]}),
+    ],
+)
+def test_the_settings_of_other_clients_turn_a_tool_off(file, settings, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / file).parent.mkdir()
+    (tmp_path / file).write_text(json.dumps(settings))
+    (listing := (tmp_path / file).with_name("mcp.json")).write_text('{"mcpServers": {"s": {"command": "x"}}}')
+    tools = {name: {"name": name, "inputSchema": {"type": "object"}} for name in ("drop", "keep")}
+    server = Server("s", client_name="s", switches=read_client_file(listing).lists[0].switches, tools=tools)
+    assert [treatment(server, name).kind for name in tools] == ["withheld", "approval"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_off"),
+    [
+        ({"allowedMcpServers": []}, True),
+        ({"allowedMcpServers": [{"serverName": "s"}]}, False),
+        ({"allowedMcpServers": [{"serverName": "s"}, {"serverCommand": ["y"]}]}, True),
+        ({"deniedMcpServers": [{"serverCommand": ["x", "-v"]}]}, True),
+        ({"deniedMcpServers": [{"serverUrl": "https://*"}]}, False),
+        ({"allowMCPServers": ["other"]}, True),
+    ],
+)
+def test_lists_of_servers(settings, is_off, tmp_path):
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"s": {"command": "x", "args": ["-v"]}}} | settings))
+    [listing] = read_client_file(tmp_path / "mcp.json").lists
+    assert bool(listing.why_off(listing.servers[0])) is is_off

@@ -1,0 +1,69 @@
+"""What the draft does with each tool, and why."""
+
+from typing import Literal, NamedTuple
+
+from authz.common.ijson import JsonObject
+from authz.common.text import quoted, visible
+from authz.common.tools import DEFERRED_ONLY
+from capgate.setup.entries import Server
+from capgate.setup.harmless import has_plain_fields, open_arguments
+from capgate.setup.paths import path_arguments
+from capgate.setup.switches import first_source
+from tool_server.changes import schema_fault
+from tool_server.files.kinds import words_of
+from tool_server.source import claims_read_only
+
+_LONGEST_TOOL_NAME = 128
+_OF_AN_OUTPUT = {"out", "output", "dest", "destination", "save", "export", "download"}
+
+
+class Treatment(NamedTuple):
+    kind: Literal["allowed", "approval", "withheld"]
+    why: str = ""
+    """Empty for the plain cases: a harmless read-only tool, and one that does not claim to be read-only."""
+    unbounded: tuple[str, ...] = ()
+    """The arguments that make a read-only tool ask."""
+    only_if_given: bool = False
+    """Whether a call that has none of those arguments is allowed."""
+
+
+def treatment(server: Server, name: str) -> Treatment:
+    definition = server.tools[name]
+    if source := first_source(server.switches.tools_off, server.client_name, name):
+        return Treatment("withheld", f"it is turned off by {source}")
+    if why := _why_unusable(name, definition):
+        return Treatment("withheld", why)
+    if source := first_source(server.switches.tools_asked, server.client_name, name):
+        return Treatment("approval", f"of {source}")
+    if not claims_read_only(definition) or is_deferred_only(definition):
+        return Treatment("approval")
+    return _of_read_only(server, definition)
+
+
+def is_deferred_only(definition: JsonObject) -> bool:
+    return bool((definition.get("_meta") or {}).get(DEFERRED_ONLY))
+
+
+def _of_read_only(server: Server, definition: JsonObject) -> Treatment:
+    schema = definition["inputSchema"]
+    if not has_plain_fields(schema):
+        return Treatment("approval", "its schema does not list its arguments plainly")
+    required = schema["required"] if isinstance(schema.get("required"), list) else []
+    paths = path_arguments(definition)
+    # A "read-only" tool may save its output where an optional path says, so the roots are no bound for such a path.
+    declared = server.settings.get("paths", {}).get("args", ())
+    bounded = [name for name in declared if name in required and _OF_AN_OUTPUT.isdisjoint(words_of(name))]
+    if not (found := open_arguments(definition, bounded)):
+        return Treatment("allowed")
+    why = ", ".join(f"{quoted(name)} takes {what}" for name, what in found.items())
+    # Without its optional path, a tool may go through all that its server serves.
+    may_reach_config = server.holds_config and any(name in paths for name in found)
+    return Treatment("approval", why, tuple(found), not may_reach_config and not any(n in required for n in found))
+
+
+def _why_unusable(name: str, definition: JsonObject) -> str | None:
+    if "*" in name:
+        return "its name would be a glob over other tools"
+    if not name or len(name) > _LONGEST_TOOL_NAME or visible(name) != name:
+        return "its name is empty, too long, or holds invisible characters"
+    return "its schema cannot be checked (see `capgate pin`)" if schema_fault(definition) else None

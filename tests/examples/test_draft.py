@@ -1,0 +1,195 @@
+"""The policy that `init --from` drafts, tried on real servers: it exposes nothing, and what was off stays off."""
+
+import json
+import os
+import sys
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from mcp import Client, StdioServerParameters
+
+from authz.common.config import Config
+from tests.examples.support import decision_of
+from tests.examples.test_import import STUB, write_json
+from tests.support.cli import CAPGATE, capgate, capgate_json
+from tests.support.programs import ROOT, node_package, program
+
+SECRET = "hidden-otter"
+PYTHON_SERVER = {"command": sys.executable, "args": [str(ROOT / "tests/tool_server/files_server.py")]}
+DENIED, ASKS = ("deny", "argument_not_allowed"), ("pending", "approval_required")
+
+
+def browser():
+    options = ["--headless", "--isolated", "--no-sandbox", "--executable-path", program("chromium")]
+    return {"command": "node", "args": [str(node_package("@playwright/mcp") / "cli.js"), *options]}
+
+
+def with_home(folder):
+    return {name: value for name, value in os.environ.items() if name != "CLAUDE_CONFIG_DIR"} | {"HOME": str(folder)}
+
+
+def client_in(folder):
+    arguments = [*CAPGATE[1:], "mcp", "--profile", "desktop"]
+    return Client(StdioServerParameters(command=CAPGATE[0], args=arguments, cwd=folder))
+
+
+def own_files(folder):
+    return [path.read_bytes() for path in (folder / "capgate.yaml", folder / "capgate.lock")]
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """A project whose own folder gets the config, and what `init` printed. A call that asks does not wait."""
+    folder = tmp_path_factory.mktemp("project")
+    (folder / "notes").mkdir()
+    (folder / "notes/a.txt").write_text("Buy milk.")
+    files = str(node_package("@modelcontextprotocol/server-filesystem") / "dist/index.js")
+    servers = {
+        "py": PYTHON_SERVER,
+        "notes": {"command": "node", "args": [files, "notes"], "env": {"KEY": SECRET}},
+        "browser": browser(),
+    }
+    write_json(folder / ".mcp.json", {"mcpServers": servers})
+    done = capgate(folder, "init", "--from", ".mcp.json", env=with_home(folder / "home"))
+    config = folder / "capgate.yaml"
+    config.write_text(config.read_text().replace("wait: 45s", "expires: 1h"))
+    return folder, done
+
+
+@pytest.fixture
+def page(tmp_path):
+    (tmp_path / "index.html").write_text("<h1>A page</h1>")
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/"
+        server.shutdown()
+
+
+async def test_no_read_only_tool_of_the_draft_reaches_capgate_or_the_network(project, page):
+    folder, before = project[0], own_files(project[0])
+    secrets = folder / ".capgate/secrets.env"
+    calls = [
+        ("browser_snapshot", {"filename": "capgate.yaml"}, ASKS),  # This is a file in the server's own folder.
+        ("browser_snapshot", {"filename": "../../capgate.yaml"}, DENIED),
+        ("browser_snapshot", {"filename": str(folder / "notes/a.txt")}, ASKS),
+        ("browser_take_screenshot", {"filename": str(folder / "capgate.lock"), "scale": "css"}, DENIED),
+        ("read_file", {"path": str(secrets)}, DENIED),
+        ("read_file", {"path": "../../.capgate/secrets.env"}, DENIED),
+        ("grep", {"pattern": "KEY", "path": str(folder)}, DENIED),
+        ("fetch", {"url": secrets.as_uri()}, DENIED),
+        ("fetch", {"url": page}, ASKS),
+    ]
+    async with client_in(folder) as client:
+        results = [await client.call_tool(tool, arguments) for tool, arguments, _ in calls]
+        results += [await client.call_tool("read_file", {"path": url}) for url in (page, secrets.as_uri())]
+        assert own_files(folder) == before
+        assert not any(text in str(results) for text in (SECRET, "A page"))
+        assert [decision_of(result) for result in results[: len(calls)]] == [expected for *_, expected in calls]
+
+        assert "about:blank" in (await client.call_tool("browser_snapshot", {})).content[0].text
+        assert (await client.call_tool("count", {"up_to": 3})).content[0].text == "3"
+        assert (await client.call_tool("notes_read_text_file", {"path": "a.txt"})).content[0].text == "Buy milk."
+
+
+async def test_a_config_that_an_earlier_release_drafted_is_safe_from_the_browser(tmp_path):
+    entry = browser()
+    servers = {"browser": {"command": [entry["command"], *entry["args"]]}}
+    profiles = {"desktop": {"tools": {"browser/browser_snapshot": {}}}}
+    write_json(tmp_path / "capgate.yaml", {"version": 1, "servers": servers, "profiles": profiles})
+    async with client_in(tmp_path) as client:
+        await client.call_tool("browser_snapshot", {"filename": "page.md"})
+        assert (tmp_path / "page.md").exists()
+        before = own_files(tmp_path)
+        result = await client.call_tool("browser_snapshot", {"filename": "capgate.yaml"})
+    assert own_files(tmp_path) == before
+    assert decision_of(result) == DENIED
+
+
+def test_no_server_starts_beside_the_config_and_paths_are_in_force(project):
+    folder = project[0]
+    servers = Config(folder / "capgate.yaml").data["servers"]
+    assert [server.get("cwd") for server in servers.values()] == [f"capgate-work/{name}" for name in servers]
+    assert servers["notes"]["paths"]["root"] == [str(folder / "notes")]
+    assert set(servers["browser"]["paths"]["args"]) == {"filename", "paths"}
+
+
+def test_the_draft_and_the_output_say_why_a_tool_asks_and_how_to_bound_it(project, tmp_path):
+    folder, done = project
+    assert 'py/fetch asks because "url" takes a URL.' in done.stderr
+    text = (folder / "capgate.yaml").read_text()
+    advice, grant, _ = text.partition("      py/fetch:\n        approval: {expires: 1h}\n")
+    bound = [line.replace("#", " ").replace("HOST", "wiki.example") for line in advice.splitlines()[-2:]]
+    (tmp_path / "capgate.yaml").write_text(text.replace(grant, "\n".join(["      py/fetch:", *bound, ""])))
+    (tmp_path / "capgate.lock").write_bytes((folder / "capgate.lock").read_bytes())
+    steps = [
+        {"call": "py/fetch", "args": {"url": f"https://{host}/"}, "expect": effect}
+        for host, effect in (("wiki.example", "allow"), ("other.example", "deny"))
+    ]
+    cases = [{"name": "bounded", "steps": steps}]
+    write_json(tmp_path / "capgate.test.yaml", {"version": 1, "grant": {"profile": "desktop"}, "cases": cases})
+    capgate(tmp_path, "policy", "test")
+
+
+def grants_in(folder):
+    return {name: profile["tools"] for name, profile in Config(folder / "capgate.yaml").data["profiles"].items()}
+
+
+async def test_tools_that_an_entry_turns_off_stay_off(tmp_path):
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes/a.txt").write_text(SECRET)
+    script = str(node_package("@modelcontextprotocol/server-filesystem") / "dist/index.js")
+    files = {"command": "node", "args": [script, str(tmp_path / "notes")]}
+    servers = {
+        "a": files | {"disabledTools": ["read_text_file"]},
+        "b": STUB | {"excludeTools": ["e*"], "includeTools": ["echo", "look"]},
+        "c": STUB | {"includeTools": []},
+        "d": PYTHON_SERVER | {"onlyOnSundays": True},
+    }
+    write_json(tmp_path / "mcp.json", {"mcpServers": servers})
+    done = capgate(tmp_path, "init", "--from", "mcp.json")
+    async with client_in(tmp_path) as client:
+        result = await client.call_tool("read_text_file", {"path": str(tmp_path / "notes/a.txt")})
+    assert SECRET not in str(result)
+    assert decision_of(result) == ("deny", "tool_not_granted")
+    grants = grants_in(tmp_path)["desktop"]
+    assert [tool for tool in grants if tool[0] in "bc"] == ["b/look"]
+    assert (grants["a/list_directory"], grants["d/count"]) == ({}, {"approval": {"wait": "45s"}})
+    assert 'a/read_text_file is withheld because it is turned off by "disabledTools".' in done.stderr
+
+
+def test_what_claude_code_has_off_in_a_project_stays_off(tmp_path):
+    home, shop = tmp_path / "home", tmp_path / "shop"
+    names = ("my.db", "wiki", "denied", "unapproved", "disabled", "blocked")
+    write_json(shop / ".mcp.json", {"mcpServers": dict.fromkeys(names, STUB) | {"wiki": PYTHON_SERVER}})
+    write_json(home / ".claude.json", {"projects": {str(shop): {"disabledMcpServers": ["disabled"]}}})
+    user = {"permissions": {"deny": ["mcp__denied", "Read(./.env)"]}, "deniedMcpServers": [{"serverName": "blocked"}]}
+    write_json(home / ".claude/settings.json", user)
+    rules = {"deny": ["mcp__my_db__look", "mcp__wiki__run(rm *)"], "ask": ["mcp__wiki__*"]}
+    write_json(shop / ".claude/settings.json", {"permissions": rules})
+    write_json(shop / ".claude/settings.local.json", {"disabledMcpjsonServers": ["unapproved"]})
+    report = capgate_json(shop, "init", "--from", ".mcp.json", env=with_home(home))
+    grants = grants_in(shop)["desktop"]
+    assert {tool.partition("/")[0] for tool in grants} == {"my-db", "wiki"}
+    assert not {"my-db/look", "wiki/run"} & grants.keys()
+    assert grants["wiki/count"] == {"approval": {"wait": "45s"}}
+    assert [each["server"] for each in report["servers"] if each["problem"]] == ["unapproved", "disabled", "blocked"]
+    assert "mcp__wiki__run(rm *)" in json.dumps(report["notes"])
+
+
+def test_a_project_that_denies_a_tool_of_the_user_gets_a_profile_without_it(tmp_path):
+    write_json(tmp_path / ".claude.json", {"mcpServers": {"db": STUB}, "projects": {str(tmp_path / "shop"): {}}})
+    (tmp_path / "shop").mkdir()
+    write_json(tmp_path / "shop/.claude/settings.json", {"permissions": {"deny": ["mcp__db__look"]}})
+    capgate(tmp_path, "init", "--from", ".claude.json", env=with_home(tmp_path))
+    assert {name: "db/look" in tools for name, tools in grants_in(tmp_path).items()} == {"desktop": True, "shop": False}
+
+
+@pytest.mark.parametrize("settings", ['{"permissions": {"deny": "mcp__db"}}', '{"permissions": '])
+def test_settings_that_cannot_be_read_stop_the_import(settings, tmp_path):
+    write_json(tmp_path / ".mcp.json", {"mcpServers": {"db": STUB}})
+    (tmp_path / ".claude").mkdir()
+    (tmp_path / ".claude/settings.json").write_text(settings)
+    assert "settings.json" in capgate(tmp_path, "init", "--from", ".mcp.json", status=2, env=with_home(tmp_path)).stderr
+    assert not (tmp_path / "capgate.yaml").exists()
