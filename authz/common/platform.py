@@ -1,13 +1,15 @@
 """Everything that differs between Unix and Windows."""
 
 import asyncio
+import errno
 import os
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -18,6 +20,28 @@ Accept = Callable[[asyncio.StreamReader, asyncio.StreamWriter], None]
 WINDOWS = sys.platform == "win32"
 _SOCKET_PARENT_BYTES = 60
 """Leaves room for a folder and a socket within the 104 bytes of a socket's address."""
+_BATCH_FILE = re.compile(r"\.(bat|cmd)[. ]*(::\$DATA)?$", re.IGNORECASE)
+_SPECIAL_TO_CMD = re.compile(r'[\x00-\x1f"%!^&|<>]')
+
+
+def check_command(argv: Sequence[str], windows: bool = WINDOWS) -> None:
+    """Raises OSError if the program would not get these arguments as they are.
+
+    Windows runs a `.cmd` or `.bat` file through cmd.exe, which reads the arguments as part of a script. No quoting is
+    safe for every such file, so an argument that means something to cmd.exe is refused.
+    """
+    if not (windows and _BATCH_FILE.search(os.fspath(argv[0]))):
+        return
+    for position, argument in enumerate(map(os.fspath, argv)):
+        # Python puts an argument in quotes only if it has a space, and brackets are harmless only within quotes.
+        if found := _SPECIAL_TO_CMD.search(argument) or (" " not in argument and re.search(r"[()]", argument)):
+            where = f"argument {position}" if position else "its path"
+            cause = (
+                f"it is a batch file, and cmd.exe would act on the {found[0]!r} in {where}. "
+                "Start the program that the batch file starts, such as node.exe with its script"
+            )
+            raise OSError(errno.EINVAL, cause, argv[0])
+
 
 if sys.platform == "win32":
     import getpass
@@ -66,6 +90,7 @@ if sys.platform == "win32":
 
     class Job:
         def __init__(self, argv: list[str], **options: Any) -> None:
+            check_command(argv)
             self.process = subprocess.Popen(argv, **options)
 
         def wait(self) -> int:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from authz.common import limits
 from authz.common.errors import Location
+from authz.common.ijson import JsonObject
 from authz.common.reasons import Denial, Reason
 from authz.common.text import quoted
 from authz.core import budgets
@@ -13,12 +14,14 @@ from authz.core.approvals import Need
 from authz.core.call import Call, Lineage, Step, rule_name
 from authz.core.memory import LABELS, Key, Memory, exact, session_key, total
 from authz.policy import model
+from authz.policy.checks import HOLDS, MISFIT, Check, Setting
 from authz.policy.conditions import Condition, ConditionError
-from authz.policy.constraints import HOLDS, MISFIT, Check, Setting
 from authz.policy.fields import elements, values_at
 from authz.policy.placeholders import Lacking
 from authz.policy.policy import BoundGrant, NameTree, Policy, ToolRules
+from authz.policy.readings import stopped_once_converted
 from authz.policy.rules import ArgumentRule, ForbidRule, GrantRule, LimitRule
+from authz.policy.schema import Definition
 from authz.token.claims import Scope
 
 
@@ -42,6 +45,10 @@ class Evaluation:
         """The root holds them, so that they are shared along the delegation chain both ways."""
         return session_key(self.lineage[-1].session, LABELS)
 
+    @property
+    def _definition(self) -> Definition:
+        return self.policy.definitions[self.call.tool]
+
     def note(self, location: Location, check: str, result: Literal["pass", "ask", "fail"], value: Any = None) -> None:
         if self.trace is not None:
             self.trace.append(Step(location, check, result, value))
@@ -53,13 +60,14 @@ class Evaluation:
             raise self._deny(Reason.ARGUMENT_NOT_ALLOWED, cause, (*grant.rule.location, "args"), "named", name)
         for name, steps, rules in grant.arguments:
             values = [arguments.get(name)] if len(steps) == 1 else values_at(arguments, steps)
-            setting = Setting(scope, files if name in files.arguments else None, self._remembers)
+            takes_numbers = self._definition.takes_numbers(steps)
+            setting = Setting(scope, files if name in files.arguments else None, takes_numbers, self._remembers)
             for rule in rules:
                 self._check_argument(grant.rule, rule, name, values, setting)
 
     def check_forbid(self, scope: Scope, rule: ForbidRule) -> None:
         inputs = self._inputs(rule.when, scope)
-        if self._holds(rule.when, inputs):
+        if self._may_be(True, rule.when, inputs):
             self.note(rule.location, "forbid", "fail", inputs)
             raise Denial(Reason.FORBIDDEN, "The policy forbids this call.", f"forbid.{rule.written.name}")
         self.note(rule.location, "forbid", "pass", inputs)
@@ -67,20 +75,20 @@ class Evaluation:
     def check_conditions(self, scope: Scope, grant: GrantRule) -> None:
         if grant.when:
             inputs = self._inputs(grant.when, scope)
-            if not self._holds(grant.when, inputs):
+            if self._may_be(False, grant.when, inputs):
                 cause = "The call does not meet the condition of its grant."
                 raise self._deny(Reason.CONDITION_FAILED, cause, grant.when.location, "when", inputs)
             self.note(grant.when.location, "when", "pass", inputs)
         if terms := grant.written.approval:
             at, when = (*grant.location, "approval"), grant.approval_when
             inputs = self._inputs(when, scope)
-            if self._holds(when, inputs):
+            if self._may_be(True, when, inputs):
                 why = f"This condition holds: {when.source}" if when else "This tool always needs approval."
                 self._ask(at, "approval", inputs, why, terms)
             else:
                 self.note(at, "approval", "pass", inputs)
         for label, when in grant.marks:
-            if self._holds(when, self._inputs(when, scope)):
+            if self._may_be(True, when, self._inputs(when, scope)):
                 self.marks.append(label)
 
     def check_limit(self, scope: Scope, rules: ToolRules, rule: LimitRule) -> None:
@@ -113,7 +121,7 @@ class Evaluation:
         if rule.checks and (len(values) != 1 or values[0] is None or type(values[0]) is list):
             values, items = self._given(rule, name, values)
         for check in rule.checks:
-            checked, failed = values if check.name == "max_items" else items, []
+            checked, failed = values if check.kind.judges_lists else items, []
             for value in checked:
                 try:
                     fit = check.fit(value, setting)
@@ -145,8 +153,7 @@ class Evaluation:
         return [each for each in values if each is not None], [each for each in items if each is not None]
 
     def _refuse(self, rule: ArgumentRule, check: Check, cause: str, step: str, value: Any) -> Denial:
-        reason = Reason.TICKET_OUT_OF_SCOPE if check.name == "ticket" else Reason.ARGUMENT_NOT_ALLOWED
-        return self._deny(reason, cause, (*rule.location, check.name), step, value)
+        return self._deny(check.kind.reason, cause, (*rule.location, check.name), step, value)
 
     def _remembers(self, fact: str, fingerprint: str) -> bool:
         return any(fingerprint in self.memory.get(session_key(scope.session, fact)) for scope in self.lineage)
@@ -179,9 +186,27 @@ class Evaluation:
             case _:
                 return datetime.fromtimestamp(self.now, UTC)
 
-    def _holds(self, condition: Condition | None, inputs: dict[str, Any]) -> bool:
+    def _may_be(self, answer: bool, condition: Condition | None, inputs: dict[str, Any]) -> bool:
+        """Whether the condition gives this answer for the arguments as they were sent, or as a server may read them."""
         if condition is None:
+            return answer
+        if self._holds(condition, inputs) is answer:
             return True
+
+        def gives_answer(arguments: JsonObject) -> bool:
+            try:
+                return condition.holds(inputs | {"args": arguments}) is answer
+            except ConditionError:
+                return False  # The condition is written for the type that was sent, and has judged that.
+
+        try:
+            return stopped_once_converted(
+                inputs.get("args", {}), self._definition.shape, condition.source, gives_answer
+            )
+        except ValueError as error:
+            raise Denial(Reason.POLICY_ERROR, "The tool's schema cannot be enforced.", detail=str(error)) from None
+
+    def _holds(self, condition: Condition, inputs: dict[str, Any]) -> bool:
         try:
             return condition.holds(inputs)
         except ConditionError as error:
@@ -199,8 +224,8 @@ class Evaluation:
 
 def _check_size(name: str, rule: ArgumentRule, items: list[Any]) -> None:
     """Decisions share a transaction, so none may take long."""
-    reads_paths = any(check.name in ("path", "not_path", "any_of") for check in rule.checks)
-    characters = sum(len(item) for item in items if type(item) is str) if reads_paths else 0
+    is_slow = any(check.kind.is_slow for check in rule.checks)
+    characters = sum(len(item) for item in items if type(item) is str) if is_slow else 0
     if len(items) > limits.CHECKED_ITEMS or characters > limits.CHECKED_LIST_CHARACTERS:
         raise Denial(Reason.TOO_LARGE, f"The argument {quoted(name)} has too many elements, or too much text in them.")
 

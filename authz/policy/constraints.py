@@ -1,109 +1,150 @@
-"""What each constraint of the contract means, for one value."""
+"""Every constraint of the policy language.
 
+Each is one function under `@constraint`. The config's model and JSON schema, the words that stand alone, and what
+`policy check` knows of types all follow from these definitions. Within a map, they are checked in this file's order.
+"""
+
+import functools
+import re
 from collections.abc import Callable, Iterator
-from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from urllib.parse import unquote
 
-import msgspec
 import re2
+from pydantic import BeforeValidator, Field, create_model, model_validator
 
+from authz.common.model import Model, Text
+from authz.common.reasons import Reason
 from authz.common.text import quoted, visible
-from authz.policy import addresses
+from authz.policy import addresses, spellings
+from authz.policy.checks import FAILS, HOLDS, MISFIT, Built, Check, Fit, Kind, Setting, Test
 from authz.policy.fields import fingerprint
-from authz.policy.globs import Files, Glob, file_place, identifier_place
-from authz.policy.model import Constraint, SeenIn
+from authz.policy.globs import Glob, Place, file_place, identifier_place
 from authz.policy.placeholders import Lacking, Template
-from authz.token.claims import Scope
+from authz.policy.scalars import Count, Number, ToolPattern
 
 CHOSEN = "chosen"
+KINDS: dict[str, Kind] = {}
 
 _TEXT = (str,)
 _NUMBER = (int, float)
 _SCALAR = (str, int, float, bool)
+_WORD = Literal[True]
+"""A constraint that is written as this may also stand alone, as a word."""
 
 
-class Fit(IntEnum):
-    MISFIT = 0
-    """Of a wrong type, or malformed. No approval can mend that."""
-    FAILS = 1
-    HOLDS = 2
+class Modifiers(Model):
+    """The keys of a map that check nothing themselves."""
+
+    any: Literal[True] | None = None
+    ignore_case: bool = False
+    optional: bool = False
+    otherwise: Literal["deny", "ask"] = "deny"
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        if unchecked := cls.model_fields.keys() - KINDS.keys() - Modifiers.model_fields.keys():
+            raise TypeError(f"Nothing checks `{min(unchecked)}`. Define it with @constraint, and not as a field.")
 
 
-MISFIT, FAILS, HOLDS = Fit
+_Build = Callable[[Any, Modifiers], Built]
 
 
-class Setting(msgspec.Struct, gc=False):
-    """What a constraint may look at beside the value."""
+def constraint(written_as: Any, types: tuple[type, ...], **traits: Any) -> Callable[[_Build], _Build]:
+    """Defines the constraint that the function `_NAME` builds. `Kind` explains the parameters."""
 
-    scope: Scope
-    files: Files | None
-    """Set if this argument is a real file."""
-    remembers: Callable[[str, str], bool]
-    """Whether the session's fact of that name holds that fingerprint."""
+    def define(build: _Build) -> _Build:
+        name = build.__name__.removeprefix("_")
+        KINDS[name] = Kind(name, build, written_as, types, **traits)
+        return build
 
-
-Test = Callable[[Any, Setting], bool | Fit]
+    return define
 
 
-class Check(NamedTuple):
-    name: str
-    types: tuple[type, ...]
-    test: Test
-    demand: str
-    """Ends "The argument must ...". It never lists what is withheld."""
-
-    def fit(self, value: Any, setting: Setting) -> Fit:
-        if type(value) not in self.types:
-            return MISFIT
-        result = self.test(value, setting)
-        return HOLDS if result is True else FAILS if result is False else result
+# Sizes
 
 
-def seen_fact(tool: str, field: str, scope: str) -> str:
-    return f"seen {scope} {tool} {field}"
+@constraint(Count, (list,))
+def _max_items(bound: int, _: Modifiers) -> Built:
+    return lambda value, _: len(value) <= bound, f"be a list of at most {bound} items"
 
 
-def names_in(constraint: Constraint) -> list[str]:
-    """The constraints that the map sets, in the order in which they are checked."""
-    return [name for name in _BUILDERS if name in constraint.model_fields_set]
+@constraint(Count, _TEXT)
+def _max_length(bound: int, _: Modifiers) -> Built:
+    def test(value: str, at: Setting) -> bool:
+        return len(value) <= bound and all(len(text) <= bound for text in _number_spelt_out(value, at))
+
+    return test, f"be text of at most {bound} characters"
 
 
-def build_check(constraint: Constraint, name: str) -> Check:
-    """Raises ValueError if the constraint is unsound."""
-    return Check(name, *_BUILDERS[name](getattr(constraint, name), constraint))
+def _number_spelt_out(value: str, at: Setting) -> list[str]:
+    """Gives "1000" for "1e3", where the server may read the text as a number."""
+    number = spellings.as_number(value) if at.takes_numbers and value else None
+    is_spelt_out = value.isascii() and value.isdigit() and not value.startswith("0")
+    return [] if number is None or is_spelt_out else [str(number)]
 
 
-def sources_of(constraint: Constraint) -> Iterator[SeenIn]:
-    if constraint.seen_in:
-        yield constraint.seen_in
-    for alternative in constraint.any_of or ():
-        for inner in alternative:
-            yield from sources_of(inner)
+# Listed values
 
 
-_Built = tuple[tuple[type, ...], Test, str]
+@constraint(_WORD, (str, int), reason=Reason.TICKET_OUT_OF_SCOPE)
+def _ticket(_: bool, __: Modifiers) -> Built:
+    return lambda value, at: str(value) in at.scope.tickets, "be one of this session's tickets"
 
 
-def _ticket(_: bool, __: Constraint) -> _Built:
-    return (str, int), lambda value, at: str(value) in at.scope.tickets, "be one of this session's tickets"
+@constraint(Any, _SCALAR, lists_values=True)
+def _equals(item: Any, modifiers: Modifiers) -> Built:
+    return _membership([item], modifiers.ignore_case), f"be {quoted(item)}"
+
+
+@constraint(list[Any], _SCALAR, lists_values=True)
+def _one_of(listed: list[Any], modifiers: Modifiers) -> Built:
+    return _membership(listed, modifiers.ignore_case), f"be one of {quoted(listed, 300)}"
+
+
+@constraint(list[Any], _SCALAR, lists_values=True)
+def _none_of(listed: list[Any], modifiers: Modifiers) -> Built:
+    literals, templates = _literals_and_templates(listed)
+    fixed = spellings.DenyList(literals, modifiers.ignore_case)
+
+    @functools.lru_cache(maxsize=1, typed=True)  # Each element of a list asks for the same one.
+    def filled(*values: Any) -> spellings.DenyList:
+        return spellings.DenyList(values, modifiers.ignore_case)
+
+    def test(value: Any, at: Setting) -> bool:
+        from_token = filled(*(item for template in templates for item in template.values(at.scope)))
+        return value not in fixed and value not in from_token
+
+    return test, "not be a value that is withheld"
+
+
+def _literals_and_templates(listed: list[Any]) -> tuple[list[Any], list[Template]]:
+    if any(type(item) not in _SCALAR for item in listed):
+        raise ValueError("List only text, numbers, true or false. On a list, the constraint holds for each element.")
+    literals, templates = [], []
+    for item in listed:
+        if isinstance(item, str) and (template := Template(item)).names:
+            templates.append(template)
+        else:
+            literals.append(item)
+    return literals, templates
 
 
 def _membership(listed: list[Any], ignore_case: bool) -> Test:
-    """A value of a type that nothing listed has is a misfit."""
-    if any(type(item) not in _SCALAR for item in listed):
-        raise ValueError("List only text, numbers, true or false. On a list, the constraint holds for each element.")
+    """A value of a type that nothing listed has is a misfit. So is a number too large to name one integer."""
 
     def key(item: Any) -> tuple[type, Any]:
         # In Python True == 1; in JSON they differ, while 1 and 1.0 are the same.
         kind = float if type(item) is int else type(item)
         return kind, item.casefold() if ignore_case and kind is str else item
 
-    parsed = [(item, Template(item) if isinstance(item, str) else None) for item in listed]
-    templates = [template for _, template in parsed if template and template.names]
-    fixed = {key(item) for item, template in parsed if template not in templates}
+    literals, templates = _literals_and_templates(listed)
+    fixed = set(map(key, literals))
 
     def test(value: Any, at: Setting) -> bool | Fit:
         keys = fixed.union(key(item) for each in templates for item in each.values(at.scope)) if templates else fixed
+        if spellings.is_rounded(value):
+            return MISFIT
         if (wanted := key(value)) in keys:
             return True
         return MISFIT if keys and all(kind is not wanted[0] for kind, _ in keys) else False
@@ -111,33 +152,37 @@ def _membership(listed: list[Any], ignore_case: bool) -> Test:
     return test
 
 
-def _equals(item: Any, constraint: Constraint) -> _Built:
-    return _SCALAR, _membership([item], constraint.ignore_case), f"be {quoted(item)}"
+# Numbers
 
 
-def _one_of(listed: list[Any], constraint: Constraint) -> _Built:
-    return _SCALAR, _membership(listed, constraint.ignore_case), f"be one of {quoted(listed, 300)}"
+@constraint(Number, _NUMBER)
+def _min(bound: float, _: Modifiers) -> Built:
+    return lambda value, _: bool(value >= bound), f"be a number of at least {bound}"
 
 
-def _none_of(listed: list[Any], constraint: Constraint) -> _Built:
-    is_listed = _membership(listed, constraint.ignore_case)
-    return _SCALAR, lambda value, at: is_listed(value, at) is not True, "not be a value that is withheld"
+@constraint(Number, _NUMBER)
+def _max(bound: float, _: Modifiers) -> Built:
+    return lambda value, _: bool(value <= bound), f"be a number of at most {bound}"
 
 
-def _min(bound: float, _: Constraint) -> _Built:
-    return _NUMBER, lambda value, _: bool(value >= bound), f"be a number of at least {bound}"
+# Patterns
 
 
-def _max(bound: float, _: Constraint) -> _Built:
-    return _NUMBER, lambda value, _: bool(value <= bound), f"be a number of at most {bound}"
+@constraint(str, _TEXT)
+def _pattern(pattern: str, modifiers: Modifiers) -> Built:
+    regex = compile_pattern(pattern, modifiers.ignore_case)
+    return lambda value, _: regex.fullmatch(value.encode()) is not None, f"match {quoted(pattern, 300)}"
 
 
-def _max_length(bound: int, _: Constraint) -> _Built:
-    return _TEXT, lambda value, _: len(value) <= bound, f"be text of at most {bound} characters"
+@constraint(str, _TEXT)
+def _not_pattern(pattern: str, modifiers: Modifiers) -> Built:
+    regex = compile_pattern(pattern, modifiers.ignore_case)
 
+    def test(value: str, at: Setting) -> bool:
+        texts = {value, spellings.trimmed(value), *_number_spelt_out(value, at)}
+        return not any(regex.search(text.encode()) for text in texts)
 
-def _max_items(bound: int, _: Constraint) -> _Built:
-    return (list,), lambda value, _: len(value) <= bound, f"be a list of at most {bound} items"
+    return test, "not hold text that is withheld"
 
 
 def compile_pattern(pattern: str, ignore_case: bool = False) -> Any:
@@ -150,37 +195,59 @@ def compile_pattern(pattern: str, ignore_case: bool = False) -> Any:
         raise ValueError(f"Not an RE2 pattern: {visible(cause)}. RE2 has no look-around or back-references.") from None
 
 
-def _pattern(pattern: str, constraint: Constraint) -> _Built:
-    regex = compile_pattern(pattern, constraint.ignore_case)
-    return _TEXT, lambda value, _: regex.fullmatch(value.encode()) is not None, f"match {quoted(pattern, 300)}"
+# Paths
 
 
-def _not_pattern(pattern: str, constraint: Constraint) -> _Built:
-    regex = compile_pattern(pattern, constraint.ignore_case)
-    return _TEXT, lambda value, _: regex.search(value.encode()) is None, "not hold text that is withheld"
-
-
-def _globs(texts: list[str], matches: Callable[..., bool], wanted: bool) -> Test:
+@constraint(list[Text], _TEXT, is_slow=True)
+def _path(texts: list[str], _: Modifiers) -> Built:
     globs = [Glob(text) for text in texts]
 
     def test(value: str, at: Setting) -> bool | Fit:
-        place = file_place(value, at.files) if at.files else identifier_place(value)
-        if place is None:
+        if not (places := _places(value, at)):
             return MISFIT
-        found = False
-        for glob in globs:  # Every one, so that a placeholder that the token lacks is a denial in any order.
-            found |= matches(glob, place, at.scope)
-        return found is wanted
+        # Every glob is tried, so that a placeholder that the token lacks is a denial in any order.
+        return sum(glob.matches(places[0], at.scope) for glob in globs) > 0
 
-    return test
+    return test, f"be a plain path that matches {quoted(texts, 300)}"
 
 
-def _path(texts: list[str], _: Constraint) -> _Built:
-    return _TEXT, _globs(texts, Glob.matches, True), f"be a plain path that matches {quoted(texts, 300)}"
+@constraint(list[Text], _TEXT, is_slow=True)
+def _not_path(texts: list[str], _: Modifiers) -> Built:
+    globs = [Glob(text) for text in texts]
+
+    def test(value: str, at: Setting) -> bool | Fit:
+        if not (places := _places(value, at)):
+            return MISFIT
+        return sum(glob.could_match(place, at.scope) for place in places for glob in globs) == 0
+
+    return test, "be a plain path that is not withheld"
 
 
-def _not_path(texts: list[str], _: Constraint) -> _Built:
-    return _TEXT, _globs(texts, Glob.could_match, False), "be a plain path that is not withheld"
+def _places(value: str, at: Setting) -> list[Place]:
+    """Where the path leads as it is spelt, and then once it is trimmed or decoded. Empty unless all are plain."""
+    if at.files:
+        places = [file_place(value, at.files)]
+    elif (as_spelt := identifier_place(value)) is None:
+        return []
+    else:
+        trimmed = spellings.trimmed(value)
+        # Doubled and trailing slashes lead nowhere else, and an id may hold an encoded URL.
+        decoded = re.sub("/+", "/", unquote(trimmed)).removesuffix("/")
+        places = [as_spelt, *map(identifier_place, {trimmed, decoded} - {value})]
+    return [place for place in places if place] if all(places) else []
+
+
+# Addresses
+
+
+@constraint(list[Text], _TEXT)
+def _host(listed: list[str], _: Modifiers) -> Built:
+    return _domains(listed, addresses.host_of), f"be a plain http(s) URL on {quoted(listed, 300)}"
+
+
+@constraint(list[Text], _TEXT)
+def _email_domain(listed: list[str], _: Modifiers) -> Built:
+    return _domains(listed, addresses.domain_of), f"be one plain address at {quoted(listed, 300)}"
 
 
 def _domains(listed: list[str], extract: Callable[[str], str | None]) -> Test:
@@ -199,21 +266,15 @@ def _domains(listed: list[str], extract: Callable[[str], str | None]) -> Test:
     return test
 
 
-def _host(listed: list[str], _: Constraint) -> _Built:
-    return _TEXT, _domains(listed, addresses.host_of), f"be a plain http(s) URL on {quoted(listed, 300)}"
+# Alternatives
 
 
-def _email_domain(listed: list[str], _: Constraint) -> _Built:
-    return _TEXT, _domains(listed, addresses.domain_of), f"be one plain address at {quoted(listed, 300)}"
-
-
-def _any_of(alternatives: list[list[Constraint]], _: Constraint) -> _Built:
-    for constraint in (constraint for alternative in alternatives for constraint in alternative):
-        if misplaced := constraint.model_fields_set & {"max_items", "optional", "otherwise"}:
+@constraint(list["Constraints"], (*_SCALAR, dict), is_slow=True)
+def _any_of(alternatives: "list[list[Constraint]]", _: Modifiers) -> Built:
+    for inner in (inner for alternative in alternatives for inner in alternative):
+        if misplaced := inner.model_fields_set & BESIDE_ANY_OF:
             raise ValueError(f"`{min(misplaced)}` has no meaning inside any_of. Move it beside any_of.")
-    sets = [
-        [build_check(each, name) for each in alternative for name in names_in(each)] for alternative in alternatives
-    ]
+    sets = [[each.check(kind) for each in alternative for kind in each.kinds] for alternative in alternatives]
 
     def fit_of(checks: list[Check], value: Any, at: Setting) -> Fit:
         try:
@@ -225,38 +286,96 @@ def _any_of(alternatives: list[list[Constraint]], _: Constraint) -> _Built:
         return max((fit_of(checks, value, at) for checks in sets), default=FAILS)
 
     demand = ", or ".join(" and ".join(check.demand for check in checks) for checks in sets)
-    return (*_SCALAR, dict), test, demand or "be one of nothing"
+    return test, demand or "be one of nothing"
 
 
-def _seen_in(source: SeenIn, _: Constraint) -> _Built:
+# Provenance
+
+
+class SeenIn(Model):
+    tool: ToolPattern
+    field: Text
+    scope: Literal["latest", "session"] = "session"
+
+
+@constraint(SeenIn, _SCALAR)
+def _seen_in(source: SeenIn, _: Modifiers) -> Built:
     if "*" in source.tool:
         raise ValueError("`seen_in` reads one tool. Name it without a glob.")
-    fact = seen_fact(source.tool, source.field, source.scope)
     which = "the latest result" if source.scope == "latest" else "a result"
     demand = f"be a value of {quoted(source.field)} in {which} of {source.tool}"
-    return _SCALAR, lambda value, at: at.remembers(fact, fingerprint(value)), demand
+    return _remembered(seen_fact(source.tool, source.field, source.scope)), demand
 
 
-def _chosen(_: bool, __: Constraint) -> _Built:
-    return _SCALAR, lambda value, at: at.remembers(CHOSEN, fingerprint(value)), "be what the user chose in this turn"
+@constraint(_WORD, _SCALAR)
+def _chosen(_: bool, __: Modifiers) -> Built:
+    return _remembered(CHOSEN), "be what the user chose in this turn"
 
 
-_BUILDERS: dict[str, Callable[[Any, Constraint], _Built]] = {
-    "max_items": _max_items,
-    "max_length": _max_length,
-    "ticket": _ticket,
-    "equals": _equals,
-    "one_of": _one_of,
-    "none_of": _none_of,
-    "min": _min,
-    "max": _max,
-    "pattern": _pattern,
-    "not_pattern": _not_pattern,
-    "path": _path,
-    "not_path": _not_path,
-    "host": _host,
-    "email_domain": _email_domain,
-    "any_of": _any_of,
-    "seen_in": _seen_in,
-    "chosen": _chosen,
-}
+def _remembered(fact: str) -> Test:
+    # A fingerprint holds a number as a double, so a very large id shares its fingerprint with its neighbours.
+    return lambda value, at: MISFIT if spellings.is_rounded(value) else at.remembers(fact, fingerprint(value))
+
+
+def seen_fact(tool: str, field: str, scope: str) -> str:
+    return f"seen {scope} {tool} {field}"
+
+
+def sources_of(written: "Constraint") -> Iterator[SeenIn]:
+    if written.seen_in:
+        yield written.seen_in
+    for alternative in written.any_of or ():
+        for inner in alternative:
+            yield from sources_of(inner)
+
+
+# What follows from the definitions. A new constraint goes above this line.
+
+WORDS = ("any", *(name for name, kind in KINDS.items() if kind.written_as is _WORD))
+BESIDE_ANY_OF = {"optional", "otherwise", *(name for name, kind in KINDS.items() if kind.judges_lists)}
+
+_FIELDS: dict[str, Any] = {name: (kind.written_as | None, None) for name, kind in KINDS.items()}
+_Keys: Any = create_model("_Keys", __base__=Model, __module__=__name__, **_FIELDS)
+
+
+class Constraint(Modifiers, _Keys):
+    """One map of constraints on an argument. All of them must hold."""
+
+    if TYPE_CHECKING:  # mypy cannot see the fields that come from the definitions.
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    @property
+    def kinds(self) -> list[Kind]:
+        """The constraints that this map sets, in the order in which they are checked."""
+        return [kind for name, kind in KINDS.items() if name in self.model_fields_set]
+
+    def check(self, kind: Kind) -> Check:
+        """Raises ValueError if that constraint is unsound."""
+        return Check(kind, *kind.build(getattr(self, kind.name), self))
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not (self.kinds or self.model_fields_set & {"any", "optional"}):
+            raise ValueError("This map has no constraint. Add one, or write `any`.")
+        return self
+
+
+def _word_as_map(value: Any) -> Any:
+    if isinstance(value, str) and value not in WORDS:
+        words = ", ".join(WORDS)
+        raise ValueError(f"{quoted(value)} is not a constraint. Write {words}, or a map such as {{equals: ...}}.")
+    return {value: True} if isinstance(value, str) else value
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+_Word: Any = Literal[WORDS]
+_OneConstraint = Annotated[Constraint, BeforeValidator(_word_as_map, json_schema_input_type=Constraint | _Word)]
+Constraints = Annotated[
+    list[_OneConstraint],
+    Field(min_length=1),
+    BeforeValidator(_as_list, json_schema_input_type=list[_OneConstraint] | _OneConstraint),
+]

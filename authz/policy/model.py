@@ -2,21 +2,18 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from authz.common.limits import APPROVAL_SECONDS, DEFAULT_APPROVAL_SECONDS, DEFAULT_TOKEN_SECONDS, HOUR, TOKEN_SECONDS
 from authz.common.model import Duration, Model, Text
 from authz.common.sandbox import SandboxSetting
 from authz.common.text import quoted
 from authz.common.times import format_duration
-
-FLAGS = ("any", "ticket", "chosen")
-
-
-def _number(value: Any) -> Any:
-    if type(value) not in (int, float):
-        raise ValueError(f"Expected a number, but found {quoted(value)}.")
-    return value
+from authz.policy.constraints import Constraint as Constraint
+from authz.policy.constraints import Constraints
+from authz.policy.constraints import SeenIn as SeenIn
+from authz.policy.scalars import Count, Number
+from authz.policy.scalars import ToolPattern as ToolPattern
 
 
 def _at_most(seconds: int) -> AfterValidator:
@@ -26,25 +23,6 @@ def _at_most(seconds: int) -> AfterValidator:
         return value
 
     return AfterValidator(check)
-
-
-def _tool_pattern(name: str) -> str:
-    server, _, tool = name.partition("/")
-    if not server or not tool:
-        raise ValueError(f'{quoted(name)} is not a tool\'s full name. Write "server/tool".')
-    return name
-
-
-def _word_as_map(value: Any) -> Any:
-    if isinstance(value, str) and value not in FLAGS:
-        raise ValueError(
-            f"{quoted(value)} is not a constraint. Write any, ticket, chosen, or a map such as {{equals: ...}}."
-        )
-    return {value: True} if isinstance(value, str) else value
-
-
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
 
 
 def _required_as_map(value: Any) -> Any:
@@ -57,59 +35,6 @@ def _required_as_map(value: Any) -> Any:
 
 def _label_as_map(value: Any) -> Any:
     return {"label": value} if isinstance(value, str) else value
-
-
-Number = Annotated[Any, AfterValidator(_number), WithJsonSchema({"type": "number"})]
-Count = Annotated[int, Field(ge=0)]
-ToolPattern = Annotated[str, AfterValidator(_tool_pattern)]
-
-
-class SeenIn(Model):
-    tool: ToolPattern
-    field: Text
-    scope: Literal["latest", "session"] = "session"
-
-
-class Constraint(Model):
-    """One map of constraints on an argument. All of them must hold."""
-
-    any: Literal[True] | None = None
-    ticket: Literal[True] | None = None
-    chosen: Literal[True] | None = None
-    equals: Any = None
-    one_of: list[Any] | None = None
-    none_of: list[Any] | None = None
-    min: Number = None
-    max: Number = None
-    max_length: Count | None = None
-    max_items: Count | None = None
-    pattern: str | None = None
-    not_pattern: str | None = None
-    path: list[Text] | None = None
-    not_path: list[Text] | None = None
-    host: list[Text] | None = None
-    email_domain: list[Text] | None = None
-    any_of: "list[Constraints] | None" = None
-    seen_in: SeenIn | None = None
-
-    ignore_case: bool = False
-    optional: bool = False
-    otherwise: Literal["deny", "ask"] = "deny"
-
-    @model_validator(mode="after")
-    def _says_something(self) -> Self:
-        if not self.model_fields_set - {"ignore_case", "otherwise"}:
-            raise ValueError("This map has no constraint. Add one, or write `any`.")
-        return self
-
-
-_Flag = Literal["any", "ticket", "chosen"]
-_OneConstraint = Annotated[Constraint, BeforeValidator(_word_as_map, json_schema_input_type=Constraint | _Flag)]
-Constraints = Annotated[
-    list[_OneConstraint],
-    Field(min_length=1),
-    BeforeValidator(_as_list, json_schema_input_type=list[_OneConstraint] | _OneConstraint),
-]
 
 
 class Approval(Model):

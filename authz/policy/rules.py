@@ -5,8 +5,8 @@ from typing import NamedTuple, TypeVar
 
 from authz.common.errors import Location, Problem
 from authz.policy import model
+from authz.policy.checks import Check
 from authz.policy.conditions import Condition
-from authz.policy.constraints import Check, build_check, names_in
 
 T = TypeVar("T")
 
@@ -78,7 +78,7 @@ class Compiler:
         return tuple(self._constraint((*at, index) if len(maps) > 1 else at, each) for index, each in enumerate(maps))
 
     def _constraint(self, at: Location, constraint: model.Constraint) -> ArgumentRule:
-        built = (self._attempt((*at, name), build_check, constraint, name) for name in names_in(constraint))
+        built = (self._attempt((*at, kind.name), constraint.check, kind) for kind in constraint.kinds)
         checks = tuple(check for check in built if check)
         return ArgumentRule(at, checks, bool(checks) and not constraint.optional, constraint.otherwise == "ask")
 

@@ -7,16 +7,27 @@ from urllib.parse import unquote
 
 import jsonschema_rs
 
-from authz.common import ijson
+from authz.common import ijson, limits
 from authz.common.ijson import JsonObject
 from authz.common.reasons import Denial, Reason
 from authz.common.schemas import validator_of
 from authz.common.text import quoted, visible
 from authz.common.tools import DEFERRED_ONLY
+from authz.policy import spellings
 from authz.policy.constraints import compile_pattern
 from authz.policy.fields import Steps
 
 _NESTED = {dict, list}
+_TYPES: dict[str, set[type]] = {
+    "string": {str},
+    "integer": {int},
+    "number": {int, float},
+    "boolean": {bool},
+    "array": {list},
+    "object": {dict},
+    "null": {type(None)},
+}
+_ANY_TYPE = frozenset[type]().union(*_TYPES.values())
 _EXPLAINING_STEPS = 10_000
 _DESCENDING = {"properties", "patternProperties", "additionalProperties", "items", "prefixItems"}
 
@@ -27,6 +38,7 @@ class Definition:
         self.pinned = pinned
         self.schema = pinned.get("inputSchema", {})
         self.shape = Shape([self.schema], self.schema)
+        self._takes_numbers: dict[Steps, bool] = {}
         meta = pinned.get("_meta")
         self.deferred_only = isinstance(meta, dict) and bool(meta.get(DEFERRED_ONLY))
 
@@ -42,10 +54,26 @@ class Definition:
         """`a.b` is a nested field, unless the tool has an argument of that very name."""
         return (argument,) if argument in self.shape.fields else tuple(argument.split("."))
 
+    def takes_numbers(self, steps: Steps) -> bool:
+        """Whether the schema names numbers among the types of this argument, or of its elements."""
+        if steps not in self._takes_numbers:
+            try:
+                shapes = {self.shape}
+                for step in steps:
+                    shapes = {level for shape in shapes for level in shape.at(step).levels()}
+                found = any(int in shape.types and shape.types != _ANY_TYPE for shape in shapes)
+            except ValueError:
+                found = True  # This part of the schema cannot be read, so assume the worse case.
+            self._takes_numbers[steps] = found
+        return self._takes_numbers[steps]
+
     def check(self, arguments: JsonObject) -> None:
+        """Raises a Denial unless the arguments fit the schema, and every server reads them as we do."""
         try:
             fits = self.validator.is_valid(arguments)
             undeclared = self.shape.undeclared(arguments, takes_any=False)
+            if fits and undeclared is None:
+                self._refuse_ambiguous(arguments)
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             detail = quoted(str(error), 300)
             raise Denial(Reason.POLICY_ERROR, "The tool's schema cannot be enforced.", detail=detail) from None
@@ -59,9 +87,23 @@ class Definition:
             cause = visible(fault.message[:300])
             raise Denial(Reason.INVALID_ARGUMENTS, f"The arguments miss the tool's schema{where}: {cause}.")
 
+    def _refuse_ambiguous(self, arguments: JsonObject) -> None:
+        for name, value in arguments.items():
+            # The Python SDK parses an argument that is text once more, and passes on the result if its type fits.
+            if type(value) is str:
+                types = self.shape.at(name).types
+                if types != {str} and spellings.container_in(value) in types:
+                    cause = "is text that holds JSON, which the tool may parse again. Send the value itself"
+                    raise Denial(Reason.INVALID_ARGUMENTS, f"The argument {quoted(name)} {cause}.")
+            elif _holds_rounded(value):
+                for inner, number, shape in self.shape.at(name).scalars(value, name):
+                    if spellings.is_rounded(number) and float not in shape.types:
+                        cause = "is an integer beyond ±(2^53 - 1), which servers round in different ways"
+                        raise Denial(Reason.INVALID_ARGUMENTS, f"The argument {quoted(inner)} {cause}.")
+
 
 class Shape:
-    """The fields that a schema declares, through references and combinators.
+    """The fields and types that a schema declares, through references and combinators.
 
     Real schemas leave `additionalProperties` open, so the validator alone would pass any extra field.
     """
@@ -95,6 +137,36 @@ class Shape:
     @cached_property
     def items(self) -> "Shape":
         return self._under("items", "prefixItems", "additionalItems")
+
+    @cached_property
+    def types(self) -> frozenset[type]:
+        """The types that this value may have. `int` without `float` is an integer."""
+        declared = [schema for schema in self._schemas if schema is not None]
+        return self._types_of(declared, {}) if declared else _ANY_TYPE
+
+    def at(self, name: str) -> "Shape":
+        """The shape of a field, whether it is declared or not."""
+        return self._declared(name) or self._other_fields
+
+    def levels(self) -> Iterator["Shape"]:
+        """This shape and, if it may be a list, the shapes of its elements at each depth."""
+        shape = self
+        for _ in range(limits.NESTING_LEVELS):
+            yield shape
+            if not (shape := shape.items).branches:
+                return
+
+    def scalars(self, value: Any, name: str = "") -> Iterator[tuple[str, Any, "Shape"]]:
+        """Each text, number and boolean within the value, with the name of its field and its shape."""
+        waiting = [(name, value, self)]
+        while waiting:
+            name, value, shape = waiting.pop()
+            if isinstance(value, list):
+                waiting += [(name, item, shape.items) for item in value]
+            elif isinstance(value, dict):
+                waiting += [(key, child, shape.at(key)) for key, child in value.items()]
+            elif value is not None:
+                yield name, value, shape
 
     @cached_property
     def _other_fields(self) -> "Shape":
@@ -139,9 +211,23 @@ class Shape:
         elif takes_any and not self.fields and not self._patterns:
             yield from ((name, child, self._other_fields) for name, child in value.items() if self.branches)
         else:
-            for name, child in value.items():
-                shape = self.fields.get(name) or next((s for regex, s in self._patterns if regex.search(name)), None)
-                yield name, child, shape
+            yield from ((name, child, self._declared(name)) for name, child in value.items())
+
+    def _declared(self, name: str) -> "Shape | None":
+        return self.fields.get(name) or next((shape for regex, shape in self._patterns if regex.search(name)), None)
+
+    def _types_of(self, schema: Any, known: dict[int, frozenset[type]]) -> frozenset[type]:
+        """A list holds alternatives. A keyword that is not read here could only have left fewer types."""
+        if isinstance(schema, list):
+            return frozenset[type]().union(*(self._types_of(each, known) for each in schema))
+        if not isinstance(schema, dict):
+            return frozenset() if schema is False else _ANY_TYPE
+        if id(schema) not in known:
+            known[id(schema)] = _ANY_TYPE  # In case it refers to itself.
+            parts = [schema.get("anyOf"), schema.get("oneOf"), *_list_at(schema, "allOf")]
+            parts += [self._resolve(schema["$ref"])] if "$ref" in schema else []
+            known[id(schema)] = _own_types(schema).intersection(*(self._types_of(part, known) for part in parts))
+        return known[id(schema)]
 
     def _under(self, *keywords: str) -> "Shape":
         return self._of([branch.get(keyword) for branch in self.branches for keyword in keywords])
@@ -161,6 +247,24 @@ class Shape:
         except (LookupError, TypeError, AttributeError):
             raise ValueError(f"Only references of the form #/... are followed, not {quoted(reference)}.") from None
         return node
+
+
+def _own_types(schema: JsonObject) -> frozenset[type]:
+    if names := [schema["type"]] if isinstance(schema.get("type"), str) else _list_at(schema, "type"):
+        return frozenset[type]().union(*(_TYPES.get(str(name), _ANY_TYPE) for name in names))
+    values = [schema["const"]] if "const" in schema else _list_at(schema, "enum")
+    return frozenset(map(type, values)) or _ANY_TYPE
+
+
+def _holds_rounded(value: Any) -> bool:
+    if type(value) in _NESTED:
+        return any(map(_holds_rounded, value.values() if type(value) is dict else value))
+    return type(value) is float and spellings.is_rounded(value)
+
+
+def _list_at(schema: JsonObject, keyword: str) -> list[Any]:
+    value = schema.get(keyword)
+    return value if isinstance(value, list) else []
 
 
 def _map_at(schema: JsonObject, keyword: str) -> JsonObject:

@@ -6,14 +6,11 @@ from typing import Any
 from authz.common.errors import Location, did_you_mean
 from authz.common.text import quoted
 from authz.policy import model
-from authz.policy.constraints import build_check, names_in
 from authz.policy.placeholders import Template
 from authz.policy.rules import GrantRule, LimitRule
 from authz.policy.schema import Definition, Shape
 from capgate.policy import shapes
 from capgate.policy.findings import Fault
-
-_LISTING = ("equals", "one_of", "none_of")
 
 
 def grant_faults(grant: GrantRule, tool: Definition) -> Iterator[Fault]:
@@ -65,8 +62,9 @@ def constraints_under(at: Location, constraint: model.Constraint) -> Iterator[tu
 
 def listed_values(constraint: model.Constraint) -> Iterator[tuple[str, Any]]:
     """With the name of the constraint that lists it, each value that holds no placeholder."""
-    for name in (name for name in _LISTING if name in constraint.model_fields_set):
-        values = [constraint.equals] if name == "equals" else getattr(constraint, name)
+    for name in (kind.name for kind in constraint.kinds if kind.lists_values):
+        written = getattr(constraint, name)
+        values = written if isinstance(written, list) else [written]
         yield from ((name, value) for value in values if not (isinstance(value, str) and Template(value).names))
 
 
@@ -77,9 +75,9 @@ def _no_argument(at: Location, tool: Definition, name: str, advice: Exception, h
 def _constraint_faults(location: Location, outer: model.Constraint, shape: Shape, subject: str) -> Iterator[Fault]:
     elements, choices = shapes.element_kinds(shape), shapes.choices(shape)
     for at, constraint in constraints_under(location, outer):
-        for name in names_in(constraint):
-            takes = set(map(shapes.kind_of, build_check(constraint, name).types))
-            kinds = shapes.kinds(shape) if name == "max_items" else elements
+        for each in constraint.kinds:
+            name, takes = each.name, set(map(shapes.kind_of, each.types))
+            kinds = shapes.kinds(shape) if each.judges_lists else elements
             if kinds and not kinds & takes:
                 message = f"`{name}` is for {_either(takes)}, but {subject} is {_either(kinds)}, so it never holds."
                 yield Fault((*at, name), "type", f"{message} Use a constraint for that type.")

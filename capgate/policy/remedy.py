@@ -14,6 +14,7 @@ from authz.common.times import format_duration
 from authz.core.call import Step
 from authz.core.memory import Memory, session_key
 from authz.policy import addresses
+from authz.policy.constraints import BESIDE_ANY_OF
 from authz.policy.globs import Files
 from authz.policy.policy import Policy, UnsoundPolicy
 from capgate.policy.edits import Edit, differences, edited, grouped, value_at
@@ -22,7 +23,6 @@ from capgate.policy.simulator import Judgement, Situation
 from capgate.yamltext import string_literal
 
 _MAX_STEPS = 50
-_BESIDE_ANY_OF = ("max_items", "optional", "otherwise")
 _DOMAIN_OF = {"host": addresses.host_of, "email_domain": addresses.domain_of}
 
 Change = list[tuple[Location, Any]]
@@ -138,7 +138,7 @@ def _widened(written: JsonObject, step: Step, situation: Situation, files: Files
     elif check in _DOMAIN_OF and isinstance(value, str) and (domain := _DOMAIN_OF[check](value)):
         yield written | {check: [*old, domain]}
     # Any other rule gets an exception for this one value.
-    beside = {key: item for key, item in written.items() if key in _BESIDE_ANY_OF}
+    beside = {key: item for key, item in written.items() if key in BESIDE_ANY_OF}
     inside = {key: item for key, item in written.items() if key not in beside}
     yield {"any_of": [*(old if list(inside) == ["any_of"] else [inside]), only]} | beside
 

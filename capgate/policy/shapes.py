@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from authz.common import limits
 from authz.common.errors import did_you_mean
 from authz.common.text import quoted
 from authz.policy.fields import Steps
@@ -45,12 +44,12 @@ def field(shape: Shape, steps: Steps, closed: bool = False) -> Shape:
 
 def fields_of(shape: Shape) -> dict[str, Shape]:
     """Across lists."""
-    return {name: inner for level in _levels(shape) for name, inner in level.fields.items()}
+    return {name: inner for level in shape.levels() for name, inner in level.fields.items()}
 
 
 def required_fields(shape: Shape) -> list[str]:
     """Only those that are required whichever alternative of the schema applies."""
-    branches = [branch for level in _levels(shape) for branch in level.branches]
+    branches = [branch for level in shape.levels() for branch in level.branches]
     declaring = [branch for branch in branches if "properties" in branch or "required" in branch]
     if any(branch.keys() & {"anyOf", "oneOf", "if", "dependentSchemas"} for branch in branches) and len(declaring) > 1:
         return []
@@ -73,7 +72,7 @@ def kinds(shape: Shape) -> set[str] | None:
 def element_kinds(shape: Shape) -> set[str] | None:
     """What a constraint is held against: the value or, of a list, each element."""
     found: set[str] = set()
-    for level in _levels(shape):
+    for level in shape.levels():
         if (own := kinds(level)) is None or (kind_of(list) in own and not level.items.branches):
             return None
         found |= own
@@ -83,7 +82,7 @@ def element_kinds(shape: Shape) -> set[str] | None:
 def choices(shape: Shape) -> list[Any] | None:
     """The values of an enum, or None if the field takes others too."""
     found: list[Any] = []
-    for branch in (branch for level in _levels(shape) for branch in level.branches):
+    for branch in (branch for level in shape.levels() for branch in level.branches):
         if isinstance(branch.get("enum"), list) or "const" in branch:
             found += [branch["const"]] if "const" in branch else branch["enum"]
         elif not (branch.keys() & _COMBINATORS or branch.get("type") in ("null", "array")):
@@ -98,15 +97,8 @@ def field_names(shape: Shape, depth: int = 3) -> Iterator[tuple[str, Shape]]:
         yield from ((f"{name}.{below}", deepest) for below, deepest in field_names(inner, depth - 1))
 
 
-def _levels(shape: Shape) -> Iterator[Shape]:
-    for _ in range(limits.NESTING_LEVELS):
-        yield shape
-        if not (shape := shape.items).branches:
-            return
-
-
 def _has_patterns(shape: Shape) -> bool:
-    return any("patternProperties" in branch for level in _levels(shape) for branch in level.branches)
+    return any("patternProperties" in branch for level in shape.levels() for branch in level.branches)
 
 
 def _is_scalar(shape: Shape) -> bool:

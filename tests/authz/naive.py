@@ -1,7 +1,9 @@
-"""The contract, read as plainly as possible. It shares no code with `decide`, and is held against it."""
+"""The manual, read as plainly as possible. It shares no code with `decide`, and is held against it."""
 
+import json
 import re
-from urllib.parse import urlsplit
+from contextlib import suppress
+from urllib.parse import unquote, urlsplit
 
 ALLOW, PENDING, DENY = "allow", "pending", "deny"
 CONDITIONS = {
@@ -9,6 +11,7 @@ CONDITIONS = {
     "false": lambda arguments, scope: False,
     "has(args.b)": lambda arguments, scope: "b" in arguments,
     "args.b == 'x'": lambda arguments, scope: arguments["b"] == "x",
+    "args.b != 7": lambda arguments, scope: arguments["b"] != 7,
     "'T-1' in tickets": lambda arguments, scope: "T-1" in scope.tickets,
 }
 
@@ -23,6 +26,58 @@ def kind(value):
 
 def flat(value):
     return [leaf for item in value for leaf in flat(item)] if isinstance(value, list) else [value]
+
+
+def is_parsed_again(value):
+    """For an argument whose schema names no type."""
+    with suppress(TypeError, ValueError):
+        return kind(json.loads(value)) is None
+    return False
+
+
+def numbers_in(value):
+    if kind(value) != "text":
+        return [float(value)]
+    found = []
+    for read in (float, lambda text: int(text, 0), lambda text: int(text, 8) if text[0] == "0" else None):
+        with suppress(ValueError):
+            found.append(read(value.strip() or "0"))
+    return found
+
+
+def is_spelling_of(listed, value):
+    word = value.strip() if kind(value) == "text" else json.dumps(value)
+    if kind(listed) == "boolean":
+        words = "true t yes y on enabled 1" if listed else "false f no n off disabled 0"
+        return word.lower() in words.split() if kind(value) == "text" else value == listed
+    if kind(listed) == "number":
+        return listed in numbers_in(value)
+    listed = listed.strip()
+    if re.fullmatch("0|[1-9][0-9]*|true|false", listed) and is_spelling_of(json.loads(listed), value):
+        return True
+    return tidy(word) == tidy(listed)
+
+
+def tidy(path):
+    kept = []
+    for segment in path.split("/"):
+        if segment == ".." and kept:
+            kept.pop()
+        elif segment not in ("", "."):
+            kept.append(segment)
+    return kept
+
+
+def may_be(answer, condition, arguments, scope):
+    """Whether the condition gives that answer, as `b` was sent or as a server may convert it."""
+
+    def gives(b):
+        return CONDITIONS[condition](arguments | {"b": b}, scope) == answer
+
+    if CONDITIONS[condition](arguments, scope) == answer:
+        return True
+    lists_what_is_allowed = "b" not in arguments or gives("something unknown")
+    return not lists_what_is_allowed and any(map(gives, [arguments["b"].strip(), *numbers_in(arguments["b"])[:1]]))
 
 
 def glob_matches(glob, path):
@@ -41,11 +96,13 @@ def holds(name, bound, value, scope):
         return True if any(map(all, each)) else None if all(None in results for results in each) else False
     if name == "ticket":
         return str(value) in scope.tickets if type(value) in (str, int) else None
-    if name in ("equals", "one_of", "none_of") and kind(value):
+    if name == "none_of" and kind(value):
+        return not any(is_spelling_of(item, value) for item in bound)
+    if name in ("equals", "one_of") and kind(value):
+        if kind(value) == "number" and abs(value) >= 2**53:
+            return None
         listed = [bound] if name == "equals" else bound
         comparable = [item for item in listed if kind(item) == kind(value)]
-        if name == "none_of":
-            return value not in comparable
         return value in comparable if comparable or not listed else None
     if name in ("min", "max"):
         return (value >= bound if name == "min" else value <= bound) if kind(value) == "number" else None
@@ -53,16 +110,20 @@ def holds(name, bound, value, scope):
         return None
     if name == "max_length":
         return len(value) <= bound
-    if name in ("pattern", "not_pattern"):
-        return bool(re.fullmatch(bound, value)) if name == "pattern" else not re.search(bound, value)
+    if name == "pattern":
+        return bool(re.fullmatch(bound, value))
+    if name == "not_pattern":
+        return not re.search(bound, value) and not re.search(bound, value.strip())
     if name == "host":
         return urlsplit(value).hostname in bound if value.startswith("https://") else None
     if name == "email_domain":
         return value.partition("@")[2] in bound if value.count("@") == 1 else None
-    if {"", ".", ".."} & set(value.split("/")):
+    paths = [value, value.strip(), unquote(value.strip())]
+    if any({"", ".", ".."} & set(path.split("/")) for path in paths):
         return None
-    fold = str.lower if name == "not_path" else str
-    return any(glob_matches(fold(glob).split("/"), fold(value).split("/")) for glob in bound) == (name == "path")
+    if name == "path":
+        return any(glob_matches(glob.split("/"), value.split("/")) for glob in bound)
+    return not any(glob_matches(glob.lower().split("/"), path.lower().split("/")) for glob in bound for path in paths)
 
 
 def judge_constraint(constraint, value, scope):
@@ -83,19 +144,21 @@ def judge_constraint(constraint, value, scope):
 def judge_grant(grant, arguments, scope):
     if "args" in grant and "other_args" not in grant and set(arguments) - set(grant["args"]):
         return DENY
-    if not CONDITIONS[grant.get("when", "true")](arguments, scope):
+    if may_be(False, grant.get("when", "true"), arguments, scope):
         return DENY
     effects = [
         judge_constraint(constraint, arguments.get(name), scope)
         for name, constraints in grant.get("args", {}).items()
         for constraint in constraints
     ]
-    if "approval" in grant and CONDITIONS[grant["approval"].get("when", "true")](arguments, scope):
+    if "approval" in grant and may_be(True, grant["approval"].get("when", "true"), arguments, scope):
         effects.append(PENDING)
     return worst(effects)
 
 
 def judge(sections, lineage, tool, arguments):
+    if any(map(is_parsed_again, arguments.values())):
+        return DENY
     effects = []
     try:
         for scope in lineage:
@@ -104,7 +167,7 @@ def judge(sections, lineage, tool, arguments):
             if not grants or tool not in scope.tools:
                 return DENY
             effects += [judge_grant(grant, arguments, scope) for grant in grants]
-            effects += [DENY for rule in sections["forbid"] if CONDITIONS[rule["when"]](arguments, scope)]
+            effects += [DENY for rule in sections["forbid"] if may_be(True, rule["when"], arguments, scope)]
     except KeyError:
         return DENY
     return worst(effects)

@@ -143,7 +143,7 @@ def test_real_files(constraint, root, path, allowed):
         ("args: {a.x: {max: 1}}", {"a": [{"x": 1}, {}]}, False),
         ("args: {a.x: {max: 1}}", {"a": "text"}, False),
         ("args: {a.x: {max: 1}}", {"a": {"x": 1, "y": 1}}, False),
-        ("args: {a.x: {max: 1, optional: true}}", {"a": '{"x": 9}'}, False),
+        ("args: {a.x: {max: 1, optional: true}}", {"a": "x=9"}, False),
         ("args: {a.x: {max: 1, optional: true}}", {"a": [{}, None]}, True),
         ("args: {a.x: {max: 1}, a.y: any}", {"a": {"x": 1, "y": {"z": 1}}}, True),
         ("args: {a.x.y: {max: 1}}", {"a": {"x.y": 1}}, False),

@@ -70,6 +70,13 @@ def test_each_constraint_passes_and_fails_what_it_is_said_to(row):
         assert not value or verdict_of(policy, {"a": json.loads(value)}).effect == effect
 
 
+@pytest.mark.parametrize("row", rows(POLICY, "under none_of"), ids=lambda row: row[0])
+def test_none_of_withholds_the_spellings_that_it_is_said_to(row):
+    policy = policy_of({"args": {"a": {"none_of": [json.loads(row[0])]}}})
+    for values, effect in zip(row[1:], ("deny", "allow"), strict=True):
+        assert {verdict_of(policy, {"a": json.loads(value)}).effect for value in values.split("`, `")} == {effect}
+
+
 @pytest.mark.parametrize("row", rows(POLICY, "glob"), ids=lambda row: row[0])
 def test_each_glob_matches_what_it_is_said_to(row):
     policy = policy_of({"args": {"a": {"path": row[:1]}}})

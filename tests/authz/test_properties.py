@@ -17,7 +17,8 @@ PINS = {"s": {"t": {"name": "t", "inputSchema": OPEN_SCHEMA}}}
 words = st.sampled_from(
     ["x", "X", "y", "1", "T-1", "x/y", "x/Y/x", "x/../y", "https://h.test/", "u@h.test", "u@i.test"]
 )
-scalars = words | st.sampled_from([0, 1, 1.0, 2.5, 7, True, False])
+respelt = st.sampled_from([" x", "%78", "x/%2e%2e", "7", " 0_7", "0x7", "2.50", "yes", "off", "true", '["x"]', "null"])
+scalars = words | respelt | st.sampled_from([0, 1, 1.0, 2.5, 7, 1e18, True, False])
 values = scalars | st.none() | st.lists(scalars | st.none() | st.lists(scalars, max_size=1), max_size=2)
 globs = st.lists(
     st.lists(st.sampled_from(["x", "y", "*", "**", "x*"]), min_size=1, max_size=3).map("/".join), max_size=2
@@ -56,7 +57,9 @@ forbids = st.fixed_dictionaries({"name": st.just("f"), "when": conditions})
 policies = st.fixed_dictionaries(
     {"profiles": st.fixed_dictionaries({"p": profiles, "q": profiles}), "forbid": st.lists(forbids, max_size=1)}
 )
-calls = st.lists(st.fixed_dictionaries({"a": values}, optional={"b": words}) | st.just({}), min_size=4, max_size=4)
+calls = st.lists(
+    st.fixed_dictionaries({"a": values}, optional={"b": words | respelt}) | st.just({}), min_size=4, max_size=4
+)
 
 OWN = scope_of()
 PARENT = scope_of(session="s-0", profile="q", tickets=("7",))
@@ -84,6 +87,14 @@ def test_decide_agrees_with_the_naive_evaluator_on_each_constraint():
 
     agree()
     assert min(seen[effect] for effect in ("allow", "pending", "deny")) >= 50
+
+
+def test_decide_agrees_with_the_naive_evaluator_on_every_pair_of_spellings():
+    pool = [0, 1, 7, 2.5, True, False, "", "x", " x", "./x", "X", "7", "07", "0_7", "0x7", "2.5", "2.50", "on", "true"]
+    for listed in pool:
+        sections = {"profiles": {"p": {"tools": {TOOL: {"args": {"a": [{"none_of": [listed]}]}}}}}, "forbid": []}
+        many = [{"a": value} for value in pool]
+        assert effects_of(sections, many) == [naive.judge(sections, [OWN], TOOL, each) for each in many], listed
 
 
 def test_decide_agrees_with_the_naive_evaluator_on_whole_policies():

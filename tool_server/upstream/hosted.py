@@ -75,7 +75,8 @@ class HostedTransport(Transport):
     def _refuse_reparsing(self, tool: str, arguments: JsonObject) -> None:
         """MCPServer reads a string such as "[1]" as JSON where the type allows both: not the value that was checked.
 
-        Where it does so depends on the Python types, which neither the schema nor any public name of the SDK's gives.
+        authz refuses that wherever the schema shows it. Here the Python types are at hand, so a type that the schema
+        hides is caught too. The SDK has no public name for them.
         """
         server = self._hosted._server
         if isinstance(server, MCPServer) and (found := server._tool_manager.get_tool(tool)):

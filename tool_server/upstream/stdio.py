@@ -89,6 +89,7 @@ class StdioTransport(Transport):
         """Popen, since the event loop's own way forks a process in which gRPC has threads."""
         self._status = None
         try:
+            platform.check_command(command.argv)
             return subprocess.Popen(
                 command.argv,
                 bufsize=0,
