@@ -3,6 +3,7 @@
 `args.port != 22` is true of the text "22", which a server that takes a number or text may well read as 22.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable
@@ -12,7 +13,7 @@ from authz.common import limits
 from authz.common.ijson import JsonObject
 from authz.common.reasons import Denial, Reason
 from authz.policy import spellings
-from authz.policy.schema import Shape
+from authz.policy.schema import ANY_TYPE, Shape
 
 
 class _Field(NamedTuple):
@@ -36,13 +37,24 @@ def _in_plain_digits(value: Any) -> str | None:
     return str(number) if type(number) is int else None
 
 
-# Each conversion, with the types that a field must take for a server to make it.
-_CONVERSIONS: list[tuple[set[type], _Conversion]] = [
-    ({str}, spellings.as_text),
-    ({int}, spellings.as_number),
-    ({bool}, spellings.as_boolean),
-    ({str, int}, _in_plain_digits),
-]
+def _trimmed(value: Any) -> str | None:
+    return spellings.trimmed(value) if isinstance(value, str) else None
+
+
+@functools.cache
+def _conversions(types: frozenset[type]) -> list[_Conversion]:
+    """What a server may do to a value of a field that takes these types."""
+    found: list[_Conversion] = []
+    if str in types:
+        # A server turns a number into text only because it expects text, and then its schema names that type.
+        found.append(_trimmed if types == ANY_TYPE else spellings.as_text)
+    if int in types:
+        found.append(spellings.as_number)
+    if bool in types:
+        found.append(spellings.as_boolean)
+    if {str, int} <= types:
+        found.append(_in_plain_digits)
+    return found
 
 
 def stopped_once_converted(
@@ -79,8 +91,8 @@ def _other_readings(values: Iterable[tuple[_Field, Any]]) -> list[_Reading]:
     size = 0
     for field, value in values:
         size += 1 + (len(value) // limits.KIB if isinstance(value, str) else 0)
-        for types, convert in _CONVERSIONS:
-            if types <= field.types and convert not in options.get(field, ()) and _changes(convert, value):
+        for convert in _conversions(field.types):
+            if convert not in options.get(field, ()) and _changes(convert, value):
                 options.setdefault(field, [None]).append(convert)
     count = math.prod(map(len, options.values())) - 1
     if count > _MOST_READINGS or count * size > limits.CHECKED_ITEMS:

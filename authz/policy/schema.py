@@ -27,7 +27,7 @@ _TYPES: dict[str, set[type]] = {
     "object": {dict},
     "null": {type(None)},
 }
-_ANY_TYPE = frozenset[type]().union(*_TYPES.values())
+ANY_TYPE = frozenset[type]().union(*_TYPES.values())
 _EXPLAINING_STEPS = 10_000
 _DESCENDING = {"properties", "patternProperties", "additionalProperties", "items", "prefixItems"}
 
@@ -61,7 +61,7 @@ class Definition:
                 shapes = {self.shape}
                 for step in steps:
                     shapes = {level for shape in shapes for level in shape.at(step).levels()}
-                found = any(int in shape.types and shape.types != _ANY_TYPE for shape in shapes)
+                found = any(int in shape.types and shape.types != ANY_TYPE for shape in shapes)
             except ValueError:
                 found = True  # This part of the schema cannot be read, so assume the worse case.
             self._takes_numbers[steps] = found
@@ -142,7 +142,7 @@ class Shape:
     def types(self) -> frozenset[type]:
         """The types that this value may have. `int` without `float` is an integer."""
         declared = [schema for schema in self._schemas if schema is not None]
-        return self._types_of(declared, {}) if declared else _ANY_TYPE
+        return self._types_of(declared, {}) if declared else ANY_TYPE
 
     def at(self, name: str) -> "Shape":
         """The shape of a field, whether it is declared or not."""
@@ -221,9 +221,9 @@ class Shape:
         if isinstance(schema, list):
             return frozenset[type]().union(*(self._types_of(each, known) for each in schema))
         if not isinstance(schema, dict):
-            return frozenset() if schema is False else _ANY_TYPE
+            return frozenset() if schema is False else ANY_TYPE
         if id(schema) not in known:
-            known[id(schema)] = _ANY_TYPE  # In case it refers to itself.
+            known[id(schema)] = ANY_TYPE  # In case it refers to itself.
             parts = [schema.get("anyOf"), schema.get("oneOf"), *_list_at(schema, "allOf")]
             parts += [self._resolve(schema["$ref"])] if "$ref" in schema else []
             known[id(schema)] = _own_types(schema).intersection(*(self._types_of(part, known) for part in parts))
@@ -251,9 +251,9 @@ class Shape:
 
 def _own_types(schema: JsonObject) -> frozenset[type]:
     if names := [schema["type"]] if isinstance(schema.get("type"), str) else _list_at(schema, "type"):
-        return frozenset[type]().union(*(_TYPES.get(str(name), _ANY_TYPE) for name in names))
+        return frozenset[type]().union(*(_TYPES.get(str(name), ANY_TYPE) for name in names))
     values = [schema["const"]] if "const" in schema else _list_at(schema, "enum")
-    return frozenset(map(type, values)) or _ANY_TYPE
+    return frozenset(map(type, values)) or ANY_TYPE
 
 
 def _holds_rounded(value: Any) -> bool:
