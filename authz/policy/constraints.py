@@ -112,8 +112,9 @@ def _none_of(listed: list[Any], modifiers: Modifiers) -> Built:
         return spellings.DenyList(values, modifiers.ignore_case)
 
     def test(value: Any, at: Setting) -> bool:
-        from_token = filled(*(item for template in templates for item in template.values(at.scope)))
-        return value not in fixed and value not in from_token
+        if templates and value in filled(*(item for template in templates for item in template.values(at.scope))):
+            return False
+        return value not in fixed
 
     return test, "not be a value that is withheld"
 

@@ -32,8 +32,9 @@ _BOOLEANS = {
     **dict.fromkeys(("false", "f", "no", "n", "off", "disabled", "0"), False),
 }
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,38}")
-_OCTAL = re.compile(r"[+-]?0[0-7]+")
-_ZEROS_BEFORE_A_SIGN = re.compile(r"\A\+?0+(?=[+-])")
+_OCTAL = re.compile(r"[+-]?0[0-7]++")
+_ZEROS_BEFORE_A_SIGN = re.compile(r"\+?0++(?=[+-])")
+_RUN_OF_MARKS = re.compile(r"[^\w\x00-\x7f]{9}")
 
 
 def trimmed(text: str) -> str:
@@ -140,7 +141,11 @@ def _number_listed(listed: Any) -> int | float | None:
 
 def _digits(text: str) -> str:
     # JavaScript reads empty text as 0, and pydantic drops leading zeros before it looks for a sign.
-    return _ZEROS_BEFORE_A_SIGN.sub("", trimmed(text).replace("_", "")) if trimmed(text) else "0"
+    if not (text := trimmed(text)):
+        return "0"
+    digits = text.replace("_", "")
+    zeros = _ZEROS_BEFORE_A_SIGN.match(digits)
+    return digits[zeros.end() :] if zeros else digits
 
 
 def _numbers(value: Any) -> list[Any]:
@@ -166,7 +171,8 @@ def _booleans(value: Any) -> list[Any]:
 def _texts(value: Any) -> list[Any]:
     """Trimmed, in one Unicode form, and as a path type would tidy it."""
     text = as_text(value)
-    if len(text) <= limits.NAME_CHARACTERS:  # Normalizing takes quadratic time on a run of accents.
+    # Normalizing takes quadratic time on a run of accents, and no real name has a long one.
+    if not text.isascii() and len(text) <= limits.PATH_CHARACTERS and not _RUN_OF_MARKS.search(text):
         text = unicodedata.normalize("NFC", text)
     return [text, posixpath.normpath(text)] if "/" in text else [text]
 
