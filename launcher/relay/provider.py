@@ -1,10 +1,11 @@
 """The `model:` section, and the one endpoint that it names."""
 
+import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Literal
 from urllib.parse import urlsplit
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from authz.common import limits
 from authz.common.config import Config
@@ -27,6 +28,21 @@ _FIXES = {
     404: "Check model.url, which usually ends in /v1, and model.api and model.name.",
     429: "Wait, or check the account's quota.",
 }
+_ALLOWED_NAME = re.compile(
+    r"route=/v1(/[\w-]+)+|header\.[a-z0-9_-]+(=.+)?|(?!header\.)[a-z_]+\.[^\s=]+(=.+)?", re.ASCII
+)
+_OWN_HEADERS = re.compile(r"header\.(authorization|x-api-key|host|connection|content-.*|.*-encoding)(=.*)?")
+
+
+def _allowed_name(name: str) -> str:
+    if not _ALLOWED_NAME.fullmatch(name):
+        raise ValueError(
+            f"{quoted(name)} is not a name that the relay uses. Copy it from the relay's refusal, such as "
+            "request.previous_response_id or tool.type=web_search. Write a header's name in lower case."
+        )
+    if _OWN_HEADERS.fullmatch(name):
+        raise ValueError(f"The relay sets {quoted(name)} itself, and cannot pass on the agent's. Remove it.")
+    return name
 
 
 class ModelSettings(Model):
@@ -39,6 +55,8 @@ class ModelSettings(Model):
     """Other models that the agent may ask for."""
     timeout: Duration = _DEFAULT_TIMEOUT_SECONDS
     """The longest silence from the provider."""
+    allow: list[Annotated[str, AfterValidator(_allowed_name)]] = []
+    """What the relay passes on besides what it knows to be harmless, by the names in its refusals."""
 
 
 class ProviderError(Unavailable):
@@ -57,6 +75,7 @@ class Provider:
     key: str = field(default="", repr=False)
     other_names: tuple[str, ...] = ()
     timeout: float = _DEFAULT_TIMEOUT_SECONDS
+    allow: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         try:
@@ -127,6 +146,7 @@ def configured_provider(config: Config) -> Provider | None:
     settings = config.section("model", ModelSettings)
     url, key = config.expand(settings.url).strip(), config.expand(settings.key).strip()
     try:
-        return Provider(url, settings.name, settings.api, key, tuple(settings.other_names), settings.timeout)
+        other_names, allow = tuple(settings.other_names), tuple(settings.allow)
+        return Provider(url, settings.name, settings.api, key, other_names, settings.timeout, allow)
     except ConfigError as error:
         raise config.error([Problem(("model",), str(error))]) from None

@@ -1,24 +1,22 @@
-"""Which requests the relay passes on: inference, on the configured model, with nothing for the provider to fetch."""
+"""Which requests the relay passes on: those for the configured model in which everything is known to be harmless."""
 
-from collections.abc import Iterator
-from typing import Any
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import chain, islice
+from typing import NamedTuple
+from urllib.parse import parse_qsl, urlencode
 
 from authz.common import ijson, limits
 from authz.common.reasons import Denial
 from authz.common.text import quoted
-from launcher.relay.provider import Provider
+from launcher.relay.harmless import HARMLESS, Allowlist
+from launcher.relay.provider import CHAT_ROUTES, Provider
 
 REQUEST_BYTES = 32 * limits.MIB
-ROUTES = {
-    "openai": ("/chat/completions", "/responses", "/embeddings"),
-    "anthropic": ("/messages", "/messages/count_tokens"),
-}
-
-# A provider that searches, fetches or calls MCP servers for the agent would be its way out of the sandbox.
-_HOSTED_FIELDS = ("mcp_servers", "web_search_options", "search_parameters", "plugins", "container", "models")
-_OWN_TOOL_TYPES = ("function", "custom")
-_CONTENT_FIELDS = ("messages", "input", "system", "prompt")
-_LINK_FIELDS = ("url", "image_url", "file_url", "audio_url", "video_url", "file_data")
+_NAMES_SHOWN = 10
+_LONG_NUMBER = re.compile(rb"(\d{15})\d+")
 
 
 class Rejected(Exception):
@@ -27,59 +25,86 @@ class Rejected(Exception):
         self.status, self.code = status, code
 
 
-def route_of(provider: Provider, method: bytes, target: bytes) -> str:
-    """One of ROUTES. Nothing that the agent wrote becomes part of the provider's URL."""
-    for route in ROUTES[provider.api]:
-        if method == b"POST" and target.partition(b"?")[0] == f"/v1{route}".encode():
-            return route
-    served = ", ".join(f"/v1{route}" for route in ROUTES[provider.api])
-    raise Rejected(404, "route_not_relayed", f"The relay serves only POST to {served}.")
+class Checked(NamedTuple):
+    """Written anew from what was checked, so that the provider cannot read it another way."""
+
+    url: str
+    headers: dict[str, str]
+    body: bytes
 
 
-def checked_body(provider: Provider, body: bytes) -> bytes:
-    """Written anew from what was checked, so the provider cannot read it another way."""
+def route_of(provider: Provider, method: str, path: str) -> str:
+    """The part of the path after /v1, if that route is listed or allowed."""
+    paths = [f"/v1{route}" for route in HARMLESS["routes"][provider.api]]
+    paths += [name.removeprefix("route=") for name in provider.allow if name.startswith("route=")]
+    if method == "POST" and path in paths:
+        return path.removeprefix("/v1")
+    message = f"The relay serves only POST to {', '.join(paths)}."
+    if method == "POST" and path.startswith("/v1/"):
+        message += f" To pass this on, add {quoted(f'route={path}')} to model.allow in Capgate's config."
+    raise Rejected(404, "route_not_relayed", message)
+
+
+def checked(provider: Provider, route: str, query: str, headers: Iterable[tuple[str, str]], body: bytes) -> Checked:
+    """Raises Rejected. The names of the headers are in lower case."""
+    passed_headers = _passed_headers(provider, headers)
+    parameters = dict(parse_qsl(query, keep_blank_values=True))
+    request = _parse(body)
+    models = (provider.name, *provider.other_names)
+    if request.get("model") not in models:
+        asked = quoted(request.get("model"))
+        message = f"The model {asked} is not configured. Ask for {' or '.join(models)}, or add it to model.other_names."
+        raise Rejected(403, "model_not_relayed", message)
+
+    formats = HARMLESS["routes"][provider.api]
+    allowlist = Allowlist(formats.get(route, formats[CHAT_ROUTES[provider.api]]), provider.allow)
+    unknown = chain(
+        allowlist.unknown_fields("query", parameters, _rules(provider, "query", HARMLESS["query"])),
+        allowlist.unknown_fields("header", passed_headers, _rules(provider, "header", HARMLESS["headers"])),
+        allowlist.unknown("request", request, "request"),
+    )
+    if names := ", ".join(map(quoted, islice(dict.fromkeys(unknown), _NAMES_SHOWN))):
+        message = (
+            f"Not known to be harmless: {names}. The provider might act outside the session. "
+            "Leave that out, or add it to model.allow in Capgate's config."
+        )
+        raise Rejected(403, "hosted_feature", message)
+    url = provider.address(route) + (f"?{urlencode(parameters)}" if parameters else "")
+    return Checked(url, {name: ",".join(values) for name, values in passed_headers.items()}, ijson.dump(request))
+
+
+def _rules(provider: Provider, place: str, listed: ijson.JsonObject) -> ijson.JsonObject:
+    """Adds the headers or parameters that only model.allow names. They have no harmless values of their own."""
+    allowed = (name.partition("=")[0].partition(".") for name in provider.allow)
+    return {field: [] for shape, _, field in allowed if shape == place} | listed
+
+
+def _passed_headers(provider: Provider, headers: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    """Each with its values, whether they came in one line or several."""
+    known = _rules(provider, "header", HARMLESS["headers"])
+    passed: dict[str, list[str]] = {}
+    for name, line in headers:
+        if name == "content-encoding" and line.lower() != "identity":
+            raise Rejected(400, "invalid_request", "The relay cannot check a compressed request. Send it uncompressed.")
+        if name in known:
+            if not (line.isascii() and line.isprintable()):
+                raise Rejected(400, "invalid_request", f"The header {name} must be printable ASCII.")
+            passed.setdefault(name, []).extend(value.strip() for value in line.split(",") if value.strip())
+    return passed
+
+
+def _parse(body: bytes) -> ijson.JsonObject:
+    """I-JSON, except that an integer may be long: real schemas have bounds such as 2^63."""
+    what = "The request's contents"
+    with suppress(Denial):
+        return ijson.parse_object(body, REQUEST_BYTES, what)
     try:
-        request = ijson.parse_object(body, REQUEST_BYTES, "The request's contents")
+        # A copy with its numbers cut short has to meet every other rule of I-JSON.
+        ijson.parse_object(_LONG_NUMBER.sub(rb"\1", body), REQUEST_BYTES, what)
+        request: ijson.JsonObject = json.loads(body)
+        json.dumps(request, allow_nan=False)
     except Denial as denial:
         raise Rejected(400, "invalid_request", str(denial)) from None
-    names = (provider.name, *provider.other_names)
-    if request.get("model") not in names:
-        asked = quoted(request.get("model"))
-        raise Rejected(403, "model_not_relayed", f"The model {asked} is not configured. Ask for {' or '.join(names)}.")
-    if hosted := _hosted_feature(request):
-        message = f"The relay does not pass on {hosted}: the provider would act outside the session. Leave it out."
-        raise Rejected(403, "hosted_feature", message)
-    return ijson.dump(request)
-
-
-def _hosted_feature(request: ijson.JsonObject) -> str | None:
-    for name in _HOSTED_FIELDS:
-        if request.get(name) is not None:
-            return quoted(name)
-    if isinstance(request.get("prompt"), dict):
-        return "a stored prompt, which may bring tools of its own"
-    for part in (request, *_parts([request.get(name) for name in _CONTENT_FIELDS])):
-        tools = part.get("tools") or []
-        for tool in tools if isinstance(tools, list) else [tools]:
-            kind = tool.get("type", "custom") if isinstance(tool, dict) else tool
-            if kind not in _OWN_TOOL_TYPES:
-                return f"a tool of type {quoted(kind)}"
-        if any(_is_link(part.get(name)) for name in _LINK_FIELDS):
-            return "an image or a file given by URL"
-    return None
-
-
-def _parts(node: Any) -> Iterator[ijson.JsonObject]:
-    if isinstance(node, list):
-        for item in node:
-            yield from _parts(item)
-    elif isinstance(node, dict):
-        yield node
-        for name, value in node.items():
-            # The arguments of an earlier tool call are only text to the provider.
-            if (name, node.get("type")) != ("input", "tool_use"):
-                yield from _parts(value)
-
-
-def _is_link(value: Any) -> bool:
-    return isinstance(value, str) and ":" in value and not value.startswith("data:")
+    except ValueError:
+        raise Rejected(400, "invalid_request", f"{what} hold a number that is too large.") from None
+    return request

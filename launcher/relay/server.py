@@ -17,7 +17,7 @@ from authz.common import limits, platform
 from authz.common.errors import CapgateError, Refused
 from launcher.relay.http import Exchange
 from launcher.relay.provider import Provider
-from launcher.relay.requests import Rejected, checked_body, route_of
+from launcher.relay.requests import Checked, Rejected, checked, route_of
 from tool_server.tasks import Tasks
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,6 @@ REQUESTS_AT_ONCE = 8
 RESPONSE_BYTES = 256 * limits.MIB
 _ERROR_BYTES = 64 * limits.KIB
 _READ_SECONDS = 60
-_REQUEST_HEADERS = (b"accept", b"anthropic-version", b"anthropic-beta")
 _RESPONSE_HEADERS = (b"content-type", b"retry-after", b"request-id", b"x-request-id", b"x-should-retry")
 
 
@@ -101,17 +100,19 @@ class _Handler:
         if not any(hmac.compare_digest(value.removeprefix(b"Bearer "), self.password.encode()) for value in offered):
             variable = f"{self._provider.api.upper()}_API_KEY"
             raise Rejected(401, "wrong_key", f"Send the value of {variable} that this session set.")
-        route = route_of(self._provider, head.method, head.target)
+        path, _, query = head.target.decode("latin-1").partition("?")
+        route = route_of(self._provider, head.method.decode(), path)
         async with self._places:
-            body = checked_body(self._provider, await asyncio.wait_for(exchange.body(), _READ_SECONDS))
+            body = await asyncio.wait_for(exchange.body(), _READ_SECONDS)
+            headers = [(name.decode(), value.decode("latin-1")) for name, value in head.headers]
+            request = checked(self._provider, route, query, headers, body)
             try:
                 await self._spend()
             except Refused as error:
                 raise Rejected(403, "session_refused", str(error)) from None
             except CapgateError as error:
                 raise Rejected(503, "unavailable", str(error)) from None
-            headers = [(name, value) for name, value in head.headers if name in _REQUEST_HEADERS]
-            forwarding = asyncio.create_task(self._forward(exchange, route, headers, body))
+            forwarding = asyncio.create_task(self._forward(exchange, request))
             hung_up = asyncio.create_task(exchange.hung_up())
             try:
                 done, _ = await asyncio.wait((forwarding, hung_up), return_when=asyncio.FIRST_COMPLETED)
@@ -122,10 +123,12 @@ class _Handler:
             if forwarding in done:
                 forwarding.result()
 
-    async def _forward(self, exchange: Exchange, route: str, headers: list[tuple[bytes, bytes]], body: bytes) -> None:
+    async def _forward(self, exchange: Exchange, request: Checked) -> None:
         provider = self._provider
         try:
-            async with self._client.stream("POST", provider.address(route), headers=headers, content=body) as response:
+            async with self._client.stream(
+                "POST", request.url, headers=request.headers, content=request.body
+            ) as response:
                 status = response.status_code
                 if status in (401, 403) or response.is_redirect:
                     raise Rejected(

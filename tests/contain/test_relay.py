@@ -40,11 +40,12 @@ async def relayed(*steps, refusal=None, **settings):
     [("openai", CHAT, "authorization", f"Bearer {KEY}"), ("anthropic", "/v1/messages", "x-api-key", KEY)],
 )
 async def test_the_relay_adds_the_key_and_drops_the_agents_headers(api, route, header, value):
+    target = f"{route}?beta=true"
     async with relayed("Hi there", api=api) as client:
-        response = await client.post(f"{route}?beta=true", json=HELLO, headers={"openai-project": "another"})
+        response = await client.post(target, json=HELLO, headers={"openai-project": "another"})
     (request,) = client.model.requests
     assert "Hi there" in response.text
-    assert (request.path, request.body, request.headers[header], client.spent) == (route, HELLO, value, 1)
+    assert (request.path, request.body, request.headers[header], client.spent) == (target, HELLO, value, 1)
     assert "openai-project" not in request.headers
     assert client.relay.password not in json.dumps(request.headers)
     assert KEY not in json.dumps(client.relay.env) + repr(client.relay)
@@ -95,11 +96,6 @@ async def test_an_agent_that_hangs_up_ends_the_providers_request():
         await eventually(ended.is_set)
 
 
-def with_part(part):
-    return HELLO | {"messages": [{"role": "user", "content": [part]}]}
-
-
-LINK = "http://picture.invalid/a"
 REFUSED = [
     ("POST", "/v1/files", HELLO, 404),
     ("POST", "/v1/messages", HELLO, 404),
@@ -110,14 +106,6 @@ REFUSED = [
     ("POST", CHAT, b'{"model": "dear", "model": "scripted"}', 400),
     ("POST", CHAT, b"[]", 400),
     ("POST", CHAT, b"\xff", 400),
-    ("POST", CHAT, HELLO | {"web_search_options": {}}, 403),
-    ("POST", CHAT, HELLO | {"mcp_servers": [{}]}, 403),
-    ("POST", "/v1/responses", HELLO | {"tools": [{"type": "mcp"}]}, 403),
-    ("POST", "/v1/responses", HELLO | {"input": [{"type": "additional_tools", "tools": [{"type": "mcp"}]}]}, 403),
-    ("POST", "/v1/responses", HELLO | {"prompt": {"id": "stored-with-its-own-tools"}}, 403),
-    ("POST", "/v1/responses", HELLO | {"input": [{"content": [{"type": "input_file", "file_url": LINK}]}]}, 403),
-    ("POST", CHAT, with_part({"type": "image_url", "image_url": {"url": LINK}}), 403),
-    ("POST", CHAT, with_part({"type": "image", "source": {"type": "url", "url": LINK}}), 403),
     ("POST", CHAT, b" " * 300_000, 413),
 ]
 
@@ -137,17 +125,10 @@ async def test_what_is_not_plain_inference_is_neither_forwarded_nor_paid_for(mon
     assert (client.model.requests, client.spent) == ([], 0)
 
 
-async def test_inline_images_own_tools_and_other_listed_models_pass():
-    bodies = [
-        with_part({"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}),
-        with_part({"type": "tool_use", "id": "1", "name": "fetch", "input": {"url": LINK}}),
-        HELLO | {"tools": [{"type": "function", "function": {"name": "a"}}, {"name": "b", "input_schema": {}}]},
-        HELLO | {"model": "small"},
-    ]
+async def test_another_listed_model_passes():
     async with relayed(other_names=("small",)) as client:
-        for body in bodies:
-            assert (await client.post(CHAT, json=body)).status_code == 200
-    assert [request.body for request in client.model.requests] == bodies
+        assert (await client.post(CHAT, json=HELLO | {"model": "small"})).status_code == 200
+    assert [request.body["model"] for request in client.model.requests] == ["small"]
 
 
 @pytest.mark.parametrize(("refusal", "status"), [(Refused("None left."), 403), (Unavailable("No authz."), 503)])

@@ -4,6 +4,7 @@ import json
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import groupby
 
 KEY = "sk-scripted-5f1d0c7e"
 
@@ -56,18 +57,19 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         model.requests.append(Request(self.path, {name.lower(): value for name, value in self.headers.items()}, body))
         offered = self.headers.get("x-api-key") or self.headers.get("authorization", "").removeprefix("Bearer ")
-        answers = sum(message["role"] == "assistant" for message in body.get("messages", []))
+        answers = _answers_in(body)
         step = model.steps[min(answers, len(model.steps) - 1)]
-        styles = {"/v1/chat/completions": _openai, "/v1/messages": _anthropic}
+        styles = {"/v1/chat/completions": _openai, "/v1/responses": _responses, "/v1/messages": _anthropic}
+        route = self.path.partition("?")[0]
         if offered != KEY:
             self.reply(401, {"error": {"message": f"Incorrect API key: {offered[:-2]}**"}})
         elif callable(step):
             step(self)
-        elif self.path not in styles:
+        elif route not in styles:
             self.reply(404, {"error": {"message": "No such route."}})
         else:
             text, calls = (step, []) if isinstance(step, str) else ("", step)
-            whole, events = styles[self.path](text, [(f"call_{answers}_{n}", *call) for n, call in enumerate(calls)])
+            whole, events = styles[route](text, [(f"call_{answers}_{n}", *call) for n, call in enumerate(calls)])
             self.stream(events) if body.get("stream") else self.reply(200, whole)
 
     def reply(self, status, value, **headers):
@@ -90,6 +92,16 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
 
+def _answers_in(body):
+    items = body["input"] if isinstance(body.get("input"), list) else body.get("messages", [])
+    from_model = [
+        isinstance(item, dict) and (item.get("role") == "assistant" or str(item.get("type")).endswith("_call"))
+        for item in items
+    ]
+    # In the Responses API, one answer may be several items in a row.
+    return sum(is_answer for is_answer, _ in groupby(from_model))
+
+
 def _openai(text, calls):
     message = {"role": "assistant", "content": text or None}
     if calls:
@@ -103,6 +115,27 @@ def _openai(text, calls):
         return {"id": "scripted", "model": "scripted", "choices": [{"index": 0} | choice]}
 
     return answer(message=message, **finish), [answer(delta=message), answer(delta={}, **finish), "[DONE]"]
+
+
+def _responses(text, calls):
+    """A call whose arguments are a text goes to a custom tool. As with a real model, reasoning comes first."""
+    summary = [{"type": "summary_text", "text": "Thinking."}]
+    items = [{"type": "reasoning", "id": "rs_scripted", "summary": summary, "encrypted_content": "c2NyaXB0ZWQ="}]
+    for id, name, values in calls:
+        call = {"type": "function_call", "id": f"fc_{id}", "arguments": json.dumps(values)}
+        if isinstance(values, str):
+            call = {"type": "custom_tool_call", "id": f"ctc_{id}", "input": values}
+        items.append(call | {"call_id": id, "name": name, "status": "completed"})
+    if not calls:
+        content = [{"type": "output_text", "text": text, "annotations": []}]
+        items.append({"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": content})
+    usage = {"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}
+    whole = {"id": "resp_scripted", "model": "scripted", "status": "completed", "output": items, "usage": usage}
+    events = [{"type": "response.created", "response": whole | {"status": "in_progress", "output": []}}]
+    for index, item in enumerate(items):
+        for stage in ("added", "done"):
+            events.append({"type": f"response.output_item.{stage}", "output_index": index, "item": item})
+    return whole, [*events, {"type": "response.completed", "response": whole}]
 
 
 def _anthropic(text, calls):
