@@ -1,24 +1,44 @@
-"""CEL conditions."""
+"""CEL conditions.
+
+A condition is parsed when its policy loads, but its names and types are left to `policy check`. So a stored policy
+with a mistake in one rule still loads, and only that rule denies.
+"""
 
 import functools
 import re
-import sys
-from collections.abc import Callable
-from types import ModuleType
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
+
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from authz.common import limits
 from authz.common.errors import Location
+from authz.common.reasons import Denial, Reason
 from authz.common.text import quoted
+from authz.policy.cel_cost import TIME_PARTS, Size, TooMuchWork, estimate, measure
+from authz.policy.cel_engine import VARIABLES, Unsupported, parse
+from authz.policy.cel_regex import SEARCHES, Searches, compile_regex
+from authz.policy.cel_syntax import Call, Field, Literal, Message, Node, path_of, reads, text_of, walk
 
-VARIABLES = ("args", "principal", "tickets", "context", "resource", "session", "tool", "now")
-
-_USE_OF_ARGS = re.compile(r"\bargs\b(?:\s*\.\s*([A-Za-z_]\w*)\b(?!\s*(?:\(|//)))?")
-# The parts of the engine's messages that hold no value. The rest may quote a redacted argument, and goes to the log.
-_CAUSE = re.compile(
-    r"Undefined variable or function: '\w+'|Function '\w+' error|Unsupported operation: \w+ \S{1,2} \w+"
-    r"|No such overload|Arithmetic overflow|index out of bounds|(division|modulo) by zero"
-)
+_NUL_IN_SOURCE = "It holds a NUL. Remove that test: a NUL in a value that a condition reads always denies the call."
+_MISSING_KEY = re.compile(r'NOT_FOUND: Key not found in map : (?:"(.*)")?')
+# The engine's messages may quote a redacted argument. So the log gets only these words, by how a message begins.
+_CAUSES = {
+    "No matching overloads": "An operator or function is unknown, or got a type that it does not take",
+    "No value with name": "A variable is unknown",
+    "Applying SELECT": "A field was read of a value that is not a map",
+    "Index error": "An index is out of bounds",
+    "integer overflow": "Arithmetic overflow",
+    "divide by zero": "Division by zero",
+    "modulus by zero": "Division by zero",
+    "invalid regular expression": "Function 'matches' error: the pattern is not RE2, or is too large",
+    "String to Duration": "Function 'duration' error: the text is not a duration",
+    "String to Timestamp": "Function 'timestamp' error: the text is not an RFC 3339 time",
+    "cannot convert string": "A text is not a number",
+    "Invalid timezone": "A time zone is unknown",
+}
 
 
 class ConditionError(Exception):
@@ -31,22 +51,35 @@ class Condition:
     def __init__(self, source: str, location: Location = ()) -> None:
         self.source = source
         self.location = location
-        # The engine recurses on a chain of operators, and a long one would overflow its stack.
         if len(source) > limits.CONDITION_CHARACTERS:
             raise ValueError(f"The limit is {limits.CONDITION_CHARACTERS:,} characters. Put long lists under one_of.")
+        self.tree: Node = Literal((), None)
+        self.fault: str | None = None
+        """Why it is never evaluated, and denies every call."""
         try:
-            self.program = _cel().compile(source)
-        except ValueError as error:
-            found = re.search(r"<input>:\d+:(\d+): (.*?)(?: expecting .*)?$", str(error), re.MULTILINE)
-            cause = f"{found[2]}, at column {found[1]}" if found else str(error)
-            if "OtherError" in cause:
-                cause = "it nests too deeply"
-            raise ValueError(f"Not a CEL expression: {cause}.") from None
-        self.variables = [name for name in self.program.variables() if name in VARIABLES]
-        # The engine copies all that it is given, so a large argument that the rule does not name stays out.
-        fields = _USE_OF_ARGS.findall(source)
-        self.arguments = frozenset(fields) if all(fields) else None
+            self._program, self.tree = parse(source)
+            self.fault = next(_faults(self.tree), None)
+        except Unsupported as error:
+            self.fault = str(error)
+
+        # The engine copies all that it is given. So it gets only the fields that are named, unless a variable is
+        # also used as a whole.
+        paths = dict.fromkeys(path[:2] for path in map(path_of, reads(self.tree)) if path[0] in VARIABLES)
+        self._paths = [path for path in paths if len(path) == 1 or path[:1] not in paths]
+        self.variables = list(dict.fromkeys(path[0] for path in paths))
+        self.arguments = None if ("args",) in paths else frozenset(path[1] for path in paths if path[0] == "args")
         """The arguments that it reads, or None if it may read any."""
+
+        self._regexes = {}
+        for pattern in self.patterns():
+            with suppress(ValueError):  # It fails again when a call reaches it.
+                self._regexes[pattern] = compile_regex(pattern)
+        self._steps_for = functools.lru_cache(maxsize=128)(self._estimate)
+
+    def patterns(self) -> list[str]:
+        """The regular expressions that are written in it."""
+        searches = (node for node in walk(self.tree) if isinstance(node, Call) and node.function == "re2_search")
+        return [text for node in searches for last in node.children[-1:] if (text := text_of(last)) is not None]
 
     def inputs(self, value_of: Callable[[str], Any]) -> dict[str, Any]:
         inputs = {name: value_of(name) for name in self.variables}
@@ -55,29 +88,89 @@ class Condition:
         return inputs
 
     def holds(self, inputs: dict[str, Any]) -> bool:
+        """Raises ConditionError, or a Denial if the inputs are too large for this condition."""
+        if self.fault:
+            raise ConditionError(self.fault)
         try:
-            result = self.program.execute(inputs)
-        except KeyError as error:
-            if (field := str(error.args[0])) in re.split(r"""[\s.,()\[\]'"=!<>&|]""", self.source):
-                raise ConditionError(f"There is no field {quoted(field)}. Guard it with has().") from None
-            raise ConditionError("A map lacks the key that was looked up. Guard it with `in`.") from None
-        except (KeyboardInterrupt, SystemExit):
-            raise
-        except BaseException as error:  # A panic in the engine is no Exception.
-            cause = known[0] if (known := _CAUSE.match(str(error))) else "It failed"
-            raise ConditionError(f"{cause}. Check the values and their types: CEL converts none.") from None
-        if not isinstance(result, bool):
-            raise ConditionError(f"It gave a {type(result).__name__}, not true or false.")
-        return result
+            return self._evaluate(*self._admit(inputs))
+        except TooMuchWork:
+            cause = "A rule for this tool cannot check so much at once. Send shorter lists or texts."
+            raise Denial(Reason.TOO_LARGE, cause, ".".join(map(str, self.location))) from None
 
+    def _admit(self, inputs: dict[str, Any]) -> tuple[dict[str, Any], int]:
+        """The values for the engine, and the steps that are left for searches."""
+        data: dict[str, Any] = {}
+        sizes, steps_left = [], limits.CONDITION_STEPS
+        for path in self._paths:
+            name, value = path[0], inputs[path[0]]
+            if len(path) == 1 or not isinstance(value, dict):
+                value = data[name] = _with_timestamps(value) if name in ("now", "session") else value
+            else:
+                fields, field = data.setdefault(name, {}), path[1]
+                if field in value:
+                    fields[field] = _with_timestamps(value[field]) if name == "session" else value[field]
+                value = fields.get(field)
+            try:
+                size, steps = measure(value)
+            except ValueError:
+                raise ConditionError(f"{quoted('.'.join(path))} holds a NUL or a lone surrogate.") from None
+            sizes.append(size)
+            if (steps_left := steps_left - steps) < 0:
+                raise TooMuchWork
+        if (steps_left := steps_left - self._steps_for(*sizes)) < 0:
+            raise TooMuchWork
+        return data, steps_left
 
-@functools.cache
-def _cel() -> Any:
-    """The package imports its own command line, which takes ten times as long as the engine. So skip that."""
-    if "cel" not in sys.modules:
-        sys.modules["cel.cli"] = ModuleType("cel.cli")
+    def _estimate(self, *sizes: Size) -> int:
+        return estimate(self.tree, dict(zip(self._paths, sizes, strict=True)))[1]
+
+    def _evaluate(self, data: dict[str, Any], steps_left: int) -> bool:
+        searches = Searches(self._regexes, steps_left)
+        token = SEARCHES.set(searches)
         try:
-            vars(__import__("cel")).pop("cli", None)
+            result = self._program.eval(data=data)
+            kind = result.type().name()
+            value: Any = result.value() if kind in ("BOOL", "ERROR") else None
+        except Exception as error:
+            kind, value = "ERROR", str(error)
         finally:
-            del sys.modules["cel.cli"]
-    return sys.modules["cel"]
+            SEARCHES.reset(token)
+        # This comes first, since `||` and `&&` can drop the error of a search that was refused.
+        if searches.steps_left < 0 or (kind == "ERROR" and value.startswith("INTERNAL: Iteration budget exceeded")):
+            raise TooMuchWork
+        if kind == "BOOL":
+            return value is True
+        raise ConditionError(self._cause(value) if kind == "ERROR" else "Its result is neither true nor false.")
+
+    def _cause(self, message: str) -> str:
+        if missing := _MISSING_KEY.match(message):
+            if any(isinstance(node, Field) and node.name == missing[1] for node in walk(self.tree)):
+                return f"There is no field {quoted(missing[1])}. Guard it with has()."
+            return "A map lacks the key that was looked up. Guard it with `in`."
+        detail = message.partition(": ")[2]
+        cause = next((cause for start, cause in _CAUSES.items() if detail.startswith(start)), "It failed")
+        return f"{cause}. Check the values and their types: CEL converts none."
+
+
+def _faults(tree: Node) -> Iterator[str]:
+    for node in walk(tree):
+        match node:
+            case Literal(value=str() as text) | Field(name=text) if "\0" in text:
+                yield _NUL_IN_SOURCE
+            case Literal(value=bytes() as data) if 0 in data:
+                yield _NUL_IN_SOURCE
+            case Message():
+                yield "It builds a protobuf message, which a condition cannot. Write a map."
+            # The engine opens a zone's name as a file, so an agent must not choose it.
+            case Call(children=(_, zone)) if node.function in TIME_PARTS:
+                if text_of(zone) is None and path_of(zone)[:1] != ("principal",):
+                    yield "A time zone must be a text in quotes, or an attribute of `principal`."
+
+
+def _with_timestamps(value: Any) -> Any:
+    """The engine takes a time only as a protobuf message."""
+    if isinstance(value, dict):
+        return {name: _with_timestamps(each) for name, each in value.items()}
+    if isinstance(value, datetime):
+        return Timestamp(seconds=int(value.replace(microsecond=0).timestamp()), nanos=value.microsecond * 1000)
+    return value

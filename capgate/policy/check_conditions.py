@@ -1,12 +1,16 @@
-"""The names in a CEL condition. The engine compiles any name, and fails only when a call reaches it."""
+"""Mistakes in a CEL condition: those that the engine's type checker finds, and names that this policy lacks."""
 
 import re
 from collections.abc import Collection, Iterator
 
 from authz.common.errors import did_you_mean
-from authz.common.text import quoted
+from authz.common.text import quoted, visible
 from authz.common.tools import server_of
-from authz.policy.conditions import VARIABLES, Condition
+from authz.policy.cel_cost import TIME_PARTS
+from authz.policy.cel_engine import VARIABLES, type_errors
+from authz.policy.cel_regex import compile_regex
+from authz.policy.cel_syntax import Call, Field, Literal, Local, Loop, Node, path_of, reads, text_of, walk
+from authz.policy.conditions import Condition
 from authz.policy.policy import Policy
 from authz.policy.schema import Definition
 from capgate.policy import shapes
@@ -14,94 +18,116 @@ from capgate.policy.findings import Fault, Finding, across, error
 
 FUNCTIONS = (
     *("size", "contains", "startsWith", "endsWith", "matches"),
-    *("string", "bytes", "double", "int", "uint", "duration", "timestamp", "type", "dyn"),
-    *("getFullYear", "getMonth", "getDayOfYear", "getDayOfMonth", "getDate", "getDayOfWeek"),
-    *("getHours", "getMinutes", "getSeconds", "getMilliseconds"),
+    *("string", "bytes", "double", "int", "uint", "bool", "duration", "timestamp", "type", "dyn"),
+    *TIME_PARTS,
+    *("lowerAscii", "upperAscii", "trim", "reverse", "charAt", "substring", "indexOf", "lastIndexOf"),
+    *("split", "join", "replace", "format"),
     *("of", "ofNonZeroValue", "none", "value", "hasValue", "or", "orValue"),
 )
-"""The engine cannot list them, so a test calls each."""
+"""What to suggest for a misspelt name. The engine cannot list its functions, so a test calls each."""
 SESSION_FIELDS = ("id", "profile", "issuer", "started", "labels")
 DESK_FACTS = ("version", "department")
 
-_MACROS = ("has", "all", "exists", "exists_one", "existsOne", "map", "filter")
-_BUILT_IN_NAMES = ("int", "uint", "double", "bool", "string", "bytes", "list", "map", "null_type", "type", "optional")
-_TEXT_OR_COMMENT = re.compile(
-    r"""(?<!\w)[rR](?P<raw>'''|\"\"\"|'|").*?(?P=raw)|(?P<quote>'''|\"\"\"|'|")(?:\\.|.)*?(?P=quote)|//[^\n]*""",
-    re.DOTALL,
-)
-# These read the source after each string in it has become `"N"`, with N its index.
-_BOUND = re.compile(rf"\.\s*(?:{'|'.join(_MACROS)})\s*\(\s*(\w+)\s*,")
-_STEP = r'\s*(?:\.\s*(\w+)\b(?!\s*\()|\[\s*"(\d+)"\s*\])'
-_FIELD = re.compile(rf"(?P<has>\bhas\s*\(\s*)?(?<![\w.])(?P<root>{'|'.join(VARIABLES)})(?P<steps>(?:{_STEP})+)")
-_LABEL = re.compile(
-    r'"(\d+)"\s*in\s+session\s*\.\s*labels\b'
-    r'|\bsession\s*\.\s*labels\s*\.\s*(?:contains\s*\(|exists\s*\(\s*\w+\s*,\s*\w+\s*==)\s*"(\d+)"'
-)
-_LIST = r"(?<![\w.])(?:context\s*\.\s*\w+|tickets|session\s*\.\s*labels)\b(?!\s*[.\[(])"
-_SCALAR = r'(?:"\d+"|\d+|(?<![\w.])(?:tool|principal\s*\.\s*id)\b)(?!\s*[.\[(])'
-_LIST_AS_SCALAR = re.compile(rf"({_LIST})\s*[=!]=\s*{_SCALAR}|{_SCALAR}\s*[=!]=\s*({_LIST})")
+_MACROS = ("has", "all", "exists", "exists_one", "map", "filter")
+_UNDECLARED = re.compile(r"undeclared reference to '\.?(\w+)")
+_NO_OVERLOAD = re.compile(r"found no matching overload for '(.+)' applied to '(.+)'")
 
 
 def check_condition(
     condition: Condition, policy: Policy, tools: list[Definition], desks: Collection[str]
 ) -> Iterator[Finding]:
     """`tools` are all that it covers, or none if some are not pinned. `desks` are the built-in servers."""
-    at, (code, texts) = condition.location, _without_texts(condition.source)
-    bound = set(_BOUND.findall(code))
-    for name in condition.program.variables():
-        if name not in (*VARIABLES, *_BUILT_IN_NAMES, *bound):
-            advice = did_you_mean(name, VARIABLES) or f" Put text in quotes. The variables are: {', '.join(VARIABLES)}."
-            yield error(at, f"{quoted(name)} is not a variable.{advice}")
-    for name in condition.program.functions():
-        if name[0].isalpha() and name not in FUNCTIONS:
-            advice = did_you_mean(name, {*FUNCTIONS, *_MACROS} - {name}) or " Write the condition without it."
-            yield error(at, f"{quoted(name)} is not a function that conditions have, in this form.{advice}")
+    at, tree = condition.location, condition.tree
+    if condition.fault:
+        yield error(at, condition.fault)
+        return
+    paths = list(dict.fromkeys(map(path_of, reads(tree))))
+    only_desk = bool(tools) and all(server_of(tool.name) in desks for tool in tools)
+    # The checker would report many of the same mistakes, in less helpful words.
+    mistakes = [*_unknown_fields(paths, policy, only_desk), *_lists_as_values(tree)] or _type_mistakes(condition)
+    for message in dict.fromkeys([*mistakes, *_unknown_labels(tree, policy), *_bad_patterns(condition)]):
+        yield error(at, message)
 
-    marked = {label for profile in policy.profiles.values() for grant in profile.grants for label, _ in grant.marks}
-    for label in (texts[int(match[1] or match[2])] for match in _LABEL.finditer(code)):
-        if label not in marked:
-            advice = did_you_mean(label, marked) or f" Add `marks: [{label}]` to a grant."
-            yield error(at, f"No grant marks a session {quoted(label)}.{advice}")
-    for name in (match[1] or match[2] for match in _LIST_AS_SCALAR.finditer(code)):
-        yield error(at, f"{name} is a list, and never equals one value. Write `VALUE in {name}`.")
-
-    fields = [(m["root"], _steps(m["steps"], texts), bool(m["has"])) for m in _FIELD.finditer(code)]
-    attributes = ["id", *dict.fromkeys(name for each in policy.written.principals.values() for name in each)]
-    known = {"principal": attributes, "session": SESSION_FIELDS, "tool": (), "tickets": (), "now": ()}
-    if tools and all(server_of(tool.name) in desks for tool in tools):
-        known["resource"] = DESK_FACTS
-    for root, steps, _ in fields:
-        if root in known and root not in bound and steps[0] not in known[root]:
-            advice = did_you_mean(steps[0], known[root]) or f" It has: {', '.join(known[root]) or 'no fields'}."
-            where = " under `principals`" if root == "principal" else ""
-            yield error(at, f"{root} has no field {quoted(steps[0])}{where}.{advice}")
+    # Where the condition asks which tool it is, or whether the field is there, some tools may lack it.
+    guarded = "tool" in condition.variables or any(path_of(right) == ("args",) for _, right in _operands(tree, "@in"))
+    tested = {path_of(node)[:2] for node in walk(tree) if isinstance(node, Field) and node.guarded}
 
     def argument_faults(tool: Definition) -> Iterator[Fault]:
-        # Where the condition asks which tool it is, or whether the field is there, some tools may lack it.
-        guarded = "tool" in condition.variables or bool(re.search(r"\bin\s+args\b", code))
-        tested = {steps[0] for root, steps, has in fields if root == "args" and has}
-        for steps in (steps for root, steps, _ in fields if root == "args" and root not in bound):
+        for path in (path for path in paths if path[0] == "args" and path[1:]):
             try:
-                shapes.field(tool.shape, steps, closed=True)
+                shapes.field(tool.shape, path[1:], closed=True)
             except shapes.NoSuchField as advice:
-                name = ".".join(steps)
+                name = ".".join(path[1:])
                 message = f'The condition reads {quoted(name)}, which is not an argument of "{tool.name}".{advice}'
-                yield Fault(at, name, message, guarded or steps[0] in tested)
+                yield Fault(at, name, message, guarded or path[:2] in tested)
 
     yield from across(tools, argument_faults)
 
 
-def _without_texts(source: str) -> tuple[str, list[str]]:
-    texts: list[str] = []
+def _type_mistakes(condition: Condition) -> Iterator[str]:
+    called = {node.function for node in walk(condition.tree) if isinstance(node, Call)}
+    for complaint in type_errors(condition.source):
+        if (undeclared := _UNDECLARED.match(complaint)) and (name := undeclared[1]) in called:
+            advice = did_you_mean(name, {*FUNCTIONS, *_MACROS} - {name}) or " Write the condition without it."
+            yield f"{quoted(name)} is not a function that conditions have, in this form.{advice}"
+        elif undeclared:
+            name = undeclared[1]
+            advice = did_you_mean(name, VARIABLES) or f" Put text in quotes. The variables are: {', '.join(VARIABLES)}."
+            yield f"{quoted(name)} is not a variable.{advice}"
+        elif mismatch := _NO_OVERLOAD.match(complaint):
+            operator = mismatch[1].replace("_", "").lstrip("@")
+            yield f"`{operator}` does not take {mismatch[2]}. Convert a value first, as with int() or string()."
+        else:
+            yield f"The condition's types do not fit: {visible(complaint)}."
 
-    def numbered(match: re.Match[str]) -> str:
-        if not (quote := match["raw"] or match["quote"]):
-            return " "
-        texts.append(match[0][len(quote) + bool(match["raw"]) : -len(quote)])
-        return f'"{len(texts) - 1}"'
 
-    return _TEXT_OR_COMMENT.sub(numbered, source), texts
+def _unknown_fields(paths: list[tuple[str, ...]], policy: Policy, only_desk: bool) -> Iterator[str]:
+    attributes = ["id", *dict.fromkeys(name for each in policy.written.principals.values() for name in each)]
+    known = {"principal": attributes, "session": SESSION_FIELDS, "tool": (), "tickets": (), "now": ()}
+    if only_desk:
+        known["resource"] = DESK_FACTS
+    for root, field in (path[:2] for path in paths if path[1:]):
+        if root in known and field not in known[root]:
+            advice = did_you_mean(field, known[root]) or f" It has: {', '.join(known[root]) or 'no fields'}."
+            where = " under `principals`" if root == "principal" else ""
+            yield f"{root} has no field {quoted(field)}{where}.{advice}"
 
 
-def _steps(code: str, texts: list[str]) -> tuple[str, ...]:
-    return tuple(name or texts[int(index)] for name, index in re.findall(_STEP, code))
+def _lists_as_values(tree: Node) -> Iterator[str]:
+    for one, other in _compared(tree):
+        path = path_of(one)
+        is_list = path in (("tickets",), ("session", "labels")) or (len(path) == 2 and path[0] == "context")
+        if is_list and (isinstance(other, Literal) or path_of(other) in (("tool",), ("principal", "id"))):
+            name = visible(".".join(path))
+            yield f"{name} is a list, and never equals one value. Write `VALUE in {name}`."
+
+
+def _unknown_labels(tree: Node, policy: Policy) -> Iterator[str]:
+    labels = ("session", "labels")
+    sought = [left for left, right in _operands(tree, "@in") if path_of(right) == labels]
+    for loop in (node for node in walk(tree) if isinstance(node, Loop) and path_of(node.children[0]) == labels):
+        sought += [other for one, other in _compared(loop) if one == Local((), loop.item)]
+    marked = {label for profile in policy.profiles.values() for grant in profile.grants for label, _ in grant.marks}
+    for label in map(text_of, sought):
+        if label is not None and label not in marked:
+            advice = did_you_mean(label, marked) or f" Add `marks: [{visible(label)}]` to a grant."
+            yield f"No grant marks a session {quoted(label)}.{advice}"
+
+
+def _bad_patterns(condition: Condition) -> Iterator[str]:
+    for pattern in condition.patterns():
+        try:
+            compile_regex(pattern)
+        except ValueError as cause:
+            yield f"{quoted(pattern)} is not an RE2 pattern: {visible(str(cause))}."
+
+
+def _operands(tree: Node, *operators: str) -> Iterator[tuple[Node, ...]]:
+    return (node.children for node in walk(tree) if isinstance(node, Call) and node.function in operators)
+
+
+def _compared(tree: Node) -> Iterator[tuple[Node, Node]]:
+    """The two sides of each `==` and `!=`, in both orders."""
+    for left, right in _operands(tree, "_==_", "_!=_"):
+        yield left, right
+        yield right, left

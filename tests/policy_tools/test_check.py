@@ -33,6 +33,7 @@ profiles:
       files/edit_file:
         args: {path: {path: ["notes/{ticket}/**"]}, edits.old: any, edits.new: {max_length: 9}, edits: {max_items: 3}}
         when: args.edits.all(edit, edit.old != edit.new) && type(args.path) == string
+        approval: {when: "size(args.path) > 2.5 || size(args.edits) in [1.0] || args.edits.existsOne(e, e.new == '')"}
         redact: [edits.new]
       files/read_*:
         args: {head: {max: 5, optional: true}}
@@ -101,6 +102,15 @@ ERRORS = [
     (when("!('untrusted' in session.labels)"), 'No grant marks a session "untrusted"'),
     (when("session.labels.exists(l, l == 'x')"), 'No grant marks a session "x"'),
     (when("context.customer != 'c1'"), "context.customer is a list"),
+    (when("args.to.lower() == 'a'"), '"lower" is not a function'),
+    (when("size(args.to) == '3'"), "`==` does not take (int, string)"),
+    (when("now > '2026-01-01'"), "`>` does not take"),
+    (when("tickets.contains('a')"), "`contains` does not take"),
+    (when("size(args.to)"), "it gives int, not true or false"),
+    (when("args.to.matches('(?=a)')"), "is not an RE2 pattern"),
+    (when(r"!args.to.contains('\x00')"), "It holds a NUL"),
+    (when("now.getHours(args.to) < 9"), "A time zone must be"),
+    (when("1" + " + 1" * 40 + " > 1"), "It nests too deeply"),
     (when("args.to =="), "Not a CEL expression"),
     ("profiles: {p: {}}", '"tools" is required'),
     ("profiles: [p]", "Expected a map"),
@@ -213,8 +223,9 @@ def test_the_engine_has_every_function_that_check_accepts(name):
         except ConditionError:
             return False
 
-    values = ("'1'", "'1s'", "now", "optional.of(1)")
+    values = ("'1'", "'1s'", "now", "optional.of(1)", "0", "[]")
     forms = ("{f}({v})", "{v}.{f}()", "{v}.{f}({v})", "optional.{f}()", "optional.{f}({v})")
+    forms += ("'1'.{f}({v})", "'1'.{f}({v}, {v})")
     assert any(runs(form.format(f=name, v=value)) for form in forms for value in values)
 
 

@@ -1,0 +1,73 @@
+"""CEL's `matches`, with its work counted.
+
+The engine's own compiles the pattern at every call, and the syntax tree does not tell what a pattern costs.
+So conditions call this one, which uses the same library, RE2.
+"""
+
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any
+
+import re2
+
+from authz.common import limits
+from authz.policy.cel_cost import TooMuchWork
+
+# In steps, as in cel_cost.py. At worst, a search runs every instruction of the pattern on every byte.
+_RUN_INSTRUCTION = 16
+_PARSE_CHARACTER = 60_000
+_COMPILE_INSTRUCTION = 1000
+_FAIL_TO_COMPILE = 10_000_000
+# This keeps the time to compile short, where a pattern is known only when a call comes.
+_LATE_PATTERN_MEMORY = 128 * limits.KIB
+
+
+def compile_regex(pattern: str, memory: int = 8 * limits.MIB) -> Any:
+    """Raises ValueError, whose message quotes the pattern."""
+    options = re2.Options()
+    options.log_errors, options.never_capture, options.max_mem = False, True, memory
+    try:
+        return re2.compile(pattern, options)
+    except re2.error as error:
+        cause = error.args[0]
+        raise ValueError(cause.decode(errors="replace") if isinstance(cause, bytes) else cause) from None
+
+
+class Searches:
+    """The searches of one evaluation. Each takes its worst case from `steps_left` before it runs."""
+
+    def __init__(self, compiled: Mapping[str, Any], steps_left: int) -> None:
+        self._compiled = dict(compiled)
+        self.steps_left = steps_left
+
+    def search(self, text: str, pattern: str) -> bool:
+        if pattern not in self._compiled:
+            self._compiled[pattern] = self._compile(pattern)
+        if (regex := self._compiled[pattern]) is None:
+            raise ValueError("invalid regular expression")
+        encoded = text.encode()
+        self._spend((len(encoded) + 1) * regex.programsize * _RUN_INSTRUCTION)
+        return regex.search(encoded) is not None
+
+    def _compile(self, pattern: str) -> Any:
+        self._spend(len(pattern) * _PARSE_CHARACTER)
+        try:
+            regex = compile_regex(pattern, _LATE_PATTERN_MEMORY)
+        except ValueError:
+            self._spend(_FAIL_TO_COMPILE)
+            return None
+        self._spend(regex.programsize * _COMPILE_INSTRUCTION)
+        return regex
+
+    def _spend(self, steps: int) -> None:
+        self.steps_left -= steps
+        if self.steps_left < 0:
+            raise TooMuchWork
+
+
+SEARCHES: ContextVar[Searches] = ContextVar("searches")
+"""Those of the evaluation that is under way. The engine passes no state of ours to a function."""
+
+
+def re2_search(text: str, pattern: str) -> bool:
+    return SEARCHES.get().search(text, pattern)
