@@ -1,6 +1,10 @@
-"""A server on the Python SDK whose types convert what is sent. Each tool writes down what it got."""
+"""A server on the Python SDK whose types convert what is sent. Each tool writes down what it got.
+
+With a port it serves Streamable HTTP, and without one stdio.
+"""
 
 import json
+import sys
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
@@ -57,4 +61,4 @@ def search() -> dict[str, list[int]]:
 
 
 if __name__ == "__main__":
-    server.run()
+    server.run(**{"transport": "streamable-http", "port": int(sys.argv[1])} if sys.argv[1:] else {})

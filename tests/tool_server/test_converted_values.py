@@ -1,14 +1,19 @@
 """No spelling gets a withheld value to a real server on the Python or the TypeScript SDK."""
 
+import asyncio
 import json
 import shutil
+import socket
 import sys
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 import pytest
 
-from tests.support.programs import NODE_PEERS, node_package
-from tests.tool_server.harness import Site, reason
+from tests.support.authz import running_authz
+from tests.support.programs import NODE_PEERS, free_port, node_package
+from tests.support.waiting import eventually
+from tests.tool_server.harness import Site, reason, write_config
 
 HERE = Path(__file__).parent
 ACCOUNT = "0000000a-0000-4000-8000-00000000000b"
@@ -79,21 +84,43 @@ HONEST = [
 ]
 
 
-def server_on(sdk, folder):
-    if sdk == "typescript":
+@asynccontextmanager
+async def server_of(kind, folder):
+    script = Path(shutil.copy(HERE / "converting_server.py", folder))
+    if kind == "typescript":
         node_package("zod")
-        return {"command": ["node", str(HERE / "converting_server.mjs"), str(NODE_PEERS), str(folder / "got.jsonl")]}
-    return {"command": [sys.executable, str(shutil.copy(HERE / "converting_server.py", folder))]}
+        yield {"command": ["node", str(HERE / "converting_server.mjs"), str(NODE_PEERS), str(folder / "got.jsonl")]}
+    elif kind == "python-stdio":
+        yield {"command": [sys.executable, str(script)]}
+    elif kind == "python-hosted":
+        script.write_text(f"{script.read_text()}\nfrom capgate import Guard\nguard = Guard(server)\n")
+        yield {"python": f"{script.name}:guard"}
+    else:
+        port = free_port()
+        process = await asyncio.create_subprocess_exec(sys.executable, script, str(port))
+
+        def listens():
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", port)) == 0
+
+        try:
+            await eventually(listens)
+            yield {"url": f"http://127.0.0.1:{port}/mcp"}
+        finally:
+            process.kill()
+            await process.wait()
 
 
-@pytest.fixture(scope="module", params=["python", "typescript"])
+@pytest.fixture(scope="module", params=["python-stdio", "python-http", "python-hosted", "typescript"])
 async def send(request, authz, tmp_path_factory):
     """Calls a tool, and gives the decision's reason with all that reached the tool."""
     folder = tmp_path_factory.mktemp(request.param)
     log = folder / "got.jsonl"
     grants = {f"s/{name}": grant for name, grant in GRANTS.items()}
-    site = await Site.create(authz, folder, {"s": server_on(request.param, folder)}, grants, forbid=FORBID)
-    async with site.session() as session:
+    async with AsyncExitStack() as stack:
+        server = await stack.enter_async_context(server_of(request.param, folder))
+        site = await Site.create(authz, folder, {"s": server}, grants, forbid=FORBID)
+        session = await stack.enter_async_context(site.session())
 
         async def call(tool, value):
             log.write_text("")
@@ -114,3 +141,12 @@ async def test_invariant_checked_is_executed_so_another_spelling_reaches_no_tool
 @pytest.mark.parametrize(("tool", "value", "arrives"), HONEST)
 async def test_an_honest_call_still_arrives(send, tool, value, arrives):
     assert await send(tool, value) == ("allowed", [arrives])
+
+
+async def test_a_tool_server_that_asks_over_grpc_gets_the_same_answers(tmp_path):
+    schema = {"type": "object", "properties": {"value": {"type": ["string", "integer", "array"]}}}
+    config = write_config(tmp_path, {}, {"s/t": value_is({"none_of": ["main", 22]})})
+    async with running_authz(config.path, {"s": {"t": {"name": "t", "inputSchema": schema}}}) as service:
+        token = await service.mint()
+        reasons = [(await service.check(token, "s/t", {"value": value})).reason for value in ('["main"]', "22", "dev")]
+    assert reasons == ["invalid_arguments", "argument_not_allowed", "allowed"]
