@@ -11,8 +11,8 @@ from tests.support.model import KEY, ScriptedModel
 from tests.support.programs import missing, node_package
 
 PI, OLD_PI = "@earendil-works/pi-coding-agent", "@mariozechner/pi-coding-agent"
-COMMAND = "echo from the 'to'ol"
-RESULT = "from the tool"
+COMMAND = "echo round'-'trip'-'made"
+RESULT = "round-trip-made"  # The command's own text does not hold it.
 RUN_PI = """
 const [pi, api] = process.argv.slice(1), env = process.env, folder = `${env.HOME}/.pi/agent`;
 const relay = {
