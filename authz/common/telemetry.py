@@ -65,7 +65,7 @@ def _monitor(config: Config, address: str) -> Iterator["Monitor"]:
     except OSError as error:
         message = f"Cannot listen on {address}: {error.strerror}. Choose another address."
         raise config.error([Problem(("telemetry", "metrics"), message)]) from None
-    listening = f"{where.url_host}:{monitor.server_address[1]}"
+    listening = f"{where.url_host}:{monitor.port}"
     logging.getLogger("capgate").info("metrics", extra={"fields": {"address": listening}})
     try:
         yield monitor

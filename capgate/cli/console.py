@@ -1,13 +1,14 @@
 """`capgate console`: approvals, sessions and the log in a browser."""
 
+import asyncio
 import contextlib
 import socket
 
 import click
-import uvicorn
 
 from authz.client import embedded
 from authz.common import platform
+from authz.common.asgi import serving
 from authz.common.config import Config
 from authz.common.errors import ConfigError, NotPermitted
 from authz.common.text import visible
@@ -15,6 +16,9 @@ from authz.v1 import operator_pb2 as pb
 from capgate.cli.options import config_option
 from capgate.console.app import ROLES, Console
 from capgate.console.guard import HOST, Access
+
+_LAST_SECONDS = 10
+"""A decision that is on its way when Ctrl-C comes still gets its answer."""
 
 
 @click.command()
@@ -36,18 +40,9 @@ async def _serve(config: Config, listener: socket.socket) -> None:
         if caller.role not in ROLES:
             raise NotPermitted(f"This certificate is a {caller.role}'s. Use an approver's, an auditor's or an admin's.")
         access = Access(listener.getsockname()[1])
-        settings = uvicorn.Config(
-            Console(config, connection, caller, access).app(),
-            lifespan="off",
-            ws="none",
-            proxy_headers=False,
-            server_header=False,
-            # An access log would hold the link's code and the secret path.
-            access_log=False,
-            log_level="error",
-        )
-        # The link is not handed to a browser: other users can read a process's arguments.
-        click.echo(f"The console acts as {visible(caller.name)} ({caller.role}). This link works once:", err=True)
-        click.echo(access.link)
-        click.echo("Ctrl-C ends it.", err=True)
-        await uvicorn.Server(settings).serve([listener])
+        async with serving(Console(config, connection, caller, access).app(), listener, grace_seconds=_LAST_SECONDS):
+            # The link is not handed to a browser: other users can read a process's arguments.
+            click.echo(f"The console acts as {visible(caller.name)} ({caller.role}). This link works once:", err=True)
+            click.echo(access.link)
+            click.echo("Ctrl-C ends it.", err=True)
+            await asyncio.Event().wait()

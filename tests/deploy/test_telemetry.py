@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import grpc
+import httpx2
 import pytest
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
@@ -173,3 +174,17 @@ async def test_a_mistake_in_the_section_stops_the_start(tmp_path, section, plant
         service = Process(tmp_path, "authz", "serve", "authz", "--listen", "unix:a.sock", plant=plant).spawn()
         assert await service.wait() == 2
     assert advice in service.log.read_text() and "capgate.yaml:" in service.log.read_text()
+
+
+async def test_the_probes_answer_while_the_event_loop_is_stuck():
+    # Not at the top: the process that plants `without_the_extra` imports this module.
+    from authz.common.monitor import Monitor
+
+    monitor = Monitor("127.0.0.1", 0)
+    try:
+        # This client blocks the loop until it has its answers.
+        with httpx2.Client(base_url=f"http://127.0.0.1:{monitor.port}", trust_env=False, timeout=60) as client:
+            statuses = [client.get(path).status_code for path in ("/healthz", "/readyz", "/metrics", "/other")]
+    finally:
+        monitor.stop()
+    assert statuses == [200, 503, 200, 404]

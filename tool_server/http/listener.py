@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from authz.common.address import Address
+from authz.common.asgi import BACKLOG
 from authz.common.config import Config
 from authz.common.errors import ConfigError, Problem, Unavailable
 from tool_server.http.settings import HttpSettings
-
-_BACKLOG = 2048
 
 
 class Listener(NamedTuple):
@@ -38,7 +37,7 @@ class Listener(NamedTuple):
             raise config.error([Problem(("http",), message)])
         try:
             family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-            bound = socket.create_server(address, family=family, backlog=_BACKLOG)
+            bound = socket.create_server(address, family=family, backlog=BACKLOG)
         except OSError as error:
             raise Unavailable(f"Cannot listen on {written}: {error.strerror}. Choose another address.") from None
         settings = settings.model_copy(update={"hosts": [config.expand(host) for host in settings.hosts]})

@@ -1,0 +1,100 @@
+"""Serving an ASGI app on a socket, beside whatever else the process does. Import it late: uvicorn is slow to load.
+
+This uses uvicorn's protocol without its `Server`, which would take over the signals and the process's logging.
+The parser is h11, because with httptools uvicorn puts no limit on the size of a request's head.
+"""
+
+import asyncio
+import logging
+import socket
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from email.utils import formatdate
+
+import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.protocols.http.h11_impl import H11Protocol
+from uvicorn.server import ServerState
+
+log = logging.getLogger(__name__)
+_errors_only = log.getChild("quiet")
+_errors_only.setLevel(logging.ERROR)
+
+BACKLOG = 2048
+_HANG_UP_SECONDS = 0.5
+
+
+@asynccontextmanager
+async def serving(
+    app: ASGIApp,
+    listener: socket.socket,
+    *,
+    tls: ssl.SSLContext | None = None,
+    max_connections: int | None = None,
+    head_bytes: int | None = None,
+    head_seconds: float | None = None,
+    keep_alive_seconds: int = 5,
+    grace_seconds: float = 0,
+    log_bad_requests: bool = False,
+) -> AsyncIterator[None]:
+    """Serves until the block ends, gives open requests `grace_seconds`, and closes `listener`.
+
+    A connection is closed if the head of its first request takes over `head_seconds`.
+    An app can break off its answer by closing `request.state.transport`.
+    """
+    loop, state = asyncio.get_running_loop(), ServerState()
+    config = uvicorn.Config(
+        app,
+        interface="asgi3",
+        http="h11",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        proxy_headers=False,
+        h11_max_incomplete_event_size=head_bytes,
+        timeout_keep_alive=keep_alive_seconds,
+    )
+
+    class Connection(H11Protocol):
+        def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+            self.logger = log if log_bad_requests else _errors_only
+            self.access_log = False  # A path may hold a secret, as the console's does.
+            self.app_state = {"transport": transport}
+            super().connection_made(transport)
+            if max_connections and max(len(state.connections) - 1, len(state.tasks)) >= max_connections:
+                transport.close()
+            elif head_seconds:
+                loop.call_later(head_seconds, self._close_if_silent)
+
+        def _close_if_silent(self) -> None:
+            if self.cycle is None:
+                self.transport.close()
+
+        def data_received(self, data: bytes) -> None:
+            state.default_headers = [(b"date", formatdate(usegmt=True).encode())]
+            super().data_received(data)
+
+    if listener.family in (socket.AF_INET, socket.AF_INET6):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Accepted connections inherit it.
+    server = await loop.create_server(lambda: Connection(config, state, {}), sock=listener, ssl=tls, backlog=BACKLOG)
+    try:
+        yield
+    finally:
+        server.close()
+        for connection in list(state.connections):
+            connection.shutdown()
+        await _until_idle(state, grace_seconds)
+        for connection in list(state.connections):
+            connection.transport.abort()
+        await _until_idle(state, _HANG_UP_SECONDS)
+        for task in state.tasks:
+            task.cancel()
+        await asyncio.gather(*state.tasks, return_exceptions=True)
+
+
+async def _until_idle(state: ServerState, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            while state.connections or state.tasks:
+                await asyncio.sleep(0.01)
