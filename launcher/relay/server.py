@@ -2,23 +2,24 @@
 
 import asyncio
 import hmac
-import json
 import logging
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from socket import AddressFamily, create_server
 
-import h11
 import httpx2
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse
+from starlette.types import Receive, Scope, Send
 
-from authz.common import limits, platform
+from authz.common import limits
+from authz.common.asgi import serving
 from authz.common.errors import CapgateError, Refused
-from launcher.relay.http import Exchange
 from launcher.relay.provider import Provider
-from launcher.relay.requests import Checked, Rejected, checked, route_of
-from tool_server.tasks import Tasks
+from launcher.relay.requests import REQUEST_BYTES, Checked, Rejected, checked, route_of
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,7 @@ REQUESTS_AT_ONCE = 8
 RESPONSE_BYTES = 256 * limits.MIB
 _ERROR_BYTES = 64 * limits.KIB
 _READ_SECONDS = 60
+_LINGER_SECONDS = 2
 _RESPONSE_HEADERS = (b"content-type", b"retry-after", b"request-id", b"x-request-id", b"x-should-retry")
 
 
@@ -58,62 +60,48 @@ class Relay:
 @asynccontextmanager
 async def relay(provider: Provider, spend: Spend, socket: Path | None = None) -> AsyncIterator[Relay]:
     """Listens on `socket` for a sandbox, or else on a free port of loopback."""
-    async with AsyncExitStack() as stack:
-        handler = _Handler(provider, spend, await stack.enter_async_context(provider.client()))
-        if socket:
-            server = await platform.start_unix_server(handler.accept, socket)
-            found = Relay(provider, SANDBOX_PORT, socket, handler.password)
-        else:
-            server = await asyncio.start_server(handler.accept, "127.0.0.1", 0)
-            found = Relay(provider, server.sockets[0].getsockname()[1], None, handler.password)
-        stack.push_async_callback(handler.connections.close)
-        stack.callback(server.close)
-        yield found
+    async with provider.client() as client:
+        app = _App(provider, spend, client)
+        listener = (
+            create_server(str(socket), family=AddressFamily["AF_UNIX"]) if socket else create_server(("127.0.0.1", 0))
+        )
+        async with serving(app, listener, max_connections=CONNECTIONS, head_seconds=_READ_SECONDS):
+            yield Relay(provider, SANDBOX_PORT if socket else listener.getsockname()[1], socket, app.password)
 
 
-class _Handler:
+class _App:
     def __init__(self, provider: Provider, spend: Spend, client: httpx2.AsyncClient) -> None:
         self.password = f"capgate-{secrets.token_hex(16)}"
         self._provider, self._spend, self._client = provider, spend, client
-        self.connections = Tasks()
         self._places = asyncio.Semaphore(REQUESTS_AT_ONCE)
 
-    def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if len(self.connections) >= CONNECTIONS:
-            writer.close()
-            return
-        task = self.connections.start(self._serve(Exchange(reader, writer)))
-        task.add_done_callback(lambda _: writer.close())
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        try:
+            await self._answer(request, send)
+        except Rejected as rejected:
+            await _send_error(request, send, rejected)
+        except (ClientDisconnect, TimeoutError):
+            await _break_off(request)
 
-    async def _serve(self, exchange: Exchange) -> None:
-        with suppress(OSError, h11.LocalProtocolError):  # The agent went away, or took too long.
-            try:
-                await self._answer(exchange)
-            except Rejected as rejected:
-                # Once an answer has begun, breaking it off is the only way to say that it is not whole.
-                if not exchange.answered:
-                    await _send_error(exchange, rejected)
-
-    async def _answer(self, exchange: Exchange) -> None:
-        head = await asyncio.wait_for(exchange.head(), _READ_SECONDS)
-        offered = (value for name, value in head.headers if name in (b"authorization", b"x-api-key"))
+    async def _answer(self, request: Request, send: Send) -> None:
+        offered = (value for name, value in request.headers.raw if name in (b"authorization", b"x-api-key"))
         if not any(hmac.compare_digest(value.removeprefix(b"Bearer "), self.password.encode()) for value in offered):
             variable = f"{self._provider.api.upper()}_API_KEY"
             raise Rejected(401, "wrong_key", f"Send the value of {variable} that this session set.")
-        path, _, query = head.target.decode("latin-1").partition("?")
-        route = route_of(self._provider, head.method.decode(), path)
+        path, query = (request.scope[part].decode("latin-1") for part in ("raw_path", "query_string"))
+        route = route_of(self._provider, request.method, path)
         async with self._places:
-            body = await asyncio.wait_for(exchange.body(), _READ_SECONDS)
-            headers = [(name.decode(), value.decode("latin-1")) for name, value in head.headers]
-            request = checked(self._provider, route, query, headers, body)
+            body = await asyncio.wait_for(_read_body(request), _READ_SECONDS)
+            outgoing = checked(self._provider, route, query, request.headers.items(), body)
             try:
                 await self._spend()
             except Refused as error:
                 raise Rejected(403, "session_refused", str(error)) from None
             except CapgateError as error:
                 raise Rejected(503, "unavailable", str(error)) from None
-            forwarding = asyncio.create_task(self._forward(exchange, request))
-            hung_up = asyncio.create_task(exchange.hung_up())
+            forwarding = asyncio.create_task(self._forward(outgoing, request, send))
+            hung_up = asyncio.create_task(_hung_up(request))
             try:
                 done, _ = await asyncio.wait((forwarding, hung_up), return_when=asyncio.FIRST_COMPLETED)
             finally:
@@ -122,12 +110,13 @@ class _Handler:
                 await asyncio.gather(forwarding, hung_up, return_exceptions=True)
             if forwarding in done:
                 forwarding.result()
+                await _write(send, b"", last=True)
 
-    async def _forward(self, exchange: Exchange, request: Checked) -> None:
+    async def _forward(self, outgoing: Checked, request: Request, send: Send) -> None:
         provider = self._provider
         try:
             async with self._client.stream(
-                "POST", request.url, headers=request.headers, content=request.body
+                "POST", outgoing.url, headers=outgoing.headers, content=outgoing.body
             ) as response:
                 status = response.status_code
                 if status in (401, 403) or response.is_redirect:
@@ -135,16 +124,24 @@ class _Handler:
                         502 if status < 400 else status, "provider_refused", str(provider.refusal(status, ""))
                     )
                 kept = [(name, value) for name, value in response.headers.raw if name.lower() in _RESPONSE_HEADERS]
-                await exchange.begin(status, kept)
+                await _begin(request, send, status, kept)
                 if response.is_success:
                     async for chunk in _at_most(RESPONSE_BYTES, response):
-                        await exchange.write(chunk)
+                        await _write(send, chunk)
                 else:
                     text = b"".join([chunk async for chunk in _at_most(_ERROR_BYTES, response)])
-                    await exchange.write(provider.without_key(text.decode(errors="replace")).encode())
-                await exchange.end()
+                    await _write(send, provider.without_key(text.decode(errors="replace")).encode())
         except httpx2.HTTPError as error:
             raise Rejected(502, "provider_unreachable", str(provider.unreachable(error))) from None
+
+
+async def _read_body(request: Request) -> bytes:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > REQUEST_BYTES:
+            raise Rejected(413, "too_large", f"A request may take {REQUEST_BYTES:,} bytes. Send less.")
+    return bytes(body)
 
 
 async def _at_most(max_bytes: int, response: httpx2.Response) -> AsyncIterator[bytes]:
@@ -154,11 +151,37 @@ async def _at_most(max_bytes: int, response: httpx2.Response) -> AsyncIterator[b
         yield chunk
 
 
-async def _send_error(exchange: Exchange, rejected: Rejected) -> None:
+async def _send_error(request: Request, send: Send, rejected: Rejected) -> None:
     """In a shape that both families of SDK read."""
+    if getattr(request.state, "answered", False):
+        # Once an answer has begun, breaking it off is the only way to say that it is not whole.
+        await _break_off(request)
+        return
     log.info("The relay answered %s: %s", rejected.status, rejected)
     error = {"type": rejected.code, "code": rejected.code, "message": f"Capgate: {rejected}"}
-    await exchange.begin(rejected.status, [(b"content-type", b"application/json")])
-    await exchange.write(json.dumps({"type": "error", "error": error}).encode())
-    await exchange.end()
-    await exchange.linger()
+    response = JSONResponse({"type": "error", "error": error})
+    await _begin(request, send, rejected.status, response.raw_headers)
+    await _write(send, bytes(response.body))
+    # Closing on a client that is still sending would reset the connection, and lose the answer.
+    with suppress(TimeoutError):
+        await asyncio.wait_for(_hung_up(request), _LINGER_SECONDS)
+    await _write(send, b"", last=True)
+
+
+async def _begin(request: Request, send: Send, status: int, headers: list[tuple[bytes, bytes]]) -> None:
+    request.state.answered = True
+    await send({"type": "http.response.start", "status": status, "headers": [*headers, (b"connection", b"close")]})
+
+
+async def _write(send: Send, data: bytes, last: bool = False) -> None:
+    await send({"type": "http.response.body", "body": data, "more_body": not last})
+
+
+async def _hung_up(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+
+
+async def _break_off(request: Request) -> None:
+    request.state.transport.close()
+    await _hung_up(request)

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import logging
 import threading
 from contextlib import asynccontextmanager
 
@@ -7,7 +8,7 @@ import httpx2
 import pytest
 
 from authz.common.errors import ConfigError, Refused, Unavailable
-from launcher.relay import http, server
+from launcher.relay import server
 from launcher.relay.provider import Provider, ProviderError, configured_provider
 from tests.support.model import KEY, ScriptedModel
 from tests.support.waiting import eventually
@@ -111,7 +112,7 @@ REFUSED = [
 
 
 async def test_what_is_not_plain_inference_is_neither_forwarded_nor_paid_for(monkeypatch):
-    monkeypatch.setattr(http, "REQUEST_BYTES", 1000)
+    monkeypatch.setattr(server, "REQUEST_BYTES", 1000)
     async with relayed() as client:
         for method, route, body, status in REFUSED:
             response = await client.request(method, route, content=body if type(body) is bytes else json.dumps(body))
@@ -123,6 +124,30 @@ async def test_what_is_not_plain_inference_is_neither_forwarded_nor_paid_for(mon
         assert (await reader.readline()).startswith(b"HTTP/1.1 400")
         writer.close()
     assert (client.model.requests, client.spent) == ([], 0)
+
+
+async def test_a_head_without_end_is_cut_off_and_idle_connections_are_limited(monkeypatch):
+    monkeypatch.setattr(server, "CONNECTIONS", 1)
+    async with relayed() as client:
+        reader, writer = await asyncio.open_connection("127.0.0.1", client.relay.port)
+        with pytest.raises(httpx2.TransportError):
+            await client.post(CHAT, json=HELLO)
+        writer.write(b"POST / HTTP/1.1\r\nx-long: " + b"a" * 70_000)
+        assert (await reader.readline()).startswith(b"HTTP/1.1 400")
+        writer.close()
+    assert client.model.requests == []
+
+
+async def test_the_end_of_the_relay_ends_a_request_in_flight_quietly(caplog):
+    ended = threading.Event()
+    async with httpx2.AsyncClient(trust_env=False, timeout=60) as agent:
+        async with relayed(lambda http: (http.rfile.read(), ended.set())) as client:
+            asking = asyncio.create_task(agent.post(client.base_url.join(CHAT), json=HELLO, headers=client.headers))
+            await eventually(lambda: client.model.requests)
+        with pytest.raises(httpx2.TransportError):
+            await asking
+    await eventually(ended.is_set)
+    assert [record for record in caplog.records if record.levelno >= logging.WARNING] == []
 
 
 async def test_another_listed_model_passes():
