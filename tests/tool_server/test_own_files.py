@@ -125,6 +125,7 @@ async def test_honest_text_passes(tool, arguments, answer, session):
 
 async def test_a_call_that_would_take_too_long_to_check_is_refused(refused):
     await refused("echo", {"value": ["../" + "a/" * 1000 + str(number) for number in range(1000)]}, "too_large")
+    await refused("echo", {"value": ["\u0301\u0316" * 2000 + str(number) for number in range(100)]}, "too_large")
 
 
 async def test_a_hint_that_was_not_pinned_earns_nothing(make_site, tmp_path):

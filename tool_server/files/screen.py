@@ -7,9 +7,11 @@ where the server might start one. An argument's name decides only how much more 
 import ipaddress
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -63,7 +65,8 @@ class Screen:
         """Give it the arguments as the server will get them, with their `paths` resolved."""
         self._own.refresh()
         home = self._expand(self._settings.env.get("HOME", "")) or os.path.expanduser("~")  # noqa: PTH111
-        search = _Search(self._own, self._starting_folders(), home)
+        folders = [os.path.realpath(each) for each in self._starting_folders if _is_folder(each)]
+        search = _Search(self._own, folders, home)
         verbs = set(words_of(definition.tool["name"]))
         # The sandbox hides the files from a server that walks a folder.
         sees_no_contents = bool(self._settings.sandbox or (definition.read_only and verbs & _SHOWS_ONLY_NAMES))
@@ -90,8 +93,9 @@ class Screen:
         names = "|".join(re.escape(path.name) for path in (self._config.path, self._config.lock_path))
         return text._replace(value=re.sub(rf"(?<!\S)({names})(?!\S)", "name", text.value))
 
+    @cached_property
     def _starting_folders(self) -> list[str]:
-        """The server's working folder, its roots, and each folder that its command line or environment names."""
+        """The server's working folder, its roots, and whatever its command line or environment names."""
         settings = self._settings
         cwd = str(self._config.resolve(self._expand(settings.cwd or ".")))
         roots = [
@@ -100,7 +104,7 @@ class Screen:
         given = map(self._expand, [*(settings.command or [])[1:], *settings.env.values()])
         named = [_join(cwd, os.path.expanduser(word.rpartition("=")[2])) for word in given]  # noqa: PTH111
         ours = [os.curdir] if settings.python else []
-        return [os.path.realpath(each) for each in dict.fromkeys([cwd, *roots, *named, *ours]) if _is_folder(each)]
+        return list(dict.fromkeys([cwd, *roots, *named, *ours]))
 
     def _expand(self, text: str) -> str:
         with suppress(UnsetVariable):  # The server does not start then.
@@ -187,10 +191,7 @@ class _Search:
         return self._places_of[text]
 
     def _resolve(self, path: str, folders: list[str]) -> Iterator[str]:
-        # Node takes `..` out of a path before it follows links, and the system does so afterwards.
-        for form in {path, os.path.normpath(path)}:
-            if len(form) > limits.PATH_CHARACTERS or "\0" in form:
-                continue
+        for form in self._forms(path):
             if platform.WINDOWS and form.replace("/", "\\").startswith("\\\\"):
                 yield form  # Merely resolving it would log in to another machine.
                 continue
@@ -204,6 +205,17 @@ class _Search:
                 is_possible = os.pardir in names or "" in entries or folded(names[0]) in entries
                 if is_possible or _exists(_join(folder, names[0])):
                     yield from self._follow(_join(folder, form))
+
+    def _forms(self, path: str) -> set[str]:
+        # Node takes `..` out of a path before it follows links, and the system does so afterwards.
+        forms = {path, os.path.normpath(path)}
+        forms = {form for form in forms if len(form) <= limits.PATH_CHARACTERS and "\0" not in form}
+        for form in [form for form in forms if not form.isascii()]:
+            # Normalizing takes quadratic time in the number of accents.
+            accents = sum(unicodedata.category(character) == "Mn" for character in form)
+            self._spend((len(form) * 16 + accents**2) // _CHARACTERS_PER_STEP)
+            forms |= {unicodedata.normalize("NFC", form), unicodedata.normalize("NFD", form)}
+        return forms
 
     def _follow(self, path: str) -> Iterator[str]:
         self._spend(2 * len(_SEPARATOR.findall(path)))

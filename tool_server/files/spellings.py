@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from urllib.parse import unquote
@@ -33,8 +32,7 @@ def readings(text: str, home: str) -> set[str]:
         found.add(url[1])
     if len(tidy) <= 3 * limits.PATH_CHARACTERS or url:
         found |= {unquote(each) for each in found}
-    found |= {_expanded(each, home) for each in found}
-    return found | {unicodedata.normalize(form, each) for each in found for form in ("NFC", "NFD")}
+    return found | {_expanded(each, home) for each in found}
 
 
 def parts_of(text: str) -> Iterator[str]:
