@@ -103,14 +103,14 @@ async def test_malformed_calls_are_denied_and_audited_and_the_server_lives_on(si
     assert [record["reason"] for record in await site.audit(session)] == [want for _, want in cases] + ["allowed"]
 
 
-async def test_types_are_never_converted_and_a_condition_sees_past_a_nul(make_site, tmp_path):
+async def test_types_are_never_converted_and_a_nul_does_not_pass_a_condition(make_site, tmp_path):
     schema = {"type": "object", "properties": {"n": {"type": "integer"}, "list": {"type": "array"}}}
     (tmp_path / "tools.json").write_text(json.dumps({"typed": {"inputSchema": schema}}))
     site = await make_site(SERVERS, {"stub/typed": {}, "stub/echo": {"when": 'args.value == "a"'}})
     async with site.session() as session:
         for arguments in ({"list": '["a"]'}, {"n": "7"}, {"n": True}):
             assert reason(await session.call_tool("typed", arguments)) == "invalid_arguments"
-        assert reason(await session.call_tool("echo", {"value": "a\0b"})) == "condition_failed"
+        assert reason(await session.call_tool("echo", {"value": "a\0b"})) == "policy_error"
     assert received(site.folder) == []
 
 
