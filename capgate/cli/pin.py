@@ -12,6 +12,7 @@ from authz.common.tools import Pins
 from capgate.cli.options import config_option, json_option
 from capgate.cli.output import print_json
 from tool_server.changes import Change, changes, schema_fault
+from tool_server.files.private import sibling_configs
 from tool_server.lockfile import read_pins
 from tool_server.pinning import Discovery, check_names, discover, editing_pins
 from tool_server.settings import server_settings
@@ -62,7 +63,10 @@ async def _discover(config: Config, server: str, pinned: Pins) -> Discovery:
     from launcher.sandbox.servers import SandboxHook
 
     configured = server_settings(config)
-    known = configured.keys() | pinned.keys()
+    # The configs of one folder share the lock file, so a pin may belong to another config's server.
+    sections = (other.data.get("servers") for other in sibling_configs(config))
+    theirs = {name for servers in sections if isinstance(servers, dict) for name in servers}
+    known = configured.keys() | (pinned.keys() - theirs)
     if server and server not in known:
         advice = did_you_mean(server, known) or f" The servers are: {', '.join(configured) or 'none'}."
         raise ConfigError(f"{config.name} has no server {quoted(server)}.{advice}")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.cli import capgate
 from tests.tool_server.harness import STUB, Site, node_server, reason, received, text
 
 SECRET = "hidden-otter"
@@ -138,3 +139,10 @@ async def test_a_hint_that_was_not_pinned_earns_nothing(make_site, tmp_path):
         assert reason(await session.call_tool("echo", {"path": "full"})) == "argument_not_allowed"
         assert reason(await session.call_tool("look", {"path": "full"})) == "allowed"
     assert [call["name"] for call in received(tmp_path)] == ["look"]
+
+
+def test_pinning_one_config_keeps_the_pins_of_another_in_its_folder(tmp_path):
+    for name in ("work", "play"):
+        (tmp_path / f"{name}.yaml").write_text(json.dumps({"version": 1, "servers": {name: {"command": STUB}}}))
+        capgate(tmp_path, "pin", "--yes", "--config", f"{name}.yaml")
+    assert list(json.loads((tmp_path / "capgate.lock").read_text())["servers"]) == ["play", "work"]

@@ -11,6 +11,7 @@ from typing import Any
 from authz.common import limits
 from authz.common.config import Config, UnsetVariable
 from authz.common.errors import ConfigError
+from authz.common.sqlitefile import lock_folder
 from authz.common.textfile import read_text
 
 STATE_FOLDER = ".capgate"
@@ -37,11 +38,18 @@ _VERSION_LINE = re.compile(r"""(^|[{,])\s?["']?version["']? *: *1(?![\d.])""", r
 def private_paths(config: Config) -> list[Path]:
     """The files of this config, and of any other in its folder."""
     paths = _private_paths_of(config)
+    for sibling in sibling_configs(config):
+        with suppress(ConfigError):  # A mistake in that config must not stop this one.
+            paths += _private_paths_of(sibling)
+    return list(dict.fromkeys(paths))
+
+
+def sibling_configs(config: Config) -> Iterator[Config]:
+    """The other configs in this one's folder."""
     for file in sorted(config.folder.glob("*.y*ml")):
         with suppress(ConfigError, OSError):  # It is some other program's file.
             if file != config.path and (sibling := _as_config(file)):
-                paths += _private_paths_of(sibling)
-    return list(dict.fromkeys(paths))
+                yield sibling
 
 
 def _as_config(file: Path) -> Config | None:
@@ -61,6 +69,7 @@ def _private_paths_of(config: Config) -> list[Path]:
                 path = config.resolve(value.removeprefix(prefix).removeprefix("//" if prefix else ""))
                 sides = _SQLITE_SIDE_FILES if key in ("store", "servers.*.database") else ()
                 paths += [path, *(Path(f"{path.resolve()}{side}") for side in sides)]
+                paths += [lock_folder(path)] if sides else []
     # Where `capgate certs` keeps its CA, it also writes the operators' keys.
     folders = {config.folder / "certs", *(path.parent for path in paths)} - {config.folder}
     return paths + sorted(folder for folder in folders if os.path.exists(folder / "ca.key"))  # noqa: PTH110 - never raises
