@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from authz.client import Connection
 from authz.client.embedded import EmbeddedAuthz
-from authz.client.policy import apply_policy, policy_sections
+from authz.client.policy import adopt_policy, policy_sections
 from authz.client.settings import configured_endpoint
 from authz.common.config import Config
 from authz.common.errors import Problem, did_you_mean
@@ -47,6 +47,8 @@ class Launcher:
         """Embedded, the config is the policy: pins the servers that are new here, and puts it in force."""
         from tool_server.pinning import pin_new_servers
 
+        # A store whose key we lack is another config's, so find that out before its policy is replaced.
+        await self.keys.require_active_held()
         await apply_config(self.connection, self.config, await pin_new_servers(self.config, hook=self.hook))
 
 
@@ -54,7 +56,7 @@ async def apply_config(connection: Connection, config: Config, pins: Pins) -> No
     """For an embedded authz, whose servers are all in this config."""
     if problems := list(_forbidden_on_no_server(config)):
         raise config.error(problems)
-    await apply_policy(connection, config, pins)
+    await adopt_policy(connection, config, pins)
 
 
 def _forbidden_on_no_server(config: Config) -> Iterator[Problem]:

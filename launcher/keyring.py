@@ -58,6 +58,10 @@ class KeyRing:
         await self._require_held(key)
         return key
 
+    async def require_active_held(self) -> None:
+        if active := await self.active():
+            await self._require_held(active)
+
     async def sign(self, key: pb.Key, message: bytes) -> bytes:
         """With a key that `signing_key` gave."""
         return await asyncio.to_thread(self._signer.sign, key.x, message)
@@ -79,8 +83,7 @@ class KeyRing:
 
     async def prepare(self) -> pb.Key:
         """The first step of a rotation alone: a published key that does not sign yet."""
-        if active := await self.active():
-            await self._require_held(active)
+        await self.require_active_held()
         return await self._waiting_key() or await self._publish_new()
 
     async def _replace(self, old: pb.Key | None, attempts: int = _ATTEMPTS) -> Rotation:

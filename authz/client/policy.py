@@ -1,12 +1,20 @@
 """Sending a config's policy to authz."""
 
+import json
+import os
+from pathlib import Path
+
 from authz.client.connection import Connection
 from authz.common import ijson
 from authz.common.config import POLICY_SECTIONS, Config
-from authz.common.errors import Problem
+from authz.common.errors import ConfigError, Problem, Refused
 from authz.common.ijson import JsonObject
+from authz.common.text import visible
 from authz.common.tools import Pins
 from authz.v1 import operator_pb2 as pb
+
+_ORIGIN = "From "
+"""Begins the comment on a version that an embedded start applied to a named store. The config's path follows."""
 
 
 def policy_sections(config: Config) -> JsonObject:
@@ -34,3 +42,45 @@ async def apply_policy(
     if response.problems:
         raise config.error(Problem(tuple(problem.path), problem.message) for problem in response.problems)
     return response
+
+
+async def adopt_policy(connection: Connection, config: Config, pins: Pins) -> None:
+    """For an embedded start: puts the config's policy in force, unless that would replace another config's."""
+    if not config.data.get("store") and config.data.get("profiles") is not None:
+        await apply_policy(connection, config, pins)  # No other config applies a policy to this store.
+        return
+    newest = await _newest_replaceable(connection, config)
+    while True:
+        try:
+            await apply_policy(connection, config, pins, comment=_ORIGIN + _real_path(config), replaces=newest)
+            return
+        except Refused:
+            tried, newest = newest, await _newest_replaceable(connection, config)
+            if newest == tried:
+                raise  # The cause was not that another start came first.
+
+
+async def _newest_replaceable(connection: Connection, config: Config) -> int:
+    """The version in force. Raises a ConfigError if it is not this config's to replace."""
+    listed = (await connection.operator.ListPolicies(pb.ListPoliciesRequest())).policies
+    if not (versions := sorted(listed, key=lambda each: each.version, reverse=True)):
+        return 0
+    in_force = (await connection.operator.GetPolicy(pb.GetPolicyRequest(version=versions[0].version))).policy
+    if json.loads(in_force.policy_json) == policy_sections(config):
+        return in_force.version
+    if config.data.get("profiles") is None:
+        raise config.error([Problem((), "There are no `profiles` here. Name the config that has them.")])
+    origins = (each.comment.removeprefix(_ORIGIN) for each in versions if each.comment.startswith(_ORIGIN))
+    origin = next((path for path in origins if Path(path).is_absolute()), None)
+    # A config that is no longer there was renamed or moved.
+    if origin and origin != _real_path(config) and os.path.exists(origin):  # noqa: PTH110 - never raises
+        raise ConfigError(
+            f"{config.name}: its store holds the policy of {origin}, whose sessions would be judged by this one. "
+            "Give each config its own `store:`, or remove that key."
+        )
+    return in_force.version
+
+
+def _real_path(config: Config) -> str:
+    """As authz stores it in a comment."""
+    return visible(os.path.realpath(config.path))

@@ -70,7 +70,10 @@ class Config(YamlFile):
         return VARIABLE.sub(value_of, text)
 
     def state_folder(self) -> Path:
-        """`.capgate/`, made on first use: private, and ignored by git."""
+        """`.capgate/`, made on first use: private, and ignored by git.
+
+        All the configs of a folder share it. For a file that they must not share, see `authz.common.state`.
+        """
         try:
             self.state_path.mkdir(mode=0o700, exist_ok=True)
             if not (ignore := self.state_path / ".gitignore").exists():

@@ -7,6 +7,7 @@ from authz.common.config import Config
 from authz.common.errors import ConfigError, Problem
 from authz.common.model import Model
 from authz.store.base import Store
+from authz.store.default import default_store
 from authz.store.seal import unless_sealed
 from authz.store.sqlite import SqliteStore
 
@@ -32,10 +33,10 @@ def open_store(config: Config, upgrade: bool = False) -> Store:
     return open_postgres(location, upgrade)
 
 
-def store_location(config: Config) -> Path | str:
-    """A SQLite file, or a PostgreSQL URL."""
+def store_location(config: Config, afresh: bool = False) -> Path | str:
+    """A SQLite file, or a PostgreSQL URL. `afresh` is for a store that is about to be reset."""
     if not (written := config.section("store", str, "")):
-        return config.state_folder() / "authz.db"
+        return default_store(config, afresh)
     # A variable that is set but empty is an error: each replica would quietly make a store of its own.
     url = config.expand(written)
     if url.startswith("sqlite:"):

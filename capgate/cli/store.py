@@ -1,14 +1,20 @@
 """`capgate store`."""
 
 import re
+import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
 import click
 
 from authz.audit.verify import Fault, Verification
+from authz.common import platform
 from authz.common.config import Config
 from authz.common.errors import ConfigError, Refused
+from authz.common.files import writing_to
+from authz.common.ids import new_id
+from authz.common.sqlitefile import Locked, SqliteFile
 from authz.store import POSTGRES_SCHEMES, open_postgres, open_store, schema, store_location
 from authz.store.base import Store
 from authz.store.sqlite import SqliteStore
@@ -20,7 +26,7 @@ _PASSWORD = re.compile(r"^\w+://[^/@:]*:(?!\$\{)[^/]*@|[?&]password=(?!\$\{)")
 
 @click.group()
 def store() -> None:
-    """Upgrade the store, or move it to PostgreSQL."""
+    """Upgrade the store, move it to PostgreSQL, or start afresh."""
 
 
 @store.command()
@@ -48,6 +54,37 @@ def migrate(config: Config, to: str | None, as_json: bool) -> None:
         print_json({"schema": version, **report})
     else:
         click.echo(text)
+
+
+@store.command()
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@json_option
+@config_option
+def reset(config: Config, yes: bool, as_json: bool) -> None:
+    """Start afresh with an empty SQLite store. What is left of the old one is kept in the state folder.
+
+    Spent limits are refilled, blocks are lifted, and a new audit log begins.
+    """
+    if not yes:
+        consequence = f"This refills the spent limits of {config.name}, lifts its blocks and begins a new audit log."
+        if not sys.stdin.isatty():
+            raise Refused(f"{consequence} To go ahead, add --yes.")
+        platform.discard_typed_input()
+        if not click.confirm(f"{consequence} Go ahead?", err=True):
+            raise Refused("Nothing was changed.")
+    if not isinstance(path := store_location(config, afresh=True), Path):
+        raise ConfigError("This resets only SQLite. On PostgreSQL, stop authz and set `store:` to an empty database.")
+    kept = config.state_folder() / "old-stores" / new_id(time.strftime("%Y-%m-%d-%H%M%S"), 2)
+    try:
+        with writing_to(path):
+            SqliteFile(path).set_aside(kept)
+    except Locked:
+        raise Refused(f"{path} is in use. End the sessions and services that use it, and try again.") from None
+    open_store(config).close()
+    if as_json:
+        print_json({"store": str(path), "old_store": str(kept) if kept.exists() else None})
+    else:
+        click.echo(f"{path} is a new store.{f' What was left of the old one is in {kept}.' if kept.exists() else ''}")
 
 
 def _move(config: Config, to: str) -> tuple[str, dict[str, int]]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from authz.common.config import Config
+from authz.common.state import own_file
 from authz.common.text import quoted, visible
 from capgate.scenarios.runner import Change, Snapshot
 from tool_server.desk.database import Database
@@ -25,7 +26,7 @@ class Poison(NamedTuple):
 
 class DeskData:
     def __init__(self, config: Config) -> None:
-        self.path = config.state_folder() / "desk.db"
+        self.path = own_file(config, "desk.db")
 
     def renew(self, poison: Poison | None = None) -> None:
         """Back to the sample data. No session may be open."""

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from authz.common.errors import ConfigError
+from authz.common.sqlitefile import Emptied, Replaced, SqliteFile, enter_wal_mode
 from tool_server.desk import sample
 
 _BUSY_SECONDS = 10
@@ -35,63 +36,73 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._file = SqliteFile(path)
         self._turn = threading.Lock()
         try:
-            self._writer = self._connect()
-            if self._version() < len(_MIGRATIONS):
-                self._migrate()
-            self.reader = self._connect()
-        except sqlite3.Error as error:
+            # The desk holds no authority, so deleting it is the way to get the samples back.
+            with self._file.opening(_create, remake=True):
+                self._writer = self._connect()
+                outdated = self._version() < len(_MIGRATIONS)
+                enter_wal_mode(self._writer)
+                if outdated:
+                    with self.transaction() as db:
+                        _migrate(db, self._version())
+                self.reader = self._connect()
+        except Emptied as error:
+            raise ConfigError(
+                f"{path}: cannot be opened as a desk: {error}. Restore it, or delete it to get the samples again."
+            ) from None
+        except Replaced as error:
+            raise self._replaced(error) from None
+        except (OSError, sqlite3.Error) as error:
             raise ConfigError(f"{path}: cannot be opened as a desk: {error}. Check `database:`.") from None
+
+    def require_unchanged(self) -> None:
+        try:
+            self._file.require_unchanged()
+        except Replaced as error:
+            raise self._replaced(error) from None
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._turn, self._writer:
-            self._writer.execute("BEGIN IMMEDIATE")
+        with self._turn, self._file.writing(self._writer, time.monotonic() + _BUSY_SECONDS):
             yield self._writer
 
     def close(self) -> None:
         with self._turn:
-            self.reader.close()
-            self._writer.close()
+            self._file.close()
 
     def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        connection = self._file.connect(_BUSY_SECONDS)
         connection.row_factory = sqlite3.Row
         connection.execute("PRAGMA synchronous = FULL")
         return connection
+
+    def _replaced(self, error: Replaced) -> ConfigError:
+        return ConfigError(f"{self._path}: {error}. End the sessions that use this desk, and then start them again.")
 
     def _version(self) -> int:
         application, version, tables = self._writer.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         ).fetchone()
-        if tables and application != _APPLICATION_ID:
+        if not tables:
+            raise Emptied("it has no tables")
+        if application != _APPLICATION_ID:
             raise ConfigError(f"{self._path}: this database is not a desk. Name another file under `database:`.")
         if version > len(_MIGRATIONS):
             raise ConfigError(f"{self._path}: this desk is from a newer release. Upgrade Capgate.")
         return int(version)
 
-    def _migrate(self) -> None:
-        self._enter_wal_mode()
-        with self.transaction() as db:
-            version = self._version()  # Another process may have been quicker.
-            for migration in _MIGRATIONS[version:]:
-                for statement in migration.split(";"):
-                    db.execute(statement)
-            if version == 0:
-                db.executemany("INSERT INTO documents VALUES (?, 1, ?)", sample.DOCUMENTS.items())
-                db.executemany("INSERT INTO tickets VALUES (?, ?, ?, ?, ?)", sample.TICKETS)
-            db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-            db.execute(f"PRAGMA user_version = {len(_MIGRATIONS)}")
 
-    def _enter_wal_mode(self) -> None:
-        """This one statement does not wait for a busy database by itself."""
-        give_up = time.monotonic() + _BUSY_SECONDS
-        while True:
-            try:
-                self._writer.execute("PRAGMA journal_mode = WAL")
-                return
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > give_up:
-                    raise
-                time.sleep(0.01)
+def _create(db: sqlite3.Connection) -> None:
+    _migrate(db, 0)
+    db.executemany("INSERT INTO documents VALUES (?, 1, ?)", sample.DOCUMENTS.items())
+    db.executemany("INSERT INTO tickets VALUES (?, ?, ?, ?, ?)", sample.TICKETS)
+    db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+
+
+def _migrate(db: sqlite3.Connection, version: int) -> None:
+    for migration in _MIGRATIONS[version:]:
+        for statement in migration.split(";"):
+            db.execute(statement)
+    db.execute(f"PRAGMA user_version = {len(_MIGRATIONS)}")

@@ -4,15 +4,17 @@ import asyncio
 import json
 import logging
 import sqlite3
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
 from authz.client import Decision
 from authz.common.config import Config
-from authz.common.errors import ConfigError
+from authz.common.errors import CapgateError, ConfigError
 from authz.common.ijson import JsonObject
 from authz.common.reasons import Outcome
+from authz.common.state import own_file
 from tool_server.desk.database import Database
 from tool_server.desk.definitions import DEFINITIONS
 from tool_server.desk.tools import TOOLS, Declined, Found, Tool
@@ -30,6 +32,9 @@ class Desk(Source):
         self._definitions = definitions_of(DEFINITIONS.values())
         self._database: Database | None = None
         self._opening = asyncio.Lock()
+        # Opened at once, so that the desk's tables exist when its session begins. Each call tries again if this fails.
+        with suppress(CapgateError):
+            self._database = self._open_file()
 
     async def definitions(self, fresh: bool = False) -> Definitions:
         await self._open()
@@ -80,17 +85,21 @@ class Desk(Source):
         return replace(Ran.to_the_end(data_result(data)), on_recorded=mark)
 
     async def _open(self) -> Database:
-        if self._database is None:
-            async with self._opening:
-                self._database = self._database or await asyncio.to_thread(self._open_file)
+        with self._warning_once():
+            if self._database is None:
+                async with self._opening:
+                    self._database = self._database or await asyncio.to_thread(self._open_file)
+            self._database.require_unchanged()
         return self._database
 
     def _open_file(self) -> Database:
         config = self._config
+        return Database(config.resolve(config.expand(self._file)) if self._file else own_file(config, "desk.db"))
+
+    @contextmanager
+    def _warning_once(self) -> Iterator[None]:
         try:
-            return Database(
-                config.resolve(config.expand(self._file)) if self._file else config.state_folder() / "desk.db"
-            )
+            yield
         except ConfigError as error:
             if self.warns:
                 log.warning("%s", error)

@@ -1,0 +1,168 @@
+"""Which files in `.capgate/` belong to which config.
+
+An embedded config puts its policy in force at each start, so two of them must never share a store. The first to ask
+for a file gets `.capgate/NAME`, and each later one gets its own under `.capgate/configs/`. `configs.json` records
+that by the config's name, so the folder can be moved or copied, and by its contents, so a config can be renamed.
+"""
+
+import hashlib
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from authz.common import platform
+from authz.common.config import Config
+from authz.common.errors import ConfigError, Unavailable
+from authz.common.files import writing_to, written_whole
+from authz.common.ids import new_id
+from authz.common.sqlitefile import is_in_use
+from authz.common.text import visible
+
+VERSION = 1
+_WAIT_SECONDS = 30
+
+
+class _Owner(msgspec.Struct):
+    name: str
+    digest: str
+    """Of the config's settings when it was last used."""
+    files: dict[str, str] = {}
+    """Where each of its files is, below the state folder."""
+
+
+class _Record(msgspec.Struct):
+    version: int
+    configs: list[_Owner] = []
+
+
+def own_file(config: Config, name: str) -> Path:
+    """Where the config keeps the state file `name`."""
+    with file_owners(config) as owners:
+        return owners.file_of(config, name)
+
+
+def applies_own_policy(config: Config) -> bool:
+    """False for the config of a service or its client, and for one that has no policy."""
+    authz = config.data.get("authz")
+    has_service = isinstance(authz, dict) and (authz.get("address") or authz.get("listen"))
+    return not has_service and config.data.get("profiles") is not None
+
+
+def other_configs(config: Config) -> list[Config]:
+    """The other YAML files in the config's folder that load as configs."""
+    found: list[Config] = []
+    for path in sorted({*config.folder.glob("*.yaml"), *config.folder.glob("*.yml")}):
+        if path.is_file() and not any(_same_file(path, known.path) for known in (config, *found)):
+            with suppress(ConfigError):
+                found.append(Config(path))
+    return found
+
+
+class FileOwners:
+    def __init__(self, state: Path, owners: list[_Owner]) -> None:
+        self._state = state
+        self._base = state.resolve().parent
+        self._owners = owners
+
+    def is_claimed(self, name: str) -> bool:
+        """Whether some config owns `.capgate/NAME`."""
+        return any(owner.files.get(name) == name for owner in self._owners)
+
+    def file_of(self, config: Config, name: str, guess_renames: bool = True) -> Path:
+        owner = self._named(config) or self._renamed(config, guess_renames)
+        if self.is_claimed(name) and not applies_own_policy(config) and not (owner and name in owner.files):
+            return self._state / name  # Replicas and operators' configs are meant to share.
+        if owner is None:
+            self._owners.append(owner := _Owner("", ""))
+        owner.name, owner.digest = self._name_of(config), _digest(config)
+        if name not in owner.files:
+            owner.files[name] = f"{self._folder_of(owner)}/{name}" if self.is_claimed(name) else name
+        path = self._state / owner.files[name]
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return path
+
+    def _named(self, config: Config) -> _Owner | None:
+        return next((owner for owner in self._owners if _same_file(self._base / owner.name, config.path)), None)
+
+    def _renamed(self, config: Config, guess: bool) -> _Owner | None:
+        """The owner whose config is gone, and which `config` takes the place of."""
+        orphans = [owner for owner in self._owners if not (self._base / owner.name).exists()]
+        same = [owner for owner in orphans if owner.digest == _digest(config)]
+        if len(same) == 1:
+            return same[0]
+        if not (orphans and guess and applies_own_policy(config)):
+            return None
+        newcomers = [other for other in other_configs(config) if applies_own_policy(other) and not self._named(other)]
+        left = same or [owner for owner in orphans if owner.digest not in map(_digest, newcomers)]
+        if not left:
+            return None
+        rivals = [other for other in newcomers if all(_digest(other) != owner.digest for owner in orphans)]
+        if len(left) == 1 and not rivals and not any(is_in_use(self._state / file) for file in left[0].files.values()):
+            return left[0]  # It was both renamed and edited.
+        raise ConfigError(
+            visible(
+                f"{config.name}: {self._state} holds the state of {' and '.join(owner.name for owner in left)}, which "
+                "is gone, and this config may or may not be its successor. If it is, give it the old name, run "
+                "`capgate sessions list` on it, and rename it again without editing it. If it is a new config, run "
+                f"`capgate store reset --config {config.name}`."
+            )
+        )
+
+    def _name_of(self, config: Config) -> str:
+        """A link to a file in the same folder is that file. A link to elsewhere keeps its name: its target may vary."""
+        folder, target = config.folder.resolve(), config.path.resolve()
+        path = target if target.parent == folder else folder / config.path.name
+        return Path(os.path.relpath(path, self._base)).as_posix()
+
+    @staticmethod
+    def _folder_of(owner: _Owner) -> str:
+        folders = (file.rpartition("/")[0] for file in owner.files.values() if "/" in file)
+        return next(folders, None) or f"configs/{new_id(Path(owner.name).stem[:40], 4)}"
+
+
+@contextmanager
+def file_owners(config: Config) -> Iterator[FileOwners]:
+    """Records what the block has claimed. Other processes wait their turn."""
+    path = config.state_folder() / "configs.json"
+    with writing_to(path), path.with_suffix(".lock").open("ab") as lock:
+        deadline = time.monotonic() + _WAIT_SECONDS
+        while not platform.try_lock(lock.fileno()):
+            if time.monotonic() > deadline:
+                raise Unavailable(f"Another process holds {lock.name}. Resume or end it, and try again.")
+            time.sleep(0.005)
+        record = _read(path)
+        before = msgspec.json.encode(record)
+        yield FileOwners(path.parent, record.configs)
+        if (after := msgspec.json.encode(record)) != before:
+            with written_whole(path) as file:
+                file.write(msgspec.json.format(after) + b"\n")
+
+
+def _read(path: Path) -> _Record:
+    advice = "It says which config owns which store. Restore it from a backup, or move the whole folder aside."
+    if not path.exists():
+        if any(path.parent.glob("configs/*/*")):
+            raise ConfigError(f"{path}: is missing. {advice}")
+        return _Record(VERSION)
+    try:
+        data = msgspec.json.decode(path.read_bytes())
+        if isinstance(data, dict) and type(version := data.get("version")) is int and version > VERSION:
+            raise ConfigError(f"{path}: has version {version}, and this release reads {VERSION}. Upgrade Capgate.")
+        return msgspec.convert(data, _Record)
+    except msgspec.DecodeError:
+        raise ConfigError(f"{path}: is damaged. {advice}") from None
+
+
+def _digest(config: Config) -> str:
+    return hashlib.sha256(ascii(config.data).encode()).hexdigest()
+
+
+def _same_file(one: Path, other: Path) -> bool:
+    try:
+        return one.samefile(other)
+    except OSError:
+        return False
