@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # The tests start hundreds of processes, and each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint stubs peers lock benchmark agentdojo
+.PHONY: demo test quick lint stubs peers lock benchmark agentdojo
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
@@ -13,6 +13,21 @@ demo: .venv-demo/installed
 
 test: .venv/installed
 	pytest --numprocesses 4 --dist loadfile $(ARGS)
+
+# The tests that need no other program, and take under a minute: the rules, the stored formats and a few whole sessions.
+QUICK_TESTS = $(addprefix tests/,authz/test_conditions.py authz/test_config_files.py authz/test_constraints.py \
+	authz/test_decide.py formats launcher/test_api.py policy_tools/test_check.py tool_server/test_guard.py)
+
+quick: .venv/installed
+	pytest $(QUICK_TESTS) $(ARGS)
+
+# The demo and the quick tests on another Python, such as `make on-python3.14`, which must be on PATH.
+on-python%:
+	test -d .venv-python$* || python$* -m venv .venv-python$*
+	.venv-python$*/bin/pip install --quiet --no-compile --constraint requirements/dev.txt \
+		--editable . hypothesis psutil 'psycopg[binary]' pytest pytest-timeout
+	.venv-python$*/bin/capgate demo >/dev/null
+	PATH="$(CURDIR)/.venv-python$*/bin:$$PATH" pytest -q -p no:cacheprovider $(QUICK_TESTS) $(ARGS)
 
 lint: .venv/installed
 	ruff check .
