@@ -9,12 +9,12 @@ from authz.common import ijson
 from authz.common.config import POLICY_SECTIONS, Config
 from authz.common.errors import ConfigError, Problem, Refused
 from authz.common.ijson import JsonObject
-from authz.common.text import visible
+from authz.common.state import named_store
 from authz.common.tools import Pins
 from authz.v1 import operator_pb2 as pb
 
 _ORIGIN = "From "
-"""Begins the comment on a version that an embedded start applied to a named store. The config's path follows."""
+"""Begins the comment on a version that an embedded start applied. The config's path follows."""
 
 
 def policy_sections(config: Config) -> JsonObject:
@@ -46,13 +46,14 @@ async def apply_policy(
 
 async def adopt_policy(connection: Connection, config: Config, pins: Pins) -> None:
     """For an embedded start: puts the config's policy in force, unless that would replace another config's."""
+    comment = f"{_ORIGIN}{config.path.resolve()}"
     if not config.data.get("store") and config.data.get("profiles") is not None:
-        await apply_policy(connection, config, pins)  # No other config applies a policy to this store.
+        await apply_policy(connection, config, pins, comment=comment)  # The store is this config's own.
         return
     newest = await _newest_replaceable(connection, config)
     while True:
         try:
-            await apply_policy(connection, config, pins, comment=_ORIGIN + _real_path(config), replaces=newest)
+            await apply_policy(connection, config, pins, comment=comment, replaces=newest)
             return
         except Refused:
             tried, newest = newest, await _newest_replaceable(connection, config)
@@ -72,8 +73,7 @@ async def _newest_replaceable(connection: Connection, config: Config) -> int:
         raise config.error([Problem((), "There are no `profiles` here. Name the config that has them.")])
     origins = (each.comment.removeprefix(_ORIGIN) for each in versions if each.comment.startswith(_ORIGIN))
     origin = next((path for path in origins if Path(path).is_absolute()), None)
-    # A config that is no longer there was renamed or moved.
-    if origin and origin != _real_path(config) and os.path.exists(origin):  # noqa: PTH110 - never raises
+    if origin and _shares_store(config, Path(origin)):
         raise ConfigError(
             f"{config.name}: its store holds the policy of {origin}, whose sessions would be judged by this one. "
             "Give each config its own `store:`, or remove that key."
@@ -81,6 +81,17 @@ async def _newest_replaceable(connection: Connection, config: Config) -> int:
     return in_force.version
 
 
-def _real_path(config: Config) -> str:
-    """As authz stores it in a comment."""
-    return visible(os.path.realpath(config.path))
+def _shares_store(config: Config, path: Path) -> bool:
+    """Whether `path` is another config on the same store. It is not after a rename, or if the store was copied too."""
+    if not os.path.exists(path) or path.samefile(config.path):  # noqa: PTH110 - never raises
+        return False
+    try:
+        other = Config(path)
+        ours, theirs = named_store(config), named_store(other)
+    except ConfigError:
+        return True  # It may be in the middle of an edit.
+    if theirs is None:
+        return isinstance(ours, Path) and ours.resolve().is_relative_to(other.state_path.resolve())
+    if isinstance(ours, Path) and isinstance(theirs, Path):
+        return ours.resolve() == theirs.resolve()
+    return isinstance(ours, str) and isinstance(theirs, str)  # Two URLs can spell one database in many ways.

@@ -45,6 +45,14 @@ def own_file(config: Config, name: str) -> Path:
         return owners.file_of(config, name)
 
 
+def named_store(config: Config) -> Path | str | None:
+    """The SQLite file or the URL under `store:`, if there is one."""
+    if not (written := config.section("store", str, "")):
+        return None
+    url = config.expand(written)
+    return config.resolve(url.removeprefix("sqlite:").removeprefix("//")) if url.startswith("sqlite:") else url
+
+
 def applies_own_policy(config: Config) -> bool:
     """False for the config of a service or its client, and for one that has no policy."""
     authz = config.data.get("authz")

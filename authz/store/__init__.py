@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 from authz.common.config import Config
 from authz.common.errors import ConfigError, Problem
 from authz.common.model import Model
+from authz.common.state import named_store
 from authz.store.base import Store
 from authz.store.default import default_store
 from authz.store.seal import unless_sealed
@@ -35,15 +36,12 @@ def open_store(config: Config, upgrade: bool = False) -> Store:
 
 def store_location(config: Config, afresh: bool = False) -> Path | str:
     """A SQLite file, or a PostgreSQL URL. `afresh` is for a store that is about to be reset."""
-    if not (written := config.section("store", str, "")):
+    if (named := named_store(config)) is None:
         return default_store(config, afresh)
     # A variable that is set but empty is an error: each replica would quietly make a store of its own.
-    url = config.expand(written)
-    if url.startswith("sqlite:"):
-        return config.resolve(url.removeprefix("sqlite:").removeprefix("//"))
-    if not url.startswith(POSTGRES_SCHEMES):
+    if isinstance(named, str) and not named.startswith(POSTGRES_SCHEMES):
         raise config.error([Problem(("store",), "Write sqlite:PATH or postgresql://USER@HOST/DATABASE.")])
-    return url
+    return named
 
 
 def open_postgres(url: str, upgrade: bool = False) -> "PostgresStore":

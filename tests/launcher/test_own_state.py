@@ -61,7 +61,11 @@ async def test_a_laxer_config_in_the_folder_does_not_judge_a_live_session(tmp_pa
 
 @pytest.mark.parametrize(
     ("second", "store", "cause"),
-    [("play.yaml", "shared.db", "holds the policy of .*work.yaml"), ("other/play.yaml", "", "The active key")],
+    [
+        ("play.yaml", "shared.db", "holds the policy of .*work.yaml"),
+        ("play.yaml", "", "holds the policy of .*work.yaml"),
+        ("other/play.yaml", "", "The active key"),
+    ],
 )
 async def test_a_config_that_names_the_store_of_another_is_refused(tmp_path, second, store, cause):
     named = f"store: sqlite:{tmp_path / (store or '.capgate/authz.db')}\n"
@@ -73,10 +77,14 @@ async def test_a_config_that_names_the_store_of_another_is_refused(tmp_path, sec
     assert drafts(tmp_path) == set()
 
 
-async def test_a_config_with_a_named_store_can_be_renamed_and_edited(tmp_path):
-    async with session(old := write(tmp_path / "work.yaml", WORK + "store: sqlite:my.db\n")):
-        old.unlink()
-    async with session(write(tmp_path / "new.yaml", PLAY + "store: sqlite:my.db\n")) as renamed:
+async def test_a_config_with_a_named_store_can_be_edited_after_a_rename_or_in_a_copy_of_its_folder(tmp_path):
+    async with session(old := write(tmp_path / "folder/work.yaml", WORK + "store: sqlite:my.db\n")):
+        pass
+    copy = shutil.copytree(old.parent, tmp_path / "copy")
+    async with session(write(copy / "work.yaml", PLAY + "store: sqlite:my.db\n")) as copied:
+        assert await edit(copied, "a") == "allow"
+    old.unlink()
+    async with session(write(old.with_name("new.yaml"), PLAY + "store: sqlite:my.db\n")) as renamed:
         assert await edit(renamed, "a") == "allow"
 
 
