@@ -94,7 +94,7 @@ def test_an_open_store_serves_no_one_once_its_files_have_changed(tmp_path, damag
 
 async def test_an_emptied_store_is_refused_until_it_is_reset_on_purpose(tmp_path):
     async with session(tmp_path):
-        assert "is in use" in run(tmp_path, "store", "reset", "--yes", status=None).stderr
+        pass
     run(tmp_path, "revoke", "--principal", "alice", "--block")
     empty(tmp_path / ".capgate/authz.db")
     with pytest.raises(ConfigError, match=r"emptied.*capgate store reset"):
@@ -103,6 +103,7 @@ async def test_an_emptied_store_is_refused_until_it_is_reset_on_purpose(tmp_path
     assert "--yes" in run(tmp_path, "store", "reset", status=1).stderr
     assert Path(capgate_json(tmp_path, "store", "reset", "--yes")["old_store"], "authz.db").exists()
     async with session(tmp_path) as live:
+        assert "is in use" in run(tmp_path, "store", "reset", "--yes", status=None).stderr
         await add_note(live, "afresh")
     assert notes(tmp_path) == ["afresh"]
 
