@@ -91,7 +91,11 @@ class SqliteFile:
     def connect(self, busy_seconds: float) -> sqlite3.Connection:
         """Never creates the file."""
         connection = sqlite3.connect(
-            f"{self._path.as_uri()}?mode=rw", busy_seconds, isolation_level=None, check_same_thread=False, uri=True
+            f"{self._path.as_uri()}?mode=rw",
+            timeout=busy_seconds,
+            isolation_level=None,
+            check_same_thread=False,
+            uri=True,
         )
         self._resources.callback(connection.close)
         connection.execute("PRAGMA fullfsync = ON")  # On macOS, a plain fsync leaves the data in the drive's cache.
