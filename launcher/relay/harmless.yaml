@@ -37,7 +37,7 @@ query:
 
 headers: # Any other is left out. Clients send dozens that only describe themselves.
   accept:
-  anthropic-version: ["2023-01-01", "2023-06-01"]
+  anthropic-version: ["2023-01-01", "2023-06-01", "2026-10-21"]
   openai-beta: [responses=experimental]
   x-openai-internal-codex-responses-lite: ["true"]
   anthropic-beta:

@@ -188,6 +188,12 @@ async def test_an_unknown_beta_query_or_route_is_refused_by_the_name_that_allows
     assert all(value.replace(" ", "") in request.headers[header.lower()] for header, value in headers)
 
 
+@pytest.mark.parametrize("version", ["2023-06-01", "2026-10-21"])
+async def test_the_api_versions_of_anthropics_sdks_arrive(version):
+    _, (request,) = await send(MESSAGES, {}, {"anthropic-version": version})
+    assert request.headers["anthropic-version"] == version
+
+
 async def test_another_header_arrives_only_if_it_is_allowed():
     headers = {"x-title": "Desk", "openai-project": "another"}
     _, (request,) = await send(CHAT, {}, headers, allow=("header.x-title",))
