@@ -13,7 +13,7 @@ from typing import Any
 import re2
 
 from authz.common import limits
-from authz.common.reasons import Denial
+from authz.policy.cel_cost import TooMuchWork
 from authz.policy.conditions import Condition, ConditionError
 
 NOISE = "".join(random.Random(0).choices("ab", k=limits.MIB)) * 8
@@ -78,7 +78,7 @@ COSTLY: list[tuple[str, Callable[[int], Any]]] = [
 
 
 def cpu_seconds(condition: Condition, values: dict[str, Any], repeats: int = 1) -> float:
-    """Raises Denial if the values are too large."""
+    """Raises TooMuchWork if the values are too large."""
     start = time.process_time()
     for _ in range(repeats):
         with suppress(ConditionError):
@@ -100,7 +100,7 @@ def worst_case(source: str, make: Callable[[int], Any]) -> tuple[int, float]:
         try:
             seconds(size)
             passes = size
-        except Denial:
+        except TooMuchWork:
             refused = size
     return passes, min(seconds(passes) for _ in range(3))
 

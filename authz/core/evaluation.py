@@ -14,12 +14,13 @@ from authz.core.approvals import Need
 from authz.core.call import Call, Lineage, Step, rule_name
 from authz.core.memory import LABELS, Key, Memory, exact, session_key, total
 from authz.policy import model
+from authz.policy.cel_cost import TooMuchWork, Work
 from authz.policy.checks import HOLDS, MISFIT, Check, Setting
 from authz.policy.conditions import Condition, ConditionError
 from authz.policy.fields import elements, values_at
 from authz.policy.placeholders import Lacking
 from authz.policy.policy import BoundGrant, NameTree, Policy, ToolRules
-from authz.policy.readings import stopped_once_converted
+from authz.policy.readings import Readings
 from authz.policy.rules import ArgumentRule, ForbidRule, GrantRule, LimitRule
 from authz.policy.schema import Definition
 from authz.token.claims import Scope
@@ -39,6 +40,8 @@ class Evaluation:
         self.costs: dict[Key, tuple[Decimal, int | None]] = {}
         """What the call spends if it is allowed, with each counter's window."""
         self.marks: list[str] = []
+        self._work = Work()
+        self._readings = Readings(self._work)
 
     @property
     def labels_key(self) -> Key:
@@ -190,17 +193,24 @@ class Evaluation:
         """Whether the condition gives this answer for the arguments as they were sent, or as a server may read them."""
         if condition is None:
             return answer
-        if self._holds(condition, inputs) is answer:
-            return True
+        try:
+            return self._holds(condition, inputs) is answer or self._once_converted(answer, condition, inputs)
+        except TooMuchWork:
+            cause = (
+                "The rules for this tool cannot check so much at once. "
+                "Send shorter lists or texts, numbers as numbers, and text without padding."
+            )
+            raise Denial(Reason.TOO_LARGE, cause, ".".join(map(str, condition.location))) from None
 
+    def _once_converted(self, answer: bool, condition: Condition, inputs: dict[str, Any]) -> bool:
         def gives_answer(arguments: JsonObject) -> bool:
             try:
-                return condition.holds(inputs | {"args": arguments}) is answer
+                return condition.holds(inputs | {"args": arguments}, self._work) is answer
             except ConditionError:
                 return False  # The condition is written for the type that was sent, and has judged that.
 
         try:
-            return stopped_once_converted(
+            return self._readings.any_stopped(
                 inputs.get("args", {}), self._definition.shape, condition.source, gives_answer
             )
         except ValueError as error:
@@ -208,7 +218,7 @@ class Evaluation:
 
     def _holds(self, condition: Condition, inputs: dict[str, Any]) -> bool:
         try:
-            return condition.holds(inputs)
+            return condition.holds(inputs, self._work)
         except ConditionError as error:
             cause = "A rule for this tool could not be evaluated."
             raise self._deny(Reason.POLICY_ERROR, cause, condition.location, "error", inputs, str(error)) from None

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from authz.common import limits
 from authz.policy.cel_syntax import Call, Collection, Field, Global, Literal, Local, Loop, Node, path_of
 
+_LOAD_LEVEL = 5000
 _LOAD_VALUE = 500
 _LOAD_BYTE = 4
 _WRITE_BYTE = 5
@@ -35,6 +36,19 @@ class TooMuchWork(Exception):
     """The work would pass CONDITION_STEPS."""
 
 
+class Work:
+    """The steps that one decision may still take, for all its conditions and all their readings together."""
+
+    def __init__(self) -> None:
+        self.steps_left = limits.CONDITION_STEPS
+
+    def spend(self, steps: int) -> None:
+        """Call it before the work is done. Once it has raised TooMuchWork, it always does."""
+        self.steps_left -= steps
+        if self.steps_left < 0:
+            raise TooMuchWork
+
+
 class Size(NamedTuple):
     """How large a value is at most. Where it may be text or a collection, both bounds are set."""
 
@@ -57,28 +71,28 @@ Sizes = Mapping[tuple[str, ...], Size]
 """By what is read, such as ("args", "to") or ("tool",). A name that a macro binds is under ("", name)."""
 
 
-def measure(value: Any) -> tuple[Size, int]:
-    """The size of a value, and the steps to hand it to the engine.
+def measure(value: Any, work: Work) -> Size:
+    """The size of a value. Spends the steps to hand it to the engine.
 
     Raises ValueError for a NUL or a lone surrogate, since the engine would not see such a text as it is.
     """
     if isinstance(value, str):
         length = _bytes_in(value)
-        return _text(length), length * _LOAD_BYTE
+        work.spend(length * _LOAD_BYTE)
+        return _text(length)
     if not isinstance(value, list | dict):
-        return SCALAR, 0
+        return SCALAR
 
     # Each level of nesting gets one size, which is the largest on that level.
     level: list[Any] = [value]
-    levels, steps = [], 0
+    levels = []
     while level:
         lengths = [_bytes_in(each) for each in level if isinstance(each, str)]
         lists = [each for each in level if isinstance(each, list)]
         maps = [each for each in level if isinstance(each, dict)]
         elements, entries = sum(map(len, lists)), sum(map(len, maps))
-        steps += sum(lengths) * _LOAD_BYTE + (elements + 2 * entries + len(lists) + len(maps)) * _LOAD_VALUE
-        if steps > limits.CONDITION_STEPS:
-            raise TooMuchWork
+        values = elements + 2 * entries + len(lists) + len(maps)
+        work.spend(_LOAD_LEVEL + sum(lengths) * _LOAD_BYTE + values * _LOAD_VALUE)
         weight = sum(lengths) // _BYTES_COMPARED_IN_A_STEP + elements * _COMPARE_ITEM + entries * _COMPARE_ENTRY
         levels.append((max(lengths, default=0), max(map(len, [*lists, *maps]), default=0), weight))
         level = [child for each in (*lists, *maps, *map(dict.values, maps)) for child in each]
@@ -88,7 +102,7 @@ def measure(value: Any) -> tuple[Size, int]:
         total += weight
         # One value weighs no more than its whole level does, nor more than if all its items were the largest.
         size = Size(text, items, min(total, _text(text).weight + items * (_COMPARE_ENTRY + 2 * size.weight)), size)
-    return size, steps
+    return size
 
 
 def estimate(node: Node, sizes: Sizes) -> tuple[Size, int]:

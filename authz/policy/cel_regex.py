@@ -11,7 +11,7 @@ from typing import Any
 import re2
 
 from authz.common import limits
-from authz.policy.cel_cost import TooMuchWork
+from authz.policy.cel_cost import Work
 
 # In steps, as in cel_cost.py. At worst, a search runs every instruction of the pattern on every byte.
 _RUN_INSTRUCTION = 16
@@ -34,11 +34,11 @@ def compile_regex(pattern: str, memory: int = 8 * limits.MIB) -> Any:
 
 
 class Searches:
-    """The searches of one evaluation. Each takes its worst case from `steps_left` before it runs."""
+    """The searches of one evaluation. Each takes its worst case from `work` before it runs."""
 
-    def __init__(self, compiled: Mapping[str, Any], steps_left: int) -> None:
+    def __init__(self, compiled: Mapping[str, Any], work: Work) -> None:
         self._compiled = dict(compiled)
-        self.steps_left = steps_left
+        self._work = work
 
     def search(self, text: str, pattern: str) -> bool:
         if pattern not in self._compiled:
@@ -46,23 +46,18 @@ class Searches:
         if (regex := self._compiled[pattern]) is None:
             raise ValueError("invalid regular expression")
         encoded = text.encode()
-        self._spend((len(encoded) + 1) * regex.programsize * _RUN_INSTRUCTION)
+        self._work.spend((len(encoded) + 1) * regex.programsize * _RUN_INSTRUCTION)
         return regex.search(encoded) is not None
 
     def _compile(self, pattern: str) -> Any:
-        self._spend(len(pattern) * _PARSE_CHARACTER)
+        self._work.spend(len(pattern) * _PARSE_CHARACTER)
         try:
             regex = compile_regex(pattern, _LATE_PATTERN_MEMORY)
         except ValueError:
-            self._spend(_FAIL_TO_COMPILE)
+            self._work.spend(_FAIL_TO_COMPILE)
             return None
-        self._spend(regex.programsize * _COMPILE_INSTRUCTION)
+        self._work.spend(regex.programsize * _COMPILE_INSTRUCTION)
         return regex
-
-    def _spend(self, steps: int) -> None:
-        self.steps_left -= steps
-        if self.steps_left < 0:
-            raise TooMuchWork
 
 
 SEARCHES: ContextVar[Searches] = ContextVar("searches")

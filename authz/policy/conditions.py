@@ -15,14 +15,15 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from authz.common import limits
 from authz.common.errors import Location
-from authz.common.reasons import Denial, Reason
 from authz.common.text import quoted
-from authz.policy.cel_cost import TIME_PARTS, Size, TooMuchWork, estimate, measure
+from authz.policy.cel_cost import TIME_PARTS, Size, TooMuchWork, Work, estimate, measure
 from authz.policy.cel_engine import VARIABLES, Unsupported, parse
 from authz.policy.cel_regex import SEARCHES, Searches, compile_regex
 from authz.policy.cel_syntax import Call, Field, Literal, Message, Node, path_of, reads, text_of, walk
 
-_NUL_IN_SOURCE = "It holds a NUL. Remove that test: a NUL in a value that a condition reads always denies the call."
+# In steps, as in cel_cost.py: to enter the engine, and to estimate one node of the tree.
+_START = 20_000
+_ESTIMATE_NODE = 2500
 _MISSING_KEY = re.compile(r'NOT_FOUND: Key not found in map : (?:"(.*)")?')
 # The engine's messages may quote a redacted argument. So the log gets only these words, by how a message begins.
 _CAUSES = {
@@ -74,6 +75,7 @@ class Condition:
         for pattern in self.patterns():
             with suppress(ValueError):  # It fails again when a call reaches it.
                 self._regexes[pattern] = compile_regex(pattern)
+        self._steps_to_start = _START + _ESTIMATE_NODE * sum(1 for _ in walk(self.tree))
         self._steps_for = functools.lru_cache(maxsize=128)(self._estimate)
 
     def patterns(self) -> list[str]:
@@ -87,20 +89,22 @@ class Condition:
             inputs["args"] = {name: value for name, value in inputs["args"].items() if name in self.arguments}
         return inputs
 
-    def holds(self, inputs: dict[str, Any]) -> bool:
-        """Raises ConditionError, or a Denial if the inputs are too large for this condition."""
+    def holds(self, inputs: dict[str, Any], work: Work | None = None) -> bool:
+        """Raises ConditionError or TooMuchWork. Without `work`, it has a whole budget to itself."""
         if self.fault:
             raise ConditionError(self.fault)
-        try:
-            return self._evaluate(*self._admit(inputs))
-        except TooMuchWork:
-            cause = "A rule for this tool cannot check so much at once. Send shorter lists or texts."
-            raise Denial(Reason.TOO_LARGE, cause, ".".join(map(str, self.location))) from None
+        work = work or Work()
+        return self._evaluate(self._admit(inputs, work), work)
 
-    def _admit(self, inputs: dict[str, Any]) -> tuple[dict[str, Any], int]:
-        """The values for the engine, and the steps that are left for searches."""
+    def _admit(self, inputs: dict[str, Any], work: Work) -> dict[str, Any]:
+        """The values for the engine. Spends all the steps of an evaluation, except those of its searches.
+
+        The engine cuts a text or a key at its first NUL as it copies it from Python, and so none may hold one.
+        The condition's own texts never take that way, and stay whole.
+        """
+        work.spend(self._steps_to_start)
         data: dict[str, Any] = {}
-        sizes, steps_left = [], limits.CONDITION_STEPS
+        sizes = []
         for path in self._paths:
             name, value = path[0], inputs[path[0]]
             if len(path) == 1 or not isinstance(value, dict):
@@ -108,25 +112,22 @@ class Condition:
             else:
                 fields, field = data.setdefault(name, {}), path[1]
                 if field in value:
+                    if "\0" in field:
+                        raise ConditionError(f"The name {quoted('.'.join(path))} holds a NUL.")
                     fields[field] = _with_timestamps(value[field]) if name == "session" else value[field]
                 value = fields.get(field)
             try:
-                size, steps = measure(value)
+                sizes.append(measure(value, work))
             except ValueError:
                 raise ConditionError(f"{quoted('.'.join(path))} holds a NUL or a lone surrogate.") from None
-            sizes.append(size)
-            if (steps_left := steps_left - steps) < 0:
-                raise TooMuchWork
-        if (steps_left := steps_left - self._steps_for(*sizes)) < 0:
-            raise TooMuchWork
-        return data, steps_left
+        work.spend(self._steps_for(*sizes))
+        return data
 
     def _estimate(self, *sizes: Size) -> int:
         return estimate(self.tree, dict(zip(self._paths, sizes, strict=True)))[1]
 
-    def _evaluate(self, data: dict[str, Any], steps_left: int) -> bool:
-        searches = Searches(self._regexes, steps_left)
-        token = SEARCHES.set(searches)
+    def _evaluate(self, data: dict[str, Any], work: Work) -> bool:
+        token = SEARCHES.set(Searches(self._regexes, work))
         try:
             result = self._program.eval(data=data)
             kind = result.type().name()
@@ -136,7 +137,7 @@ class Condition:
         finally:
             SEARCHES.reset(token)
         # This comes first, since `||` and `&&` can drop the error of a search that was refused.
-        if searches.steps_left < 0 or (kind == "ERROR" and value.startswith("INTERNAL: Iteration budget exceeded")):
+        if work.steps_left < 0 or (kind == "ERROR" and value.startswith("INTERNAL: Iteration budget exceeded")):
             raise TooMuchWork
         if kind == "BOOL":
             return value is True
@@ -155,16 +156,14 @@ class Condition:
 def _faults(tree: Node) -> Iterator[str]:
     for node in walk(tree):
         match node:
-            case Literal(value=str() as text) | Field(name=text) if "\0" in text:
-                yield _NUL_IN_SOURCE
-            case Literal(value=bytes() as data) if 0 in data:
-                yield _NUL_IN_SOURCE
             case Message():
                 yield "It builds a protobuf message, which a condition cannot. Write a map."
             # The engine opens a zone's name as a file, so an agent must not choose it.
             case Call(children=(_, zone)) if node.function in TIME_PARTS:
                 if text_of(zone) is None and path_of(zone)[:1] != ("principal",):
                     yield "A time zone must be a text in quotes, or an attribute of `principal`."
+                elif "\0" in (text_of(zone) or ""):
+                    yield "A time zone's name holds a NUL. Remove it."
 
 
 def _with_timestamps(value: Any) -> Any:

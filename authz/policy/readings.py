@@ -5,14 +5,12 @@
 
 import functools
 import itertools
-import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from authz.common import limits
 from authz.common.ijson import JsonObject
-from authz.common.reasons import Denial, Reason
 from authz.policy import spellings
+from authz.policy.cel_cost import Work
 from authz.policy.schema import ANY_TYPE, Shape
 
 
@@ -26,7 +24,11 @@ _Conversion = Callable[[Any], Any]
 _Reading = dict[_Field, _Conversion]
 """What a server does to the values of each field that it converts."""
 
-_MOST_READINGS = 32
+# In steps, as in cel_cost.py.
+_VISIT_VALUE = 1200
+_CONVERT_VALUE = 1500
+_CONVERT_CHARACTER = 8
+
 _UNKNOWN = "\ufffd"
 """Stands for a value that no condition names."""
 
@@ -57,52 +59,64 @@ def _conversions(types: frozenset[type]) -> list[_Conversion]:
     return found
 
 
-def stopped_once_converted(
-    arguments: JsonObject, shape: Shape, source: str, stops: Callable[[JsonObject], bool]
-) -> bool:
-    """Whether a condition that lets these arguments pass would stop them once a server has converted some.
+class Readings:
+    """The other readings of one call. It converts each value once, however many conditions read it."""
 
-    One that also stops unknown values in those places lists what is allowed. It has named the values as they were
-    sent, as `args.id in tickets` does, and so its answer stands.
-    """
+    def __init__(self, work: Work) -> None:
+        self._work = work
+        self._known: dict[tuple[frozenset[type], type, Any], dict[_Conversion, Any]] = {}
 
-    def field_of(name: str, shape: Shape) -> _Field:
-        return _Field(name if name in source else "", shape.types)
+    def any_stopped(
+        self, arguments: JsonObject, shape: Shape, source: str, stops: Callable[[JsonObject], bool]
+    ) -> bool:
+        """Whether a condition that lets these arguments pass would stop them once a server has converted some.
 
-    def read(name: str, value: Any, shape: Shape, reading: _Reading, as_unknown: bool) -> Any:
-        if isinstance(value, list):
-            return [read(name, item, shape.items, reading, as_unknown) for item in value]
-        if isinstance(value, dict):
-            return {key: read(key, child, shape.at(key), reading, as_unknown) for key, child in value.items()}
-        if value is not None and (convert := reading.get(field_of(name, shape))) and _changes(convert, value):
-            return _UNKNOWN if as_unknown else convert(value)
-        return value
+        One that also stops unknown values in those places lists what is allowed. It has named the values as they were
+        sent, as `args.id in tickets` does, and so its answer stands. Raises TooMuchWork.
+        """
 
-    values = ((field_of(name, inner), value) for name, value, inner in shape.scalars(arguments))
-    return any(
-        stops(read("", arguments, shape, reading, False)) and not stops(read("", arguments, shape, reading, True))
-        for reading in _other_readings(values)
-    )
+        @functools.cache
+        def field_of(name: str, shape: Shape) -> _Field:
+            return _Field(name if name in source else "", shape.types)
+
+        def read(name: str, value: Any, shape: Shape, reading: _Reading, as_unknown: bool) -> Any:
+            self._work.spend(_VISIT_VALUE)
+            if isinstance(value, list):
+                return [read(name, item, shape.items, reading, as_unknown) for item in value]
+            if isinstance(value, dict):
+                return {key: read(key, child, shape.at(key), reading, as_unknown) for key, child in value.items()}
+            convert = reading.get(field_of(name, shape))
+            if value is None or convert is None or convert not in (converted := self._converted(value, shape)):
+                return value
+            return _UNKNOWN if as_unknown else converted[convert]
+
+        options: dict[_Field, dict[_Conversion, Any]] = {}
+        for name, value, inner in shape.scalars(arguments):
+            self._work.spend(_VISIT_VALUE)
+            if converted := self._converted(value, inner):
+                options.setdefault(field_of(name, inner), {}).update(converted)
+        return any(
+            stops(read("", arguments, shape, reading, False)) and not stops(read("", arguments, shape, reading, True))
+            for reading in _combinations(options)
+        )
+
+    def _converted(self, value: Any, shape: Shape) -> dict[_Conversion, Any]:
+        """Each conversion that changes the value, with its result. Most values have none."""
+        key = (shape.types, type(value), value)
+        if key not in self._known:
+            conversions = _conversions(shape.types)
+            length = len(value) if isinstance(value, str) else 0
+            self._work.spend(len(conversions) * (_CONVERT_VALUE + length * _CONVERT_CHARACTER))
+            self._known[key] = {each: result for each in conversions if _differs(result := each(value), value)}
+        return self._known[key]
 
 
-def _other_readings(values: Iterable[tuple[_Field, Any]]) -> list[_Reading]:
-    """Every combination of the conversions that would change something. Most calls have none."""
-    options: dict[_Field, list[_Conversion | None]] = {}
-    size = 0
-    for field, value in values:
-        size += 1 + (len(value) // limits.KIB if isinstance(value, str) else 0)
-        for convert in _conversions(field.types):
-            if convert not in options.get(field, ()) and _changes(convert, value):
-                options.setdefault(field, [None]).append(convert)
-    count = math.prod(map(len, options.values())) - 1
-    if count > _MOST_READINGS or count * size > limits.CHECKED_ITEMS:
-        cause = "Too many values could be read in more than one way. Send numbers as numbers, and text without padding."
-        raise Denial(Reason.TOO_LARGE, cause)
-    choices = (zip(options, choice, strict=True) for choice in itertools.product(*options.values()))
-    readings = ({field: convert for field, convert in choice if convert} for choice in choices)
-    return [reading for reading in readings if reading]
+def _combinations(options: dict[_Field, dict[_Conversion, Any]]) -> Iterator[_Reading]:
+    """Every way to convert at least one field. They are made one at a time, since there may be too many to try."""
+    for choice in itertools.product(*([None, *conversions] for conversions in options.values())):
+        if reading := {field: convert for field, convert in zip(options, choice, strict=True) if convert}:
+            yield reading
 
 
-def _changes(convert: _Conversion, value: Any) -> bool:
-    converted = convert(value)
+def _differs(converted: Any, value: Any) -> bool:
     return converted is not None and (converted != value or isinstance(converted, bool) != isinstance(value, bool))

@@ -100,14 +100,39 @@ def test_a_principal_may_have_a_time_zone():
         ("size(args) == 1", ["\0"]),
         ("args.a != 'b'", "\ud800"),
         ("args.a != 'b'", [{"\udfff": 1}]),
-        (r"args.a != 'a\x00b'", "a"),
-        (r"bytes(args.a) != b'a\x00'", "a"),
-        (r"args.a['b\x00'] == 1", {"b": 1}),
+        (r"!args.a.contains('\x00')", "a\0b"),
+        (r"now.getHours('UTC\x00a') >= 0", "a"),
     ],
     ids=short,
 )
 def test_text_that_the_engine_would_cut_denies(condition, value):
     assert reason_of(condition, value) == ERROR
+
+
+@pytest.mark.parametrize(
+    ("condition", "value", "reason"),
+    [
+        (r"!args.a.contains('\x00')", "ab", TRUE),
+        ("!args.a.contains('\0')", "ab", TRUE),
+        (r"!args.a.matches('[\\x00-\\x1f]')", "ab", TRUE),
+        (r"!args.a.matches('[\x00-\x1f]')", "ab", TRUE),
+        (r"!args.a.matches('[\x00-\x1f]')", "a\nb", FALSE),
+        (r"args.a.matches('^[^\u0000]+$')", "ab", TRUE),
+        (r"(args.a + '\000b').matches('^a.b$')", "a", TRUE),
+        (r"args.a == 'a\x00b' || args.a in ['a\x00'] || args.a.endsWith('\x00')", "a", FALSE),
+        (r"bytes(args.a) == b'a\x00'", "a", FALSE),
+        (r"'b\x00' in args.a || args.a[?'b\x00'].hasValue() || args[?'a\x00'].hasValue()", {"b": 1}, FALSE),
+        (r"args.a['b\x00'] == 1", {"b": 1}, ERROR),
+    ],
+    ids=short,
+)
+def test_a_nul_in_the_condition_is_a_character_like_any_other(condition, value, reason):
+    assert reason_of(condition, value) == reason
+
+
+def test_an_argument_with_a_nul_in_its_name_cannot_stand_in_for_another():
+    policy = policy_of({"when": r"args.a == 1 || args['a\x00'] == 2"}, {"properties": {"a": {}, "a\0": {}}})
+    assert verdict_of(policy, {"a": 0, "a\0": 1}).reason == ERROR
 
 
 def test_a_nul_in_a_fact_or_a_claim_denies_too():
@@ -175,6 +200,29 @@ def test_ordinary_conditions_take_a_list_of_a_thousand(condition):
 )
 def test_too_much_work_is_denied(condition, small, large):
     assert (reason_of(condition, small), reason_of(condition, large)) == (TRUE, TOO_LARGE)
+
+
+@pytest.mark.parametrize("items", [{"type": "string"}, {}], ids=["text", "untyped"])
+@pytest.mark.parametrize("values", [words(1000), [str(number) for number in range(2, 1002)]], ids=["words", "ids"])
+def test_three_ordinary_conditions_take_a_list_of_a_thousand(items, values):
+    grant = {"when": "args.a.all(x, x.matches('^[a-z0-9-]+$'))", "approval": {"when": "'root' in args.a"}}
+    forbid = [{"name": "f", "when": "args.a.exists(x, x.startsWith('.'))"}]
+    policy = policy_of(grant, {"properties": {"a": {"type": "array", "items": items}}}, forbid=forbid)
+    assert verdict_of(policy, {"a": values}).reason == TRUE
+
+
+def test_the_conditions_of_a_call_share_one_budget_and_the_next_call_has_its_own():
+    rules = [{"name": f"f{index}", "when": "args.a.exists(x, !(x in args.a))"} for index in range(20)]
+    assert verdict_of(policy_of({}, forbid=rules), {"a": words(1000)}).reason == TOO_LARGE
+    one = policy_of({}, forbid=rules[:1])
+    assert {verdict_of(one, {"a": words(1000)}).reason for _ in rules} == {TRUE}
+
+
+def test_the_readings_of_a_call_share_that_budget():
+    condition = "args.a.all(x, x in args.a) && args.b != args.c"
+    assert reason_of(condition, words(1000), b="p", c="q") == TRUE
+    assert reason_of(condition, words(10), b=" 07", c=" 08") == TRUE
+    assert reason_of(condition, words(1000), b=" 07", c=" 08") == TOO_LARGE
 
 
 def test_too_much_work_in_a_forbid_rule_denies_and_names_the_rule():
