@@ -1,8 +1,12 @@
 """The manual, read as plainly as possible. It shares no code with `decide`, and is held against it."""
 
 import json
+import math
 import re
 from contextlib import suppress
+from dataclasses import dataclass, field
+from fractions import Fraction
+from itertools import takewhile
 from urllib.parse import unquote, urlsplit
 
 ALLOW, PENDING, DENY = "allow", "pending", "deny"
@@ -156,14 +160,17 @@ def judge_grant(grant, arguments, scope):
     return worst(effects)
 
 
+def grants_of(profile, tool):
+    return {name: grant for name, grant in profile["tools"].items() if glob_matches(name.split("/"), tool.split("/"))}
+
+
 def judge(sections, lineage, tool, arguments):
     if any(map(is_parsed_again, arguments.values())):
         return DENY
     effects = []
     try:
         for scope in lineage:
-            tools = sections["profiles"][scope.profile]["tools"]
-            grants = [grant for name, grant in tools.items() if glob_matches(name.split("/"), tool.split("/"))]
+            grants = grants_of(sections["profiles"][scope.profile], tool).values()
             if not grants or tool not in scope.tools:
                 return DENY
             effects += [judge_grant(grant, arguments, scope) for grant in grants]
@@ -171,3 +178,151 @@ def judge(sections, lineage, tool, arguments):
     except KeyError:
         return DENY
     return worst(effects)
+
+
+def seconds(duration):
+    return int(duration[:-1]) * {"s": 1, "m": 60, "h": 3600}[duration[-1]]
+
+
+@dataclass
+class Request:
+    call: tuple
+    principal: str
+    terms: list
+    """The `approval` map of each rule that asked."""
+    expires: float
+    state: str = "pending"
+    approved_by: set = field(default_factory=set)
+
+    def counts(self, name, terms):
+        return name in terms.get("approvers", [name]) and not (terms.get("not_self") and name == self.principal)
+
+    def may_decide(self, name):
+        return any(self.counts(name, terms) for terms in self.terms)
+
+    def satisfies(self, all_terms):
+        return all(sum(self.counts(n, terms) for n in self.approved_by) >= terms.get("count", 1) for terms in all_terms)
+
+
+class History:
+    """Budgets, limits and approvals. It keeps no counters: it lists all that happened, and adds it up each time.
+
+    A lineage is a session's scope and then its ancestors'. `declared` has the names of each tool's arguments.
+    """
+
+    def __init__(self, sections, declared, most_open, now):
+        self.sections, self.declared, self.most_open, self.now = sections, declared, most_open, now
+        self.events = []  # (session, "calls" or "turns" or "its own turn")
+        self.spent = []  # (counter, time, amount)
+        self.requests = []
+
+    def wait(self, duration):
+        self.now += duration
+        for request in self.requests:
+            if request.state in ("pending", "approved") and self.now >= request.expires:
+                request.state = "expired"
+
+    def start_turn(self, lineage):
+        if started := self.spend_budget(lineage, "turns"):
+            self.events.append((lineage[0].session, "its own turn"))
+        return started
+
+    def approve(self, request, name):
+        if request.state != "pending" or not request.may_decide(name) or name in request.approved_by:
+            return False
+        request.approved_by.add(name)
+        if request.satisfies(request.terms):
+            request.state = "approved"
+        return True
+
+    def reject(self, request, name):
+        if request.state not in ("pending", "approved") or not request.may_decide(name):
+            return False
+        request.state = "rejected"
+        return True
+
+    def call(self, lineage, tool, arguments):
+        """The reasons that the answer may give. The manual sets no order among the limits of one session."""
+        if not self.spend_budget(lineage, "calls"):
+            return {"budget_exhausted"}
+        if any(tool not in scope.tools for scope in lineage):
+            return {"tool_not_granted"}
+        if judge(self.sections, lineage, tool, arguments) == DENY:
+            return {"argument_not_allowed", "condition_failed", "forbidden"}
+
+        asked, costs = [], {}
+        for scope in lineage:
+            grants = grants_of(self.sections["profiles"][scope.profile], tool).values()
+            asked += [each.get("approval", {}) for each in grants if judge_grant(each, arguments, scope) == PENDING]
+            denials = set()
+            for place, limit in self.limits_of(scope, tool):
+                per = limit.get("per", "session")
+                owners = {"session": [scope.session], "principal": [scope.principal], "ticket": lineage[0].tickets}[per]
+                amounts = flat(arguments.get(limit["sum"])) if "sum" in limit else [1]
+                if len(owners) != 1:
+                    denials.add("ticket_out_of_scope")
+                elif any(kind(amount) != "number" for amount in amounts):
+                    denials.add("argument_not_allowed")
+                else:
+                    counter = (scope.profile, place, limit.get("sum"), per, limit.get("window"), owners[0])
+                    costs[counter] = sum(Fraction(str(amount)) for amount in amounts if amount > 0)
+                    if self.used(counter, limit.get("window")) + costs[counter] <= Fraction(str(limit["max"])):
+                        continue
+                    if limit.get("otherwise") == "ask":
+                        asked += [each["approval"] for each in grants if "approval" in each] or [{}]
+                    else:
+                        denials.add("budget_exhausted")
+            if denials:
+                return denials
+
+        reason = self.settle(lineage[0], tool, arguments, asked) if asked else "allowed"
+        if reason in ("allowed", "approved"):
+            self.spent += [(counter, self.now, cost) for counter, cost in costs.items()]
+        return {reason}
+
+    def spend_budget(self, lineage, what):
+        for scope in lineage:
+            budget = self.sections["profiles"][scope.profile].get("budget", {})
+            events = [event for session, event in self.events if session == scope.session]
+            this_turn = list(takewhile(lambda event: event != "its own turn", reversed(events)))
+            if (
+                events.count(what) >= budget.get(what, math.inf)
+                or this_turn.count(what) >= budget.get(f"{what}_per_turn", math.inf)
+                or ("duration" in budget and self.now >= scope.started + seconds(budget["duration"]))
+            ):
+                return False
+        self.events += [(scope.session, what) for scope in lineage]
+        return True
+
+    def limits_of(self, scope, tool):
+        """Each with the name of its grant, or None if it is the profile's."""
+        profile = self.sections["profiles"][scope.profile]
+        for limit in profile.get("limits", []):
+            if "sum" not in limit or limit["sum"] in self.declared[tool]:
+                yield None, limit
+        for name, grant in grants_of(profile, tool).items():
+            yield from ((name, limit) for limit in grant.get("limits", []))
+
+    def used(self, counter, window):
+        since = self.now - seconds(window) if window else -math.inf
+        return sum(amount for each, time, amount in self.spent if each == counter and time >= since)
+
+    def settle(self, scope, tool, arguments, asked):
+        call = (scope.session, tool, arguments)
+        for request in self.requests:
+            if request.call != call or self.now >= request.expires:
+                continue
+            if request.state == "rejected":
+                return "approval_rejected"
+            if request.state == "pending":
+                return "approval_required"
+            if request.state == "approved":
+                request.state = "spent" if request.satisfies(asked) else "void"
+                if request.state == "spent":
+                    return "approved"
+        own = [request.state for request in self.requests if request.call[0] == scope.session]
+        if own.count("pending") + own.count("approved") >= self.most_open:
+            return "budget_exhausted"
+        lifetime = min(seconds(terms.get("expires", "1h")) for terms in asked)
+        self.requests.append(Request(call, scope.principal, asked, self.now + lifetime))
+        return "approval_required"
