@@ -8,7 +8,10 @@ import logging
 import queue
 import threading
 import time
+from collections.abc import Sequence
 from urllib.parse import urlsplit
+
+import httpx2
 
 from authz.client.wire import plain
 from authz.common.config import Config
@@ -19,7 +22,6 @@ from authz.common.text import visible
 from authz.v1 import operator_pb2 as pb
 
 QUEUED_ANNOUNCEMENTS = 1000
-_RETRY_PAUSES_SECONDS = (0.5, 5)
 _CLOSE_SECONDS = 2
 _SECRET_BYTES = 16
 _FIELDS = ("id", "tool", "principal", "session", "profile", "tickets", "deferred", "created", "expires")
@@ -55,7 +57,8 @@ def webhook_settings(config: Config) -> tuple[str, bytes, int]:
 class Webhook:
     """Sends from a thread of its own. When the receiver cannot keep up, announcements are dropped and logged."""
 
-    def __init__(self, url: str, secret: bytes, timeout: float) -> None:
+    def __init__(self, url: str, secret: bytes, timeout: float, retry_pauses: Sequence[float] = (0.5, 5)) -> None:
+        self._retry_pauses = retry_pauses
         self._url, self._secret, self._timeout = url, secret, timeout
         self._queue: queue.Queue[JsonObject | None] = queue.Queue()
         self._sender = threading.Thread(target=self._send_all, name="webhook", daemon=True)
@@ -75,42 +78,38 @@ class Webhook:
         self._sender.join(_CLOSE_SECONDS)
 
     def _send_all(self) -> None:
-        while request := self._queue.get():
-            body = json.dumps({"type": "approval.requested", "version": 1, "text": _text(request), "approval": request})
-            for pause in (*_RETRY_PAUSES_SECONDS, None):
-                failure, may_pass = self._post(request["id"], body.encode())
-                if pause is None or not may_pass:
-                    break
-                time.sleep(pause)
-            if failure:
-                log.warning("The webhook did not take request %s: %s.", request["id"], failure)
+        # The client follows no redirect: an announcement goes to the configured URL or nowhere.
+        with httpx2.Client(timeout=self._timeout) as client:
+            while request := self._queue.get():
+                self._send(client, request)
 
-    def _post(self, id: str, body: bytes) -> tuple[str, bool]:
-        """What went wrong, if anything, and whether to try again."""
-        from http.client import HTTPException
-        from urllib import request
+    def _send(self, client: httpx2.Client, request: JsonObject) -> None:
+        body = json.dumps({"type": "approval.requested", "version": 1, "text": _text(request), "approval": request})
+        for pause in (0, *self._retry_pauses):
+            time.sleep(pause)
+            try:
+                headers = self._signed_headers(request["id"], body)
+                with client.stream("POST", self._url, content=body, headers=headers) as response:
+                    if response.is_success:
+                        return
+            except httpx2.TransportError as error:
+                failure = str(error) or type(error).__name__
+                continue
+            failure = f"HTTP {response.status_code}"
+            if response.status_code != 429 and not response.is_server_error:
+                break
+        log.warning("The webhook did not take request %s: %s.", request["id"], failure)
 
+    def _signed_headers(self, id: str, body: str) -> dict[str, str]:
         now = str(int(time.time()))
-        signature = hmac.digest(self._secret, f"{id}.{now}.".encode() + body, "sha256")
-        headers = {
+        signature = hmac.digest(self._secret, f"{id}.{now}.{body}".encode(), "sha256")
+        return {
             "Content-Type": "application/json",
             "User-Agent": "capgate",
             "webhook-id": id,
             "webhook-timestamp": now,
             "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
         }
-        # No handler for redirects: the announcement goes to the configured URL or nowhere.
-        opener = request.OpenerDirector()
-        for handler in (request.ProxyHandler(), request.HTTPHandler(), request.HTTPSHandler()):
-            opener.add_handler(handler)
-        try:
-            with opener.open(request.Request(self._url, body, headers), timeout=self._timeout) as response:
-                status = response.status
-        except OSError as error:
-            return str(getattr(error, "reason", error)), True
-        except (HTTPException, ValueError) as error:
-            return type(error).__name__, False
-        return ("" if 200 <= status < 300 else f"HTTP {status}"), status == 429 or status >= 500
 
 
 def _text(request: JsonObject) -> str:

@@ -74,10 +74,9 @@ async def test_a_new_request_is_announced_once_signed_and_without_waiting(receiv
     ("statuses", "attempts", "logged"),
     [([503], 2, ""), ([500, 429, 500], 3, "HTTP 500"), ([400], 1, "HTTP 400"), ([302], 1, "HTTP 302")],
 )
-async def test_only_a_passing_failure_is_retried(receiver, monkeypatch, caplog, statuses, attempts, logged):
-    monkeypatch.setattr(webhook, "_RETRY_PAUSES_SECONDS", (0, 0))
+async def test_only_a_passing_failure_is_retried(receiver, caplog, statuses, attempts, logged):
     receiver.statuses += statuses
-    hook = Webhook(receiver.url, SECRET, 60)
+    hook = Webhook(receiver.url, SECRET, 60, retry_pauses=(0, 0))
 
     hook.announce(pb.Approval(id="a-1"))
     hook.announce(pb.Approval(id="a-2"))
