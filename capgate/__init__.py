@@ -6,6 +6,8 @@ What this module exports is the whole public Python API. Each name is imported w
 import importlib
 from typing import TYPE_CHECKING
 
+from capgate.shadowing import require_own_packages
+
 if TYPE_CHECKING:
     from authz.common.errors import CapgateError, ConfigError, Refused, Unavailable
     from capgate.api import BudgetUse, Observation, Session, Summary, ToolSpec, session
@@ -39,6 +41,7 @@ if not TYPE_CHECKING:  # So that a type checker still reports a misspelt name.
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module 'capgate' has no attribute {name!r}")
+        require_own_packages()
         return getattr(importlib.import_module(_HOMES[name]), name)
 
 

@@ -20,15 +20,10 @@ class Warden:
     """The launcher's end. `endpoint` is authz's, as JSON; an embedded authz lives while `lifeline` is open."""
 
     def __init__(self, endpoint: str, lifeline: IO[bytes] | None) -> None:
-        from authz.common import platform
+        from authz.common.children import start_module
 
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "launcher.warden", endpoint],
-            stdin=subprocess.PIPE,
-            stdout=lifeline or subprocess.DEVNULL,
-            bufsize=0,
-            **platform.DETACHED,
-        )
+        output = lifeline or subprocess.DEVNULL
+        self._process = start_module("launcher.warden", endpoint, stdin=subprocess.PIPE, stdout=output, bufsize=0)
         self._pipe = cast("IO[bytes]", self._process.stdin)
 
     def hold(self, kind: Kind, name: str | int) -> None:

@@ -3,14 +3,13 @@
 import asyncio
 import json
 import subprocess
-import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import IO, cast
 
 from authz.client.connection import Connection, Endpoint
 from authz.client.settings import configured_endpoint
-from authz.common import platform
+from authz.common.children import start_module
 from authz.common.config import Config
 from authz.common.errors import ConfigError, Unavailable
 
@@ -21,13 +20,8 @@ class EmbeddedAuthz:
     """Starts the process at once, so that the caller can do other work while it loads."""
 
     def __init__(self, config: Config) -> None:
-        # -P: a folder named like one of our packages, in the working folder, must not be imported.
-        # Detached: a writer that Ctrl-Z had suspended would block every other user of the store.
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "authz.server.embedded", str(config.path)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            **platform.DETACHED,
+        self.process = start_module(
+            "authz.server.embedded", str(config.path), stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
         self.lifeline = cast("IO[bytes]", self.process.stdin)
         """authz exits when every copy of this pipe is closed."""
