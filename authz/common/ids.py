@@ -1,7 +1,15 @@
 """Identifiers that are safe on a command line: none begins with a dash."""
 
 import os
+import re
 import time
+
+_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+def is_id(text: str) -> bool:
+    """Whether a tool server may use this as the id of a check or a request."""
+    return _ID.fullmatch(text) is not None
 
 
 def new_id(prefix: str, random_bytes: int = 12) -> str:

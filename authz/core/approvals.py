@@ -1,25 +1,18 @@
-"""A request for approval: what it is bound to, who may grant it, and the states that it passes through."""
+"""A request for approval: what it is bound to, and who may approve it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
 import msgspec
 
 from authz.common import ijson
+from authz.common.approval_states import LIVE_STATES, OPEN_STATES, TRANSITIONS
 from authz.common.errors import Refused
 from authz.common.ijson import JsonObject
 from authz.common.reasons import ApprovalState
 from authz.common.text import quoted
 from authz.policy import model
 from authz.token.claims import Scope
-
-TRANSITIONS = {
-    ApprovalState.PENDING: {ApprovalState.APPROVED, ApprovalState.REJECTED, ApprovalState.VOID},
-    ApprovalState.APPROVED: {ApprovalState.SPENT, ApprovalState.REJECTED, ApprovalState.VOID},
-}
-"""The other states are final. One of these two becomes EXPIRED by the clock."""
-LIVE = (*TRANSITIONS, ApprovalState.REJECTED)
-"""The states in which a request bears on a repeat of its call."""
 
 
 def call_digest(tool: str, arguments: JsonObject) -> str:
@@ -100,14 +93,17 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
         return self.created + self.ask.lifetime
 
     def state_at(self, now: float) -> ApprovalState:
-        return ApprovalState.EXPIRED if self.state in TRANSITIONS and now >= self.expires else self.state
+        return ApprovalState.EXPIRED if self.state in OPEN_STATES and now >= self.expires else self.state
 
     def is_open(self, now: float) -> bool:
-        return self.state_at(now) in TRANSITIONS
+        return self.state_at(now) in OPEN_STATES
 
     def become(self, state: ApprovalState, now: float, **fields: object) -> Self:
         self._check_can_become(state, now)
         return msgspec.structs.replace(self, state=state, changed=now, **fields)
+
+    def voided(self, why: str, now: float) -> Self:
+        return self.become(ApprovalState.VOID, now, reason=why)
 
     def approve(self, approver: str, now: float) -> Self:
         """Stays pending until every requirement is met."""
@@ -145,6 +141,10 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
 
     def _check_can_become(self, state: ApprovalState, now: float) -> None:
         current = self.state_at(now)
-        if state not in TRANSITIONS.get(current, ()):
+        if state not in TRANSITIONS[current]:
             why = f" {self.reason}" if current is ApprovalState.VOID else ""
             raise Refused(f"Request {self.id} is already {current}, so nothing was changed.{why}")
+
+
+def live_requests(requests: Iterable[Request], session: str) -> list[Request]:
+    return [each for each in requests if each.scope.session == session and each.state in LIVE_STATES]

@@ -1,1 +1,1 @@
-"""The gRPC services, and the transactions behind them."""
+"""The gRPC services: transport, credentials and telemetry. What they decide is in `authz.decision`."""

@@ -17,7 +17,7 @@ from authz.common import limits, platform
 from authz.common.config import Config
 from authz.common.errors import CapgateError
 from authz.server.assembly import assembled
-from authz.server.callers import local_caller
+from authz.server.credentials import local_caller
 from authz.server.listening import listen_on_socket, listen_on_tcp
 
 _MAX_SOCKET_PATH_BYTES = 100

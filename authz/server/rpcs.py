@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from authz.server.books import Books
-from authz.server.callers import ADMIN, APPROVER, AUDITOR, LAUNCHER, TOOL_SERVER, Caller
-from authz.server.engine import Engine
+from authz.common.roles import Role
+from authz.decision.caller import Caller
+from authz.decision.engine import Engine
+from authz.decision.unit_of_work import UnitOfWork
 from authz.server.handlers import approvals, audit, keys, policies, revocations, sessions, tools
 from authz.v1 import operator_pb2
 
@@ -19,19 +20,21 @@ class Rpc(NamedTuple):
     """None where the batcher answers."""
 
 
-def _reads(function: Callable[[Books, Caller, Any], Any]) -> Handler:
-    return lambda engine, caller, request: engine.read(caller, lambda books: function(books, caller, request))
+def _reads(function: Callable[[UnitOfWork, Caller, Any], Any]) -> Handler:
+    return lambda engine, caller, request: engine.read(caller, lambda work: function(work, caller, request))
 
 
-def _writes(function: Callable[[Books, Caller, Any], Any]) -> Handler:
-    """The function begins the books itself, since it knows which locks it needs."""
-    return lambda engine, caller, request: engine.write(lambda books: function(books, caller, request))
+def _writes(function: Callable[[UnitOfWork, Caller, Any], Any]) -> Handler:
+    """The function calls `work.begin` itself, since only it knows which locks it needs."""
+    return lambda engine, caller, request: engine.write(lambda work: function(work, caller, request))
 
 
-def _get_caller(_: Books, caller: Caller, __: Any) -> operator_pb2.GetCallerResponse:
+def _get_caller(_: UnitOfWork, caller: Caller, __: Any) -> operator_pb2.GetCallerResponse:
     return operator_pb2.GetCallerResponse(role=caller.role, name=caller.name)
 
 
+ADMIN, APPROVER, AUDITOR = Role.ADMIN, Role.APPROVER, Role.AUDITOR
+LAUNCHER, TOOL_SERVER = Role.LAUNCHER, Role.TOOL_SERVER
 _SERVING_TOOLS = (LAUNCHER, TOOL_SERVER)
 
 RPCS = {

@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from grpc_health.v1 import health, health_pb2_grpc
@@ -20,10 +19,8 @@ from authz.common.errors import Problem
 from authz.common.telemetry import Telemetry, telemetry
 from authz.policy.policy import Policy, UnsoundPolicy
 from authz.server.assembly import assembled
-from authz.server.batcher import Batcher
-from authz.server.callers import certified_caller, local_caller
+from authz.server.credentials import certified_caller, local_caller
 from authz.server.listening import listen_on_socket, listen_on_tcp
-from authz.server.observed import ObservedBatcher
 from authz.server.service import SERVICES, Service
 from authz.server.watch import StoreWatch
 
@@ -45,12 +42,12 @@ async def serve(config: Config, listen: str | None = None) -> None:
     platform.on_stop_signal(lambda _: stopping.set())
 
     with telemetry(config, "capgate-authz") as observing:
-        make_batcher = partial(ObservedBatcher, telemetry=observing) if any(observing) else Batcher
-        async with assembled(config, certified_caller if endpoint.tls else local_caller, make_batcher) as service:
+        async with assembled(config, certified_caller if endpoint.tls else local_caller) as service:
             await _run(service, endpoint, observing, stopping)
 
 
 async def _run(service: Service, endpoint: Endpoint, observing: Telemetry, stopping: asyncio.Event) -> None:
+    _observe(service, observing)
     address = _listen(service, endpoint)
     status, watch = health.aio.HealthServicer(), StoreWatch(service.engine)
     health_pb2_grpc.add_HealthServicer_to_server(status, service.server)
@@ -79,6 +76,18 @@ def _listen(service: Service, endpoint: Endpoint) -> str:
         return f"{address.rpartition(':')[0]}:{listen_on_tcp(service.server, address, endpoint.tls)}"
     listen_on_socket(service.server, Path(address.removeprefix("unix:")))
     return address
+
+
+def _observe(service: Service, observing: Telemetry) -> None:
+    """The packages for metrics and traces are optional, so each is imported only if it is configured."""
+    if observing.monitor:
+        from authz.server.metrics import Metrics
+
+        service.batcher.observers.append(Metrics(observing.monitor, service).answered)
+    if observing.traces:
+        from authz.server.spans import record_spans
+
+        service.batcher.observers.append(record_spans)
 
 
 def _expose(observing: Telemetry, watch: StoreWatch, is_ready: Callable[[], bool]) -> None:

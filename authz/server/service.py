@@ -9,9 +9,10 @@ from google.protobuf import message_factory
 
 from authz.client.connection import ERRORS, MESSAGE_SIZE_OPTIONS
 from authz.common.errors import CapgateError, NotPermitted
+from authz.decision.caller import LOCAL, Caller
+from authz.decision.engine import Engine
 from authz.server.batcher import Batcher
-from authz.server.callers import LOCAL, Caller
-from authz.server.engine import Engine
+from authz.server.messages import response_of
 from authz.server.rpcs import RPCS
 from authz.v1 import decision_pb2, operator_pb2
 
@@ -35,9 +36,9 @@ _OPTIONS = [
 
 
 class Service:
-    def __init__(self, engine: Engine, batcher: Batcher, identify: Callable[[Context], Caller]) -> None:
+    def __init__(self, engine: Engine, identify: Callable[[Context], Caller]) -> None:
         self.engine = engine
-        self.batcher = batcher
+        self.batcher = Batcher(engine)
         self.server = grpc.aio.server(options=_OPTIONS)
         self.is_draining = False
         self._identify = identify
@@ -69,7 +70,8 @@ class Service:
             try:
                 if handler:
                     return await handler(self.engine, admit(context), request)
-                return (await self.batcher.submit([request], admit(context), is_unary=True))[0]
+                [reply] = await self.batcher.submit([request], admit(context), is_unary=True)
+                return response_of(reply)
             except Exception as error:
                 await _abort(context, name, error)
 
@@ -96,7 +98,8 @@ class Service:
     async def _check_stream(self, caller: Caller, context: Context) -> None:
         """One message at a time, so that each stream gets its turn and a fast sender is held back."""
         while not self.is_draining and isinstance(batch := await context.read(), decision_pb2.CheckStreamRequest):
-            answers = await self.batcher.submit([*batch.outcomes, *batch.checks], caller)
+            replies = await self.batcher.submit([*batch.outcomes, *batch.checks], caller)
+            answers: list[Any] = [response_of(reply) for reply in replies]
             split = len(batch.outcomes)
             await context.write(decision_pb2.CheckStreamResponse(receipts=answers[:split], decisions=answers[split:]))
 

@@ -7,8 +7,8 @@ import time
 from authz.audit.chain import CHECKPOINT_VERSION, Head, read_chains
 from authz.common import limits
 from authz.common.errors import Unavailable
-from authz.server.books import Books
-from authz.server.engine import Engine
+from authz.decision.engine import Engine
+from authz.decision.unit_of_work import UnitOfWork
 
 log = logging.getLogger("capgate.authz")
 
@@ -46,5 +46,5 @@ class StoreWatch:
             self._logged, self._next_checkpoint = heads, time.monotonic() + _CHECKPOINT_SECONDS
 
 
-def _heads(books: Books) -> list[Head]:
-    return [chain.head for chain in read_chains(books.tx).values()]
+def _heads(work: UnitOfWork) -> list[Head]:
+    return [chain.head for chain in read_chains(work.tx).values()]

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from authz.common.approval_states import LIVE_STATES, OPEN_STATES
 from authz.common.reasons import ApprovalState
-from authz.core.approvals import TRANSITIONS, Request
+from authz.core.approvals import Request
 from authz.store.base import Row, Transaction
 
 _decode = msgspec.json.Decoder(Request).decode
-_OPEN = "state IN ('pending', 'approved')"
+_OPEN, _LIVE = (f"state IN {tuple(state.value for state in states)}" for states in (OPEN_STATES, LIVE_STATES))
 
 
 class Contents(NamedTuple):
@@ -28,7 +29,7 @@ def read_requests(tx: Transaction, ids: Collection[str]) -> dict[str, Request]:
 
 def read_live(tx: Transaction, roots: Collection[str], now: float) -> dict[str, Request]:
     """What a call in these delegation trees could wait for, spend, or be refused by."""
-    sql = "SELECT id, body FROM approvals WHERE root IN ? AND expires > ? AND state NOT IN ('spent', 'void')"
+    sql = f"SELECT id, body FROM approvals WHERE root IN ? AND expires > ? AND {_LIVE}"
     return _by_id(tx.rows(sql, list(roots), now)) if roots else {}
 
 
@@ -44,7 +45,7 @@ def find_requests(
             parameters.append(now)
         else:
             clauses.append("(state = ? AND expires > ?)")
-            parameters += [state.value, now if state in TRANSITIONS else 0]
+            parameters += [state.value, now if state in OPEN_STATES else 0]
     where = f"({' OR '.join(clauses) or 'TRUE'})"
     if session:
         where += " AND session = ?"

@@ -14,13 +14,9 @@ class Conflict(Unavailable):
     """Nothing was committed, and the same work may succeed at once."""
 
 
-class Busy(Exception):
-    """The transaction would have had to wait, and was asked not to."""
-
-
 class Transaction(ABC):
     locks_rows: bool
-    """False where a writer has the whole store to itself, so that there is nothing to plan."""
+    """False where a writer has the whole store to itself, and so locks no rows."""
     must_sync = False
     """Set it to have the commit reach the disk, whatever `audit.sync` says."""
 
@@ -51,8 +47,12 @@ class Store(ABC):
     """How many write transactions are worth running at once."""
 
     @abstractmethod
-    def write(self, wait: bool = True) -> AbstractContextManager[Transaction]:
-        """Commits on a clean exit. Without `wait`, raises Busy unless the whole transaction can be local and quick."""
+    def write(self) -> AbstractContextManager[Transaction]:
+        """Commits on a clean exit."""
+
+    def is_ready_to_write(self) -> bool:
+        """Whether a write would wait for neither the network nor another writer. It is a hint, and may be wrong."""
+        return False
 
     @abstractmethod
     def read(self) -> AbstractContextManager[Transaction]:

@@ -78,7 +78,7 @@ class _Uncommitted(Store):
     def read(self) -> AbstractContextManager[Transaction]:
         return nullcontext(self._tx)
 
-    def write(self, wait: bool = True) -> NoReturn:
+    def write(self) -> NoReturn:
         raise TypeError("It is only for reading.")
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ holder committed.
 """
 
 import hashlib
+import logging
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,13 +14,23 @@ from typing import Any
 import psycopg
 from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
+from psycopg_pool import ConnectionPool, PoolTimeout
 
 from authz.common import limits
 from authz.common.errors import ConfigError, Unavailable
 from authz.store import schema
-from authz.store.base import Busy, Conflict, Row, Store, Transaction
+from authz.store.base import Conflict, Row, Store, Transaction
+
+# The pool warns of every failed attempt to connect. We report the cause once, to the caller.
+logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
 
 _MAX_PARAMETERS = 65_535
+_POOL: dict[str, Any] = {
+    "min_size": 0,
+    "max_size": 16,
+    "timeout": 1,
+    "reconnect_timeout": 0.5,  # With a longer one, its back-off would outlast the outage.
+}
 _MALFORMED = "The store's URL is malformed. Percent-encode any odd character in it, or put the password in $PGPASSWORD."
 _CONNECTION_DEFAULTS = {
     "connect_timeout": 2,
@@ -51,7 +62,7 @@ class PostgresTransaction(Transaction):
     locks_rows = True
 
     def __init__(self, connection: psycopg.Connection[Row]) -> None:
-        self._connection = connection
+        self.connection = connection
 
     def rows(self, sql: str, *parameters: Any) -> list[Row]:
         return self._execute(sql, parameters).fetchall()
@@ -71,7 +82,7 @@ class PostgresTransaction(Transaction):
 
     def copy(self, into: str, rows: Iterable[Row]) -> None:
         """Any number of rows, in constant memory."""
-        with self._connection.cursor().copy(f"COPY {into} FROM STDIN") as copy:
+        with self.connection.cursor().copy(f"COPY {into} FROM STDIN") as copy:
             for row in rows:
                 copy.write_row(row)
 
@@ -94,7 +105,7 @@ class PostgresTransaction(Transaction):
 
     def _execute(self, sql: str, parameters: Sequence[Any], prepare: bool | None = None) -> psycopg.Cursor[Row]:
         native = sql.replace("IN ?", "= ANY(?)").replace("?", "%s")
-        return self._connection.execute(native, parameters, prepare=prepare)
+        return self.connection.execute(native, parameters, prepare=prepare)
 
 
 class PostgresStore(Store):
@@ -113,13 +124,18 @@ class PostgresStore(Store):
             raise ConfigError(_MALFORMED)  # A piece of the password has been taken for another part.
         self.name = f"{host}{port and ':'}{port}/{database}"
         self._where = f"The database {self.name}"
-        self._idle: list[psycopg.Connection[Row]] = []
-        self._prepare(upgrade)
+        self._check_reachable()
+        self.pool: ConnectionPool[psycopg.Connection[Row]] = ConnectionPool(
+            kwargs=self._parameters | {"autocommit": True}, configure=_configure, open=True, **_POOL
+        )
+        try:
+            self._prepare(upgrade)
+        except BaseException:
+            self.close()
+            raise
 
     @contextmanager
-    def write(self, wait: bool = True) -> Iterator[PostgresTransaction]:
-        if not wait:
-            raise Busy
+    def write(self) -> Iterator[PostgresTransaction]:
         with self._connection() as connection:
             connection.execute("BEGIN", prepare=False)
             yield PostgresTransaction(connection)
@@ -136,37 +152,37 @@ class PostgresStore(Store):
             yield PostgresTransaction(connection)
 
     def close(self) -> None:
-        idle, self._idle = self._idle, []
-        for connection in idle:
-            connection.close()
+        self.pool.close()
 
     @contextmanager
     def _connection(self) -> Iterator[psycopg.Connection[Row]]:
         try:
-            connection = self._idle.pop()
-        except IndexError:
-            connection = self._connect()
+            connection = self.pool.getconn()
+        except PoolTimeout:
+            self._check_reachable()
+            raise Conflict("No connection to the store was free. Try again.") from None
         try:
             yield connection
+        except psycopg.DataError:
+            raise  # One call's values are at fault, and not the store.
         except psycopg.Error as error:
             if connection.broken:
-                self.close()  # After a restart of the server, the idle ones are dead too.
+                self.pool.drain()  # After a restart of the server, the idle connections are dead too.
             kind = Conflict if _may_pass(error, connection) else Unavailable
             raise kind(f"The store failed: {_first_line(error)}.") from None
         finally:
             try:
                 connection.rollback()
-                self._idle.append(connection)
             except psycopg.Error:
                 connection.close()
+            self.pool.putconn(connection)
 
-    def _connect(self) -> psycopg.Connection[Row]:
+    def _check_reachable(self) -> None:
+        """The pool connects in the background and does not say why it failed, so this connects directly."""
         try:
-            connection = psycopg.connect(**self._parameters, autocommit=True)
-            connection.execute(_SETTINGS)
+            psycopg.connect(**self._parameters).close()
         except psycopg.Error as error:
             raise Unavailable(f"The store cannot be reached: {_first_line(error)}. Check `store:`.") from None
-        return connection
 
     def _prepare(self, upgrade: bool) -> None:
         with self.read() as transaction:
@@ -186,8 +202,12 @@ class PostgresStore(Store):
             schema.migrate(transaction, self._where, _in_dialect)
 
 
+def _configure(connection: psycopg.Connection[Row]) -> None:
+    connection.execute(_SETTINGS)
+
+
 def _may_pass(error: psycopg.Error, connection: psycopg.Connection[Row]) -> bool:
-    """Whether to try again at once. After a wait for a lock: if a stalled replica could be made to let go."""
+    """Whether the work is worth another try at once. If it waited for a lock, that takes ending a stalled holder."""
     if isinstance(error, errors.LockNotAvailable):
         with suppress(psycopg.Error):
             connection.rollback()

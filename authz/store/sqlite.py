@@ -15,7 +15,7 @@ from authz.common import limits
 from authz.common.errors import ConfigError, Unavailable
 from authz.common.sqlitefile import Emptied, Locked, Replaced, SqliteFile, enter_wal_mode
 from authz.store import schema
-from authz.store.base import Busy, Row, Store, Transaction
+from authz.store.base import Row, Store, Transaction
 
 
 class SqliteTransaction(Transaction):
@@ -78,11 +78,10 @@ class SqliteStore(Store):
             raise ConfigError(f"{path}: cannot be opened as a store: {error}. Check `store:` and the file.") from None
 
     @contextmanager
-    def write(self, wait: bool = True) -> Iterator[Transaction]:
-        seconds = limits.STORE_WAIT_SECONDS if wait else 0
-        deadline = time.monotonic() + seconds
-        if not self._writer_lock.acquire(timeout=seconds):
-            raise self._unavailable("written", Locked()) if wait else Busy()
+    def write(self) -> Iterator[Transaction]:
+        deadline = time.monotonic() + limits.STORE_WAIT_SECONDS
+        if not self._writer_lock.acquire(timeout=limits.STORE_WAIT_SECONDS):
+            raise self._unavailable("written", Locked())
         try:
             transaction = SqliteTransaction(self._writer)
             with self._file.writing(self._writer, deadline):
@@ -90,11 +89,21 @@ class SqliteStore(Store):
             if transaction.must_sync and not self._sync_always:
                 self._file.sync_log()  # `PRAGMA synchronous` cannot change within a transaction.
         except (OSError, sqlite3.Error) as error:
-            if isinstance(error, Locked) and not wait:
-                raise Busy from None
             raise self._unavailable("written", error) from None
         finally:
             self._writer_lock.release()
+
+    def is_ready_to_write(self) -> bool:
+        if not self._writer_lock.acquire(blocking=False):
+            return False
+        try:
+            self._writer.execute("BEGIN IMMEDIATE")
+            self._writer.rollback()
+        except sqlite3.Error:
+            return False
+        finally:
+            self._writer_lock.release()
+        return True
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:

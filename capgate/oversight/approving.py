@@ -8,6 +8,7 @@ from authz.client.connection import Connection
 from authz.client.policy import policy_sections
 from authz.client.settings import configured_endpoint
 from authz.client.wire import plain
+from authz.common.approval_states import OPEN_STATES
 from authz.common.config import Config
 from authz.common.errors import ConfigError
 from authz.common.ijson import JsonObject
@@ -31,7 +32,7 @@ class Result(NamedTuple):
         if self.approval["state"] == ApprovalState.SPENT:
             # A permit that the agent spent at once is no business of the approver's.
             return not self.approval["deferred"] or self.approval["outcome"] == Outcome.DONE
-        return not self.stuck and self.approval["state"] in (ApprovalState.PENDING, ApprovalState.APPROVED)
+        return not self.stuck and self.approval["state"] in OPEN_STATES
 
 
 async def get_approval(connection: Connection, id: str) -> tuple[JsonObject, list[pb.AuditRecord]]:

@@ -174,11 +174,13 @@ class Reenactment:
             if record.effect is Effect.ALLOW and rerun.judgement:
                 self._watch(record, list(rerun.judgement.verdict.watched))
             return
-        situation, verdict, _ = rerun.judgement
+        judgement, situation = rerun.judgement, rerun.judgement.situation
         if rerun.doubt and record.effect is not Effect.ALLOW:
             # In doubt, go by the record: it was an attempt, and no more.
-            verdict = situation._replace(call=replace(situation.call, refusal=_NOT_RUN)).judge().verdict
-        self.simulator.memory |= verdict.changes
+            judgement = situation._replace(call=replace(situation.call, refusal=_NOT_RUN)).judge()
+        verdict = judgement.verdict
+        self.simulator.commit(judgement)
+        self.simulator.requests.clear()  # The log says what became of each request. See `_with_answer`.
         if record.effect is Effect.PENDING:
             self._facts_when_asked.setdefault(record.approval, record.resource)
             if verdict.effect is Effect.ALLOW:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from authz.common.reasons import ApprovalState, Effect
 from authz.core import budgets, standing
-from authz.core.approvals import LIVE, Request
+from authz.core.apply import Stamp, apply_verdict
+from authz.core.approvals import Request, live_requests
 from authz.core.call import Call, Lineage, State, Step, Verdict
 from authz.core.decide import decide
 from authz.core.memory import Key, Memory
@@ -55,20 +55,16 @@ class Simulator:
         return [request for request in self.requests.values() if request.scope.session == session]
 
     def situation(self, policy: Policy, session: str, call: Call, now: float) -> Situation:
-        live = [each for each in self.requests_of(session) if each.state in LIVE]
+        live = live_requests(self.requests.values(), session)
         return Situation(policy, self.lineage(session), call, State(self.memory, live), now)
 
     def commit(self, judgement: Judgement) -> None:
-        """What authz does with a verdict."""
-        (_, lineage, _, _, now), verdict, _ = judgement
-        self.memory |= verdict.changes
-        if verdict.void:
-            self.put(verdict.void[0].become(ApprovalState.VOID, now, reason=verdict.void[1]))
-        if verdict.ask:
-            id, root = f"request-{len(self.requests) + 1}", lineage[-1].session
-            self.put(Request(id=id, ask=verdict.ask, scope=lineage[0], root=root, kid="", created=now, digest=""))
-        elif verdict.request and verdict.effect is Effect.ALLOW:
-            self.put(verdict.request.become(ApprovalState.SPENT, now))
+        (_, lineage, call, _, now), verdict, _ = judgement
+        stamp = Stamp(decision_id="", request_id=f"request-{len(self.requests) + 1}")
+        changes = apply_verdict(verdict, lineage, self.requests.get(call.claim), stamp, now)
+        self.memory |= changes.memory
+        for request in filter(None, (*changes.voided, changes.opened, changes.spent)):
+            self.put(request)
 
     def put(self, request: Request) -> None:
         self.requests[request.id] = request

@@ -7,7 +7,7 @@ from authz.client.connection import Endpoint
 from authz.client.policy import apply_policy
 from authz.common.config import Config
 from authz.server.assembly import assembled
-from authz.server.callers import local_caller
+from authz.server.credentials import local_caller
 from authz.server.listening import listen_on_socket
 from tests.authz.sample import CONFIG, PINS
 from tests.support.authz import Authz

@@ -7,8 +7,8 @@ import pytest
 
 from authz.common import limits
 from authz.common.errors import Refused
-from authz.server import books
-from authz.server.tidying import tidy
+from authz.decision import unit_of_work
+from authz.server.cleanup import clean_up
 from authz.v1 import operator_pb2 as pb
 from tests.authz.conformance.steps import opened, renewed, revoke
 from tests.authz.in_process import in_process
@@ -27,7 +27,7 @@ class Clock:
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr(books, "time", clock := Clock())
+    monkeypatch.setattr(unit_of_work, "time", clock := Clock())
     return clock
 
 
@@ -70,7 +70,7 @@ async def test_sync_os_still_syncs_what_touches_approvals_sums_keys_and_revocati
         assert (await syncs(revoke(authz, "principal", "bob")))[1]
 
 
-async def test_tidy_forgets_a_revocation_only_when_it_can_no_longer_matter_and_never_a_block(service, clock):
+async def test_cleanup_forgets_a_revocation_only_when_it_can_no_longer_matter_and_never_a_block(service, clock):
     authz, engine = service
     token = await opened(authz)
     await revoke(authz, "principal", "alice")
@@ -79,7 +79,7 @@ async def test_tidy_forgets_a_revocation_only_when_it_can_no_longer_matter_and_n
 
     async def after(seconds):
         clock.ahead = seconds
-        await engine.write(tidy)
+        await engine.write(clean_up)
         listed = await authz.operator.ListRevocations(pb.ListRevocationsRequest())
         now = int(clock.time())
         renewal = renewed(authz, token, iat=now, nbf=now, exp=now + 600)
@@ -89,7 +89,7 @@ async def test_tidy_forgets_a_revocation_only_when_it_can_no_longer_matter_and_n
     assert await after(limits.SESSION_SECONDS + 2 * limits.DAY) == ([True, True], "token_expired")
 
 
-async def test_tidy_wipes_redacted_arguments_once_a_request_is_settled(service, clock):
+async def test_cleanup_wipes_redacted_arguments_once_a_request_is_settled(service, clock):
     authz, engine = service
     tokens = {state: await opened(authz) for state in ("pending", "approved", "spent", "rejected")}
     preview = b'{"text": "Dear customer"}'
@@ -100,7 +100,7 @@ async def test_tidy_wipes_redacted_arguments_once_a_request_is_settled(service, 
     await authz.operator.Reject(pb.RejectRequest(id=ids["rejected"]))
 
     async def still_readable():
-        await engine.write(tidy)
+        await engine.write(clean_up)
         shown = {state: await authz.approval(id) for state, id in ids.items()}
         assert all(b"drafts/reply.txt" in each.arguments_json for each in shown.values())
         return [state for state, each in shown.items() if b"Dear customer" in each.SerializeToString()]

@@ -11,13 +11,14 @@ import psutil
 import pytest
 
 from authz.common.errors import Unavailable
-from authz.common.reasons import Reason
-from authz.server.batcher import Batcher
-from authz.server.books import Books
-from authz.server.callers import local_caller
-from authz.server.engine import Engine
+from authz.common.reasons import Effect, Reason
+from authz.decision import locks
+from authz.decision.engine import Engine
+from authz.decision.transaction import decide_batch
+from authz.decision.unit_of_work import UnitOfWork
+from authz.server.credentials import local_caller
+from authz.server.messages import question_of
 from authz.store.postgres import PostgresStore
-from authz.v1 import decision_pb2 as pb
 from tests.authz.sample import DRAFT, HANDBOOK
 from tests.faults.cluster import fault_in_log, running_cluster
 from tests.support.authz import check_request
@@ -36,7 +37,7 @@ async def test_batches_that_share_no_rows_do_not_wait_for_each_other(postgres):
         held, other = [await cluster.authz.mint(sid=session) for session in ("s-held", "s-other")]
         with closing(PostgresStore(url)) as store, store.write() as unfinished:
             unfinished.take_as_long_as_needed()
-            unfinished.lock([Books.lock_of("s-held")])
+            unfinished.lock([locks.for_tree("s-held")])
             unfinished.take_chain()
             unfinished.run("UPDATE keys SET last_used = 1")
             waiting = asyncio.create_task(cluster.connect().check(held, *HANDBOOK))
@@ -48,15 +49,15 @@ async def test_batches_that_share_no_rows_do_not_wait_for_each_other(postgres):
 
 
 def pause_before_the_commit():
-    flush = Books.flush
+    flush = UnitOfWork.flush
 
-    def flush_and_pause(books):
-        flush(books)
-        if books.records and (order := Path(f"pause-{os.getpid()}")).exists():
+    def flush_and_pause(work):
+        flush(work)
+        if work.records and (order := Path(f"pause-{os.getpid()}")).exists():
             order.unlink()
             os.kill(os.getpid(), signal.SIGSTOP)
 
-    Books.flush = flush_and_pause
+    UnitOfWork.flush = flush_and_pause
 
 
 async def test_invariant_once_a_paused_replica_loses_its_locks_and_its_check_is_not_spent_twice(postgres):
@@ -84,10 +85,10 @@ async def test_a_replica_that_stalls_in_the_middle_of_a_result_loses_its_locks_t
     async with running_cluster(url) as cluster:
         token = await cluster.authz.mint(sid="s-held")
         with closing(PostgresStore(url)) as store, pytest.raises(Unavailable), store.write() as stalled:
-            stalled.lock([Books.lock_of("s-held")])
-            stalled._connection.pgconn.send_query(b"SELECT repeat('x', 10000000)")  # And nothing reads it.
+            stalled.lock([locks.for_tree("s-held")])
+            stalled.connection.pgconn.send_query(b"SELECT repeat('x', 10000000)")  # And nothing reads it.
             assert (await cluster.authz.check(token, *HANDBOOK)).reason is Reason.ALLOWED
-            stalled._connection.close()
+            stalled.connection.close()
 
 
 async def test_a_batch_takes_the_same_round_trips_whatever_its_size(postgres, tmp_path):
@@ -99,13 +100,12 @@ async def test_a_batch_takes_the_same_round_trips_whatever_its_size(postgres, tm
         calls = [(await cluster.authz.mint(profile), *call) for profile, call in kinds for _ in range(sessions)]
         requests = [check_request(*call, id=f"d-{sessions}-{n}") for n, call in enumerate(calls)]
         with closing(Engine(PostgresStore(url), "capgate")) as engine, (tmp_path / "trace").open("w+") as trace:
-            [connection] = engine.store._idle
-            connection.prepare_threshold = None  # Preparing a statement is a round trip, once a connection.
-            connection.pgconn.trace(trace.fileno())
-            with closing(Batcher(engine)) as batcher:
-                answers = await batcher.submit(requests, local_caller())
+            with engine.store.pool.connection() as connection:
+                connection.prepare_threshold = None  # Preparing a statement is a round trip, once a connection.
+                connection.pgconn.trace(trace.fileno())
+            answers = decide_batch(engine, [question_of(request, local_caller()) for request in requests])
             connection.pgconn.untrace()
-            assert {answer.effect for answer in answers} == {pb.EFFECT_ALLOW, pb.EFFECT_PENDING, pb.EFFECT_DENY}
+            assert {answer.effect for answer in answers} == set(Effect)
             trace.seek(0)
             return trace.read().count("ReadyForQuery")
 

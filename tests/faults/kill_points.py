@@ -7,8 +7,8 @@ import signal
 from pathlib import Path
 
 from authz.client import DecisionClient
-from authz.server.books import Books
-from authz.server.engine import Engine
+from authz.decision.engine import Engine
+from authz.decision.unit_of_work import UnitOfWork
 from tool_server import deferred
 from tool_server.desk.source import Desk
 from tool_server.desk.tools import TOOLS
@@ -30,13 +30,13 @@ def reach(point):
 
 
 def plant_in_authz():
-    def commit_reached(books, moment):
+    def commit_reached(work, moment):
         steps = {"allowed": "decided", "approval_required": "asked", "approved": "claimed"}
-        for record in (each for each in books.records if hasattr(each, "tool")):
+        for record in (each for each in work.records if hasattr(each, "tool")):
             step = "reported" if hasattr(record, "outcome") else getattr(record, "action", steps.get(_reason(record)))
             reach(f"{_short(record.tool)} {step}, {moment}")
 
-    _after(Books, "flush", lambda _, books: commit_reached(books, "uncommitted"))
+    _after(UnitOfWork, "flush", lambda _, work: commit_reached(work, "uncommitted"))
     unanswered = functools.partial(commit_reached, moment="unanswered")
     _after(Engine, "__init__", lambda _, engine, *__: engine.listeners.append(unanswered))
 

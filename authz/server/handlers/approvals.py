@@ -7,9 +7,11 @@ from authz.common.errors import ConfigError, Refused
 from authz.common.reasons import ApprovalState, Outcome
 from authz.common.text import visible
 from authz.core.approvals import Request
-from authz.server.books import Books
-from authz.server.callers import Caller
-from authz.server.engine import Engine
+from authz.decision import locks
+from authz.decision.caller import Caller
+from authz.decision.engine import Engine
+from authz.decision.sessions import void_unusable_requests
+from authz.decision.unit_of_work import UnitOfWork
 from authz.server.handlers.audit import record_message
 from authz.server.handlers.inputs import limit_of, name_of
 from authz.store import approvals as tables
@@ -19,40 +21,40 @@ from authz.v1.decision_pb2 import OUTCOME_UNSPECIFIED
 _HISTORY_RECORDS = 20
 
 
-def list_approvals(books: Books, _: Caller, request: pb.ListApprovalsRequest) -> pb.ListApprovalsResponse:
+def list_approvals(work: UnitOfWork, _: Caller, request: pb.ListApprovalsRequest) -> pb.ListApprovalsResponse:
     if any(state not in APPROVAL_STATES.from_wire for state in request.states):
         raise ConfigError("One of the states is not known to this release of authz.")
     states = [APPROVAL_STATES.from_wire[state] for state in request.states]
     session = request.session and name_of(request.session, "session")
-    found = tables.find_requests(books.tx, states, books.now, session, limit_of(request.limit, limits.LISTED_ITEMS))
-    arguments = tables.read_short_arguments(books.tx, found, limits.AUDITED_VALUE_BYTES)
-    outcomes = _outcomes(books, list(found.values()))
+    found = tables.find_requests(work.tx, states, work.now, session, limit_of(request.limit, limits.LISTED_ITEMS))
+    arguments = tables.read_short_arguments(work.tx, found, limits.AUDITED_VALUE_BYTES)
+    outcomes = _outcomes(work, list(found.values()))
     return pb.ListApprovalsResponse(
         approvals=[
-            approval_message(each, books.now, tables.Contents(id, arguments.get(id, ""), ""), outcomes.get(id))
+            approval_message(each, work.now, tables.Contents(id, arguments.get(id, ""), ""), outcomes.get(id))
             for id, each in found.items()
         ]
     )
 
 
-def get_approval(books: Books, _: Caller, request: pb.GetApprovalRequest) -> pb.GetApprovalResponse:
-    found = books.request(name_of(request.id, "request id"))
+def get_approval(work: UnitOfWork, _: Caller, request: pb.GetApprovalRequest) -> pb.GetApprovalResponse:
+    found = work.request(name_of(request.id, "request id"))
     before = queries.Filter(["decision"], found.scope.session, until=found.created)
-    history = queries.page_after(books.tx, before, queries.cursor_before_last(books.tx, before, _HISTORY_RECORDS))
-    return pb.GetApprovalResponse(approval=_whole(books, found), history=map(record_message, history))
+    history = queries.page_after(work.tx, before, queries.cursor_before_last(work.tx, before, _HISTORY_RECORDS))
+    return pb.GetApprovalResponse(approval=_whole(work, found), history=map(record_message, history))
 
 
 async def approve(engine: Engine, caller: Caller, request: pb.ApproveRequest) -> pb.ApproveResponse:
-    def vote(books: Books) -> pb.Approval:
-        found = _begin_on(books, caller, request.id)
-        if books.void_unusable([found]):
-            return _whole(books, books.requests[found.id])
-        approved = found.approve(caller.name, books.now)
+    def vote(work: UnitOfWork) -> pb.Approval:
+        found = _begin_on(work, caller, request.id)
+        if void_unusable_requests(work, [found]):
+            return _whole(work, work.requests[found.id])
+        approved = found.approve(caller.name, work.now)
         if request.digest != found.digest:
             raise Refused(f"That is not what request {found.id} says. Look at it again before you approve.")
-        books.put_request(approved)
-        books.record_approval(approved, "approved", actor=caller.actor)
-        return _whole(books, approved)
+        work.put_request(approved)
+        work.record_approval(approved, "approved", actor=caller.actor)
+        return _whole(work, approved)
 
     approval = await engine.write(vote)
     if approval.state == APPROVAL_STATES.to_wire[ApprovalState.VOID]:
@@ -60,15 +62,15 @@ async def approve(engine: Engine, caller: Caller, request: pb.ApproveRequest) ->
     return pb.ApproveResponse(approval=approval)
 
 
-def reject(books: Books, caller: Caller, request: pb.RejectRequest) -> pb.RejectResponse:
-    found = _begin_on(books, caller, request.id)
+def reject(work: UnitOfWork, caller: Caller, request: pb.RejectRequest) -> pb.RejectResponse:
+    found = _begin_on(work, caller, request.id)
     reason = visible(request.reason[: limits.KIB])
-    rejected = found.become(ApprovalState.REJECTED, books.now, reason=reason, rejected_by=caller.name)
+    rejected = found.become(ApprovalState.REJECTED, work.now, reason=reason, rejected_by=caller.name)
     if caller.name != found.scope.principal:  # Anyone may withdraw what was asked in their own name.
         found.check_approver(caller.name)
-    books.put_request(rejected)
-    books.record_approval(rejected, "rejected", actor=caller.actor, reason=reason)
-    return pb.RejectResponse(approval=_whole(books, rejected))
+    work.put_request(rejected)
+    work.record_approval(rejected, "rejected", actor=caller.actor, reason=reason)
+    return pb.RejectResponse(approval=_whole(work, rejected))
 
 
 def approval_message(
@@ -102,18 +104,18 @@ def approval_message(
     )
 
 
-def _begin_on(books: Books, caller: Caller, id: str) -> Request:
-    books.begin(caller, lambda: [books.lock_of(books.request(name_of(id, "request id")).root)])
-    return books.requests[id]
+def _begin_on(work: UnitOfWork, caller: Caller, id: str) -> Request:
+    work.begin(caller, locks.for_tree(work.request(name_of(id, "request id")).root))
+    return work.request(id)
 
 
-def _whole(books: Books, request: Request) -> pb.Approval:
-    contents = tables.read_contents(books.tx, request.id)
-    return approval_message(request, books.now, contents, _outcomes(books, [request]).get(request.id))
+def _whole(work: UnitOfWork, request: Request) -> pb.Approval:
+    contents = tables.read_contents(work.tx, request.id)
+    return approval_message(request, work.now, contents, _outcomes(work, [request]).get(request.id))
 
 
-def _outcomes(books: Books, requests: list[Request]) -> dict[str, Outcome]:
+def _outcomes(work: UnitOfWork, requests: list[Request]) -> dict[str, Outcome]:
     """Of those that were spent, and reported on."""
     spent = [request for request in requests if request.decision]
-    _, reported = queries.read_decisions(books.tx, [request.decision for request in spent])
+    _, reported = queries.read_decisions(work.tx, [request.decision for request in spent])
     return {request.id: reported[request.decision] for request in spent if request.decision in reported}

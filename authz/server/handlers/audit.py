@@ -14,10 +14,10 @@ from authz.common import limits
 from authz.common.errors import ConfigError
 from authz.common.reasons import Effect
 from authz.common.text import visible
-from authz.server.authority import ADMINISTRATION
-from authz.server.books import Books
-from authz.server.callers import Caller
-from authz.server.engine import Engine
+from authz.decision.caller import Caller
+from authz.decision.engine import Engine
+from authz.decision.locks import ADMINISTRATION
+from authz.decision.unit_of_work import UnitOfWork
 from authz.server.handlers.inputs import name_of
 from authz.store import approvals as approval_tables
 from authz.store import sessions as session_tables
@@ -61,19 +61,19 @@ async def list_audit(
                     yield pb.ListAuditResponse(records=some)
 
 
-def count_decisions(books: Books, _: Caller, request: pb.CountDecisionsRequest) -> pb.CountDecisionsResponse:
+def count_decisions(work: UnitOfWork, _: Caller, request: pb.CountDecisionsRequest) -> pb.CountDecisionsResponse:
     since, size = seconds_of(request.since), request.bucket_seconds
     if size <= 0:
         raise ConfigError("bucket_seconds must be above zero.")
     buckets: dict[int, pb.DecisionCount] = {}
-    for number, effect, count in queries.count_by_time(books.tx, since, size):
+    for number, effect, count in queries.count_by_time(work.tx, since, size):
         bucket = buckets.setdefault(int(number), pb.DecisionCount(start=timestamp(since + int(number) * size)))
         setattr(bucket, _COUNT_FIELDS[effect], count)
     return pb.CountDecisionsResponse(buckets=buckets.values())
 
 
-def get_checkpoint(books: Books, _: Caller, __: pb.GetCheckpointRequest) -> pb.GetCheckpointResponse:
-    return pb.GetCheckpointResponse(heads=[pb.ChainHead(**c.head._asdict()) for c in read_chains(books.tx).values()])
+def get_checkpoint(work: UnitOfWork, _: Caller, __: pb.GetCheckpointRequest) -> pb.GetCheckpointResponse:
+    return pb.GetCheckpointResponse(heads=[pb.ChainHead(**c.head._asdict()) for c in read_chains(work.tx).values()])
 
 
 async def verify_audit(
@@ -101,16 +101,16 @@ async def prune_audit(engine: Engine, caller: Caller, request: pb.PruneAuditRequ
     if not request.HasField("before"):
         raise ConfigError("Say before which time to prune.")
     # Never past the start of this prune, or it would chase its own records.
-    before = min(seconds_of(request.before), await engine.read(None, lambda books: books.now))
+    before = min(seconds_of(request.before), await engine.read(None, lambda work: work.now))
 
-    def step(books: Books) -> int:
-        books.begin(caller, lambda: [ADMINISTRATION])
-        if removed := prune_step(books.tx, before):
-            detail = {"before": before, "removed": removed, "pruned": pruned_heads(read_chains(books.tx))}
-            books.record_operator(caller, PRUNE_ACTION, detail)
+    def step(work: UnitOfWork) -> int:
+        work.begin(caller, ADMINISTRATION)
+        if removed := prune_step(work.tx, before):
+            detail = {"before": before, "removed": removed, "pruned": pruned_heads(read_chains(work.tx))}
+            work.record_operator(caller, PRUNE_ACTION, detail)
         else:
-            approval_tables.forget_requests(books.tx, before)
-            session_tables.forget_sessions(books.tx, books.now - limits.SESSION_SECONDS - limits.APPROVAL_SECONDS)
+            approval_tables.forget_requests(work.tx, before)
+            session_tables.forget_sessions(work.tx, work.now - limits.SESSION_SECONDS - limits.APPROVAL_SECONDS)
         return removed
 
     total = 0
@@ -133,7 +133,7 @@ def _within_one_message(records: list[pb.AuditRecord]) -> list[list[pb.AuditReco
 
 async def _read(engine: Engine, caller: Caller, query: Callable[..., T], *arguments: Any) -> T:
     """The caller's certificate is checked for every page, so that a revoked one cannot go on following."""
-    return await engine.read(caller, lambda books: query(books.tx, *arguments))
+    return await engine.read(caller, lambda work: query(work.tx, *arguments))
 
 
 def _filter_of(request: pb.ListAuditRequest) -> queries.Filter:

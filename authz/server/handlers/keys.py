@@ -9,9 +9,9 @@ from authz.common import limits
 from authz.common.errors import ConfigError, NotFound, Refused
 from authz.common.text import quoted
 from authz.core.standing import Target
-from authz.server.authority import ADMINISTRATION
-from authz.server.books import Books
-from authz.server.callers import Caller
+from authz.decision.caller import Caller
+from authz.decision.locks import ADMINISTRATION
+from authz.decision.unit_of_work import UnitOfWork
 from authz.server.handlers.inputs import name_of
 from authz.store import authority as tables
 from authz.token.keys import TRANSITIONS, VERIFYING, KeyState, TrustedKey, base64url, thumbprint
@@ -20,80 +20,80 @@ from authz.v1 import operator_pb2 as pb
 _STATES = EnumMap(KeyState, pb.KeyState)
 
 
-def publish_key(books: Books, caller: Caller, request: pb.PublishKeyRequest) -> pb.PublishKeyResponse:
-    books.begin(caller, lambda: [ADMINISTRATION])
+def publish_key(work: UnitOfWork, caller: Caller, request: pb.PublishKeyRequest) -> pb.PublishKeyResponse:
+    work.begin(caller, ADMINISTRATION)
     issuer, x = name_of(request.issuer, "issuer"), request.x
-    _check_may_sign(books, caller, issuer)
+    _check_may_sign(work, caller, issuer)
     # Only the one canonical spelling, or a revoked key could come back under another kid.
     if not re.fullmatch(r"[\w-]{43}", x, re.ASCII) or base64url(base64.urlsafe_b64decode(x + "=")) != x:
         raise ConfigError("`x` is not an Ed25519 public key. Send its 32 bytes in base64url, with no padding.")
-    key = books.authority.keys.get(thumbprint(x))
+    key = work.authority.keys.get(thumbprint(x))
     if key is None:
-        key = TrustedKey(thumbprint(x), issuer, x, KeyState.NEXT, books.now)
-        tables.put_key(books.tx, key)
-        books.record_operator(caller, "key_publish", {"kid": key.kid, "issuer": issuer})
+        key = TrustedKey(thumbprint(x), issuer, x, KeyState.NEXT, work.now)
+        tables.put_key(work.tx, key)
+        work.record_operator(caller, "key_publish", {"kid": key.kid, "issuer": issuer})
     elif key.issuer != issuer:
         raise Refused(f"Key {key.kid} belongs to the issuer {quoted(key.issuer)}. Make a new key.")
-    elif key.state_at(books.now) not in VERIFYING:
-        raise Refused(f"Key {key.kid} is {key.state_at(books.now)}, and can never come back. Make a new key.")
-    return pb.PublishKeyResponse(key=_message(key, books.now))
+    elif key.state_at(work.now) not in VERIFYING:
+        raise Refused(f"Key {key.kid} is {key.state_at(work.now)}, and can never come back. Make a new key.")
+    return pb.PublishKeyResponse(key=_message(key, work.now))
 
 
-def activate_key(books: Books, caller: Caller, request: pb.ActivateKeyRequest) -> pb.ActivateKeyResponse:
-    books.begin(caller, lambda: [ADMINISTRATION])
-    key = key_named(books, request.kid)
-    _check_may_sign(books, caller, key.issuer)
+def activate_key(work: UnitOfWork, caller: Caller, request: pb.ActivateKeyRequest) -> pb.ActivateKeyResponse:
+    work.begin(caller, ADMINISTRATION)
+    key = key_named(work, request.kid)
+    _check_may_sign(work, caller, key.issuer)
     if key.state is not KeyState.ACTIVE:
-        siblings = [each for each in books.authority.keys.values() if each.issuer == key.issuer and each != key]
+        siblings = [each for each in work.authority.keys.values() if each.issuer == key.issuer and each != key]
         active = next((each for each in siblings if each.state is KeyState.ACTIVE), None)
         if (active.kid if active else "") != request.replaces:
             now_active = f"key {active.kid}" if active else "no key"
             raise Refused(f"The issuer's keys changed meanwhile: {now_active} is active. See `capgate keys list`.")
         if active:
             # Its last token was minted just now at the latest. We cannot know its life, so assume the longest.
-            last_expiry = books.now + limits.TOKEN_SECONDS + 2 * limits.CLOCK_LEEWAY_SECONDS
-            move(books, active, KeyState.RETIRING, retires=last_expiry)
+            last_expiry = work.now + limits.TOKEN_SECONDS + 2 * limits.CLOCK_LEEWAY_SECONDS
+            move(work, active, KeyState.RETIRING, retires=last_expiry)
         for unused in (each for each in siblings if each.state is KeyState.NEXT):
-            move(books, unused, KeyState.RETIRED, retires=books.now)
-        key = move(books, key, KeyState.ACTIVE, activated=books.now, retires=None)
-        books.record_operator(
+            move(work, unused, KeyState.RETIRED, retires=work.now)
+        key = move(work, key, KeyState.ACTIVE, activated=work.now, retires=None)
+        work.record_operator(
             caller, "key_activate", {"kid": key.kid, "issuer": key.issuer, "replaces": request.replaces}
         )
-    return pb.ActivateKeyResponse(key=_message(key, books.now))
+    return pb.ActivateKeyResponse(key=_message(key, work.now))
 
 
-def retire_key(books: Books, caller: Caller, request: pb.RetireKeyRequest) -> pb.RetireKeyResponse:
-    books.begin(caller, lambda: [ADMINISTRATION])
-    key = key_named(books, request.kid)
+def retire_key(work: UnitOfWork, caller: Caller, request: pb.RetireKeyRequest) -> pb.RetireKeyResponse:
+    work.begin(caller, ADMINISTRATION)
+    key = key_named(work, request.kid)
     caller.check_issuer(key.issuer)
-    if key.state_at(books.now) is not KeyState.RETIRED:
-        key = move(books, key, KeyState.RETIRED, retires=books.now)
-        books.record_operator(caller, "key_retire", {"kid": key.kid, "issuer": key.issuer})
-    return pb.RetireKeyResponse(key=_message(key, books.now))
+    if key.state_at(work.now) is not KeyState.RETIRED:
+        key = move(work, key, KeyState.RETIRED, retires=work.now)
+        work.record_operator(caller, "key_retire", {"kid": key.kid, "issuer": key.issuer})
+    return pb.RetireKeyResponse(key=_message(key, work.now))
 
 
-def list_keys(books: Books, _: Caller, request: pb.ListKeysRequest) -> pb.ListKeysResponse:
-    keys = tables.read_keys(books.tx).values()
-    return pb.ListKeysResponse(keys=[_message(key, books.now) for key in keys if request.issuer in ("", key.issuer)])
+def list_keys(work: UnitOfWork, _: Caller, request: pb.ListKeysRequest) -> pb.ListKeysResponse:
+    keys = tables.read_keys(work.tx).values()
+    return pb.ListKeysResponse(keys=[_message(key, work.now) for key in keys if request.issuer in ("", key.issuer)])
 
 
-def key_named(books: Books, kid: str) -> TrustedKey:
-    if kid not in books.authority.keys:
+def key_named(work: UnitOfWork, kid: str) -> TrustedKey:
+    if kid not in work.authority.keys:
         raise NotFound(f"There is no key {quoted(kid)}. `capgate keys list` shows them.")
-    return books.authority.keys[kid]
+    return work.authority.keys[kid]
 
 
-def move(books: Books, key: TrustedKey, state: KeyState, **times: float | None) -> TrustedKey:
-    if state not in TRANSITIONS[current := key.state_at(books.now)]:
+def move(work: UnitOfWork, key: TrustedKey, state: KeyState, **times: float | None) -> TrustedKey:
+    if state not in TRANSITIONS[current := key.state_at(work.now)]:
         raise Refused(f"Key {key.kid} is {current}, and cannot become {state}. `capgate keys rotate` makes a new key.")
     moved = replace(key, state=state, **times)  # type: ignore[arg-type]
-    tables.put_key(books.tx, moved)
+    tables.put_key(work.tx, moved)
     return moved
 
 
-def _check_may_sign(books: Books, caller: Caller, issuer: str) -> None:
+def _check_may_sign(work: UnitOfWork, caller: Caller, issuer: str) -> None:
     caller.check_issuer(issuer)
-    if (revocation := books.authority.revocations.get((Target.ISSUER, issuer))) and revocation.block:
+    if (revocation := work.authority.revocations.get((Target.ISSUER, issuer))) and revocation.block:
         raise Refused(
             f"The issuer {quoted(issuer)} is blocked. The security team can lift that with `capgate unblock`."
         )

@@ -10,11 +10,11 @@ from authz.common.errors import ConfigError, NotFound, Refused, did_you_mean
 from authz.common.reasons import Denial
 from authz.common.text import quoted, visible
 from authz.common.tools import Pins
+from authz.decision.caller import Caller
+from authz.decision.engine import Engine
+from authz.decision.locks import ADMINISTRATION
+from authz.decision.unit_of_work import UnitOfWork
 from authz.policy.policy import Policy, UnsoundPolicy
-from authz.server.authority import ADMINISTRATION
-from authz.server.books import Books
-from authz.server.callers import Caller
-from authz.server.engine import Engine
 from authz.store import authority as tables
 from authz.v1 import operator_pb2 as pb
 
@@ -30,35 +30,35 @@ async def apply_policy(engine: Engine, caller: Caller, request: pb.ApplyPolicyRe
     sections, pins = ijson.dump(policy.sections).decode(), ijson.dump(policy.pins).decode()
     pins_digest = ijson.digest(policy.pins)
 
-    def put_in_force(books: Books) -> pb.ApplyPolicyResponse:
-        books.begin(caller, lambda: [ADMINISTRATION])
-        current = tables.read_policy(books.tx)
+    def put_in_force(work: UnitOfWork) -> pb.ApplyPolicyResponse:
+        work.begin(caller, ADMINISTRATION)
+        current = tables.read_policy(work.tx)
         version = current.version if current else 0
         if request.HasField("replaces") and request.replaces != version:
             raise Refused(f"Someone applied version {version} meanwhile. Look at the changes again.")
         if current and current.policy == sections and ijson.digest(json.loads(current.pins)) == pins_digest:
             return pb.ApplyPolicyResponse(version=version)
         comment = visible(request.comment[: limits.KIB])
-        tables.add_policy(books.tx, tables.StoredPolicy(version + 1, books.now, caller.actor, comment, sections, pins))
+        tables.add_policy(work.tx, tables.StoredPolicy(version + 1, work.now, caller.actor, comment, sections, pins))
         digest = ijson.digest([sections, pins])
-        books.record_operator(caller, "policy_apply", {"version": version + 1, "comment": comment, "digest": digest})
+        work.record_operator(caller, "policy_apply", {"version": version + 1, "comment": comment, "digest": digest})
         return pb.ApplyPolicyResponse(version=version + 1, changed=True)
 
     return await engine.write(put_in_force)
 
 
-def get_policy(books: Books, _: Caller, request: pb.GetPolicyRequest) -> pb.GetPolicyResponse:
-    if (stored := tables.read_policy(books.tx, request.version)) is None:
+def get_policy(work: UnitOfWork, _: Caller, request: pb.GetPolicyRequest) -> pb.GetPolicyResponse:
+    if (stored := tables.read_policy(work.tx, request.version)) is None:
         raise NotFound(f"The policy has no version {request.version}." if request.version else _NO_POLICY)
     return pb.GetPolicyResponse(policy=_message(stored))
 
 
-def list_policies(books: Books, _: Caller, __: pb.ListPoliciesRequest) -> pb.ListPoliciesResponse:
-    return pb.ListPoliciesResponse(policies=map(_message, tables.list_policies(books.tx)))
+def list_policies(work: UnitOfWork, _: Caller, __: pb.ListPoliciesRequest) -> pb.ListPoliciesResponse:
+    return pb.ListPoliciesResponse(policies=map(_message, tables.list_policies(work.tx)))
 
 
-def get_profile(books: Books, _: Caller, request: pb.GetProfileRequest) -> pb.GetProfileResponse:
-    policy, name = books.authority.policy, request.profile
+def get_profile(work: UnitOfWork, _: Caller, request: pb.GetProfileRequest) -> pb.GetProfileResponse:
+    policy, name = work.authority.policy, request.profile
     if not policy.version:
         raise NotFound(_NO_POLICY)
     if name not in policy.profiles:
@@ -67,7 +67,7 @@ def get_profile(books: Books, _: Caller, request: pb.GetProfileRequest) -> pb.Ge
     return pb.GetProfileResponse(
         profile_json=ijson.dump(policy.sections["profiles"][name]),
         tools=policy.tools_of(name),
-        audience=books.verifier.audience,
+        audience=work.verifier.audience,
     )
 
 

@@ -3,14 +3,16 @@
 from authz.audit import queries
 from authz.client.wire import EnumMap, timestamp
 from authz.common import limits
+from authz.common.approval_states import OPEN_STATES
 from authz.common.errors import ConfigError, NotFound
-from authz.common.reasons import ApprovalState
 from authz.common.text import quoted
 from authz.core.standing import Revocation, Revocations, Target, revocation_of
-from authz.server.authority import ADMINISTRATION
-from authz.server.books import Books
-from authz.server.callers import Caller
-from authz.server.engine import Engine
+from authz.decision import locks
+from authz.decision.caller import Caller
+from authz.decision.engine import Engine
+from authz.decision.locks import ADMINISTRATION
+from authz.decision.sessions import unusable_requests, void_unusable_requests
+from authz.decision.unit_of_work import UnitOfWork
 from authz.server.handlers import keys
 from authz.server.handlers.inputs import name_of
 from authz.server.handlers.sessions import describe_sessions
@@ -27,35 +29,35 @@ _BLOCKABLE = (Target.PRINCIPAL, Target.TICKET, Target.ISSUER)
 async def revoke(engine: Engine, caller: Caller, request: pb.RevokeRequest) -> pb.RevokeResponse:
     """The revocation is committed first, and alone: it must not wait for its own report."""
     target, value = _target_of(request.target, request.value)
-    await engine.write(lambda books: _put_in_force(books, caller, target, value, request.block))
+    await engine.write(lambda work: _put_in_force(work, caller, target, value, request.block))
     if target is Target.CERTIFICATE:
         return pb.RevokeResponse()
     voided = await engine.write(_void_approvals)
-    sessions = await engine.read(None, lambda books: _report(books, target, value))
+    sessions = await engine.read(None, lambda work: _report(work, target, value))
     return pb.RevokeResponse(sessions=sessions, voided_approvals=voided)
 
 
-def unblock(books: Books, caller: Caller, request: pb.UnblockRequest) -> pb.UnblockResponse:
-    books.begin(caller, lambda: [ADMINISTRATION])
+def unblock(work: UnitOfWork, caller: Caller, request: pb.UnblockRequest) -> pb.UnblockResponse:
+    work.begin(caller, ADMINISTRATION)
     target, value = _target_of(request.target, request.value)
     if target not in _BLOCKABLE:
         raise ConfigError(
             f"A revoked {target} can never come back. Only a principal, a ticket or an issuer is unblocked."
         )
-    entry = books.authority.revocations.get((target, value))
+    entry = work.authority.revocations.get((target, value))
     if entry is None or not entry.block:
         raise NotFound(f"The {target} {quoted(value)} is not blocked, so nothing was changed.")
     # Sessions that began during the block stay dead.
-    tables.put_revocation(books.tx, Revocation(target, value, max(books.now, entry.time), False, caller.actor))
-    books.record_operator(caller, "unblock", {"target": target, "value": value})
+    tables.put_revocation(work.tx, Revocation(target, value, max(work.now, entry.time), False, caller.actor))
+    work.record_operator(caller, "unblock", {"target": target, "value": value})
     return pb.UnblockResponse()
 
 
-def list_revocations(books: Books, _: Caller, __: pb.ListRevocationsRequest) -> pb.ListRevocationsResponse:
+def list_revocations(work: UnitOfWork, _: Caller, __: pb.ListRevocationsRequest) -> pb.ListRevocationsResponse:
     return pb.ListRevocationsResponse(
         revocations=[
             pb.Revocation(target=_TARGETS.to_wire[target], value=value, time=timestamp(time), block=block, actor=actor)
-            for target, value, time, block, actor in books.authority.revocations.values()
+            for target, value, time, block, actor in work.authority.revocations.values()
         ]
     )
 
@@ -73,49 +75,47 @@ def _target_of(number: int, value: str) -> tuple[Target, str]:
         raise ConfigError(str(error)) from None
 
 
-def _put_in_force(books: Books, caller: Caller, target: Target, value: str, block: bool) -> None:
-    books.begin(caller, lambda: [ADMINISTRATION])
+def _put_in_force(work: UnitOfWork, caller: Caller, target: Target, value: str, block: bool) -> None:
+    work.begin(caller, ADMINISTRATION)
     if target is Target.KEY:
-        if (key := keys.key_named(books, value)).state is not KeyState.REVOKED:
-            keys.move(books, key, KeyState.REVOKED, retires=books.now)
+        if (key := keys.key_named(work, value)).state is not KeyState.REVOKED:
+            keys.move(work, key, KeyState.REVOKED, retires=work.now)
     elif target is Target.CERTIFICATE:
-        tables.put_revocation(books.tx, Revocation(target, value, books.now, True, caller.actor))
+        tables.put_revocation(work.tx, Revocation(target, value, work.now, True, caller.actor))
     else:
         # Another replica's clock may be ahead of ours, and a session that it has seen must not slip through.
-        newest = session_tables.find_sessions(books.tx, {target: value}, 1).values()
-        time = max([books.now, *(session.began for session in newest)])
-        earlier = books.authority.revocations.get((target, value))
+        newest = session_tables.find_sessions(work.tx, {target: value}, 1).values()
+        time = max([work.now, *(session.began for session in newest)])
+        earlier = work.authority.revocations.get((target, value))
         block = target in _BLOCKABLE and (block or bool(earlier and earlier.block))
-        tables.put_revocation(books.tx, Revocation(target, value, time, block, caller.actor))
+        tables.put_revocation(work.tx, Revocation(target, value, time, block, caller.actor))
     about = {target.value: value} if target in (Target.SESSION, Target.PRINCIPAL) else {}
-    books.record_operator(caller, "revoke", {"target": target, "value": value, "block": block}, **about)
+    work.record_operator(caller, "revoke", {"target": target, "value": value, "block": block}, **about)
 
 
-def _void_approvals(books: Books) -> list[str]:
-    """Only bookkeeping: approving and spending check the revocations themselves."""
-
-    def plan() -> set[str]:
-        books.authority = books.current_authority()
-        is_open = [ApprovalState.PENDING, ApprovalState.APPROVED]
-        books.requests = approval_tables.find_requests(books.tx, is_open, books.now)
-        return {books.lock_of(request.root) for request, _ in books.unusable(books.requests.values())}
-
-    books.begin(None, plan)
-    return [request.id for request in books.void_unusable(books.requests.values())]
+def _void_approvals(work: UnitOfWork) -> list[str]:
+    """This is only bookkeeping. Approving a request and spending it both check the revocations themselves."""
+    work.refresh()
+    doomed = unusable_requests(work, approval_tables.find_requests(work.tx, OPEN_STATES, work.now).values())
+    work.lock(locks.for_tree(request.root) for request, _ in doomed)
+    work.refresh()
+    work.load_requests([request.id for request, _ in doomed])
+    oldest_first = sorted(work.requests.values(), key=lambda request: request.created)
+    return [request.id for request in void_unusable_requests(work, oldest_first)]
 
 
-def _report(books: Books, target: Target, value: str) -> list[pb.Session]:
+def _report(work: UnitOfWork, target: Target, value: str) -> list[pb.Session]:
     if target is Target.KEY:
-        since = books.authority.keys[value].created - limits.MINUTE
-        ids = queries.sessions_under_key(books.tx, value, since, limits.LISTED_ITEMS)
-        books.load_sessions(ids)
-        return describe_sessions(books, [id for id in ids if id in books.sessions], kid=value)
-    books.sessions = session_tables.find_trees(books.tx, target, value, books.now - limits.SESSION_SECONDS)
-    only: Revocations = {(target, value): books.authority.revocations[target, value]}
-    covered = {id for id, session in books.sessions.items() if revocation_of(session, only)}
+        since = work.authority.keys[value].created - limits.MINUTE
+        ids = queries.sessions_under_key(work.tx, value, since, limits.LISTED_ITEMS)
+        work.load_sessions(ids)
+        return describe_sessions(work, [id for id in ids if id in work.sessions], kid=value)
+    work.sessions = session_tables.find_trees(work.tx, target, value, work.now - limits.SESSION_SECONDS)
+    only: Revocations = {(target, value): work.authority.revocations[target, value]}
+    covered = {id for id, session in work.sessions.items() if revocation_of(session, only)}
     ids = [
         id
-        for id, session in books.sessions.items()
+        for id, session in work.sessions.items()
         if covered.intersection((id, *session.ancestors)) and (session.ended is None or target is Target.SESSION)
     ]
-    return describe_sessions(books, ids[: limits.LISTED_ITEMS])
+    return describe_sessions(work, ids[: limits.LISTED_ITEMS])

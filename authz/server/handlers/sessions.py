@@ -14,91 +14,87 @@ from authz.core.call import Lineage
 from authz.core.decide import check_issuers
 from authz.core.memory import LABELS, Memory, session_key
 from authz.core.standing import Session, Target
+from authz.decision import locks
+from authz.decision.caller import Caller
+from authz.decision.sessions import admit_token, valid_line, void_unusable_requests
+from authz.decision.unit_of_work import UnitOfWork
 from authz.policy.fields import fingerprint
-from authz.server.books import Books
-from authz.server.callers import Caller
 from authz.server.handlers.inputs import json_of, limit_of, name_of
 from authz.store import approvals as approval_tables
 from authz.store import sessions as tables
-from authz.token.verify import SignedToken
 from authz.v1 import operator_pb2 as pb
 
 _DEFAULT_LISTED = 100
 
 
-def open_session(books: Books, caller: Caller, request: pb.OpenSessionRequest) -> pb.OpenSessionResponse:
+def open_session(work: UnitOfWork, caller: Caller, request: pb.OpenSessionRequest) -> pb.OpenSessionResponse:
     runtime = json_of(request.runtime_json, dict, "runtime_json")
-
-    def verified() -> SignedToken:
-        return books.verifier.verify(request.token, books.authority.keys)
-
-    def plan() -> list[str]:
-        books.authority = books.current_authority()
-        token = verified()
-        books.load_sessions(filter(None, (token.scope.session, token.parent)))
-        return books.scopes_for(token.scope, token.parent)
-
     try:
-        books.begin(caller, plan)
-        scope = verified().scope
+        work.refresh()  # The token's key may have been published a moment ago.
+        token = work.verify(request.token)
+        scope = token.scope
+        work.begin(caller, *locks.for_session(work, scope, token.parent))
+        work.require_locks(locks.for_session(work, scope, token.parent))
+        work.load_sessions([scope.session])
         caller.check_issuer(scope.issuer)
-        check_issuers(books.authority.policy, books.admit(verified(), opening=True))
+        check_issuers(work.authority.policy, admit_token(work, token, opening=True))
     except Denial as denial:
         raise Refused(f"The session cannot start ({denial.reason}). {denial.cause}") from None
-    [message] = describe_sessions(books, [scope.session])
+    [message] = describe_sessions(work, [scope.session])
     if runtime:
-        books.put_runtime(scope, runtime, caller)
+        work.put_runtime(scope, runtime, caller)
         message.runtime_json = request.runtime_json
     return pb.OpenSessionResponse(session=message)
 
 
-def end_session(books: Books, caller: Caller, request: pb.EndSessionRequest) -> pb.EndSessionResponse:
-    session = _begin_on(books, caller, request.session)
+def end_session(work: UnitOfWork, caller: Caller, request: pb.EndSessionRequest) -> pb.EndSessionResponse:
+    session = _begin_on(work, caller, request.session)
     if session.ended is None:
-        books.put_session(msgspec.structs.replace(session, ended=books.now), "ended", actor=caller.actor)
-        books.void_unusable(approval_tables.read_live(books.tx, [session.root], books.now).values())
-        books.tx.must_sync = True
-    return pb.EndSessionResponse(session=describe_sessions(books, [request.session])[0])
+        work.put_session(msgspec.structs.replace(session, ended=work.now), "ended", actor=caller.actor)
+        void_unusable_requests(work, approval_tables.read_live(work.tx, [session.root], work.now).values())
+        work.tx.must_sync = True
+    return pb.EndSessionResponse(session=describe_sessions(work, [request.session])[0])
 
 
-def start_turn(books: Books, caller: Caller, request: pb.StartTurnRequest) -> pb.StartTurnResponse:
+def start_turn(work: UnitOfWork, caller: Caller, request: pb.StartTurnRequest) -> pb.StartTurnResponse:
     chosen = [fingerprint(value) for value in json_of(request.chosen_json, list, "chosen_json")]
-    session = _begin_on(books, caller, request.session)
-    policy, now = books.authority.policy, books.now
-    reason, message = _spend(books, session, lambda line, memory: budgets.start_turn(policy, line, memory, chosen, now))
+    session = _begin_on(work, caller, request.session)
+    policy, now = work.authority.policy, work.now
+    reason, message = _spend(work, session, lambda line, memory: budgets.start_turn(policy, line, memory, chosen, now))
     if reason is Reason.ALLOWED:
-        books.record_session(session.scope, "turn", chosen=chosen, actor=caller.actor)
+        work.record_session(session.scope, "turn", chosen=chosen, actor=caller.actor)
     return pb.StartTurnResponse(reason=REASONS.to_wire[reason], message=message)
 
 
 def spend_model_request(
-    books: Books, caller: Caller, request: pb.SpendModelRequestRequest
+    work: UnitOfWork, caller: Caller, request: pb.SpendModelRequestRequest
 ) -> pb.SpendModelRequestResponse:
-    session = _begin_on(books, caller, request.session)
-    policy, names, now = books.authority.policy, budgets.MODEL_REQUEST, books.now
-    reason, message = _spend(books, session, lambda line, memory: budgets.spend(policy, line, memory, names, now))
+    session = _begin_on(work, caller, request.session)
+    policy, names, now = work.authority.policy, budgets.MODEL_REQUEST, work.now
+    reason, message = _spend(work, session, lambda line, memory: budgets.spend(policy, line, memory, names, now))
     return pb.SpendModelRequestResponse(reason=REASONS.to_wire[reason], message=message)
 
 
-def get_session(books: Books, caller: Caller, request: pb.GetSessionRequest) -> pb.GetSessionResponse:
-    caller.check_issuer(books.session(name_of(request.session, "session")).scope.issuer)
-    return pb.GetSessionResponse(session=describe_sessions(books, [request.session])[0])
+def get_session(work: UnitOfWork, caller: Caller, request: pb.GetSessionRequest) -> pb.GetSessionResponse:
+    caller.check_issuer(work.session(name_of(request.session, "session")).scope.issuer)
+    return pb.GetSessionResponse(session=describe_sessions(work, [request.session])[0])
 
 
-def list_sessions(books: Books, _: Caller, request: pb.ListSessionsRequest) -> pb.ListSessionsResponse:
+def list_sessions(work: UnitOfWork, _: Caller, request: pb.ListSessionsRequest) -> pb.ListSessionsResponse:
     given = {Target.PRINCIPAL: request.principal, Target.TICKET: request.ticket}
     filters = {target: name_of(value, target) for target, value in given.items() if value}
-    ids = list(tables.find_sessions(books.tx, filters, limit_of(request.limit, _DEFAULT_LISTED)))
-    return pb.ListSessionsResponse(sessions=describe_sessions(books, ids))
+    ids = list(tables.find_sessions(work.tx, filters, limit_of(request.limit, _DEFAULT_LISTED)))
+    return pb.ListSessionsResponse(sessions=describe_sessions(work, ids))
 
 
-def describe_sessions(books: Books, ids: Sequence[str], kid: str = "") -> list[pb.Session]:
+def describe_sessions(work: UnitOfWork, ids: Sequence[str], kid: str = "") -> list[pb.Session]:
     """With `kid`, only the calls under that key are counted."""
-    books.load_sessions(ids)
-    books.load_memory(name for id in ids for name in books.scopes_for(books.sessions[id].scope, None))
-    runtimes = tables.read_runtimes(books.tx, ids)
-    messages = {id: _message(books, books.sessions[id], runtimes.get(id) or "") for id in ids}
-    for id, effect, tool, count in queries.count_by_session(books.tx, ids, kid):
+    work.load_sessions(ids)
+    described = [work.sessions[id] for id in ids]
+    work.load_memory({name for each in described for name in locks.for_session(work, each.scope, each.parent)})
+    runtimes = tables.read_runtimes(work.tx, ids)
+    messages = {id: _message(work, work.sessions[id], runtimes.get(id) or "") for id in ids}
+    for id, effect, tool, count in queries.count_by_session(work.tx, ids, kid):
         if effect == Effect.ALLOW:
             messages[id].allowed += count
             messages[id].calls[tool] = count
@@ -109,29 +105,30 @@ def describe_sessions(books: Books, ids: Sequence[str], kid: str = "") -> list[p
     return list(messages.values())
 
 
-def _begin_on(books: Books, caller: Caller, id: str) -> Session:
-    books.begin(caller, lambda: [books.lock_of(books.session(name_of(id, "session")).root)])
-    caller.check_issuer(books.sessions[id].scope.issuer)
-    return books.sessions[id]
+def _begin_on(work: UnitOfWork, caller: Caller, id: str) -> Session:
+    work.begin(caller, locks.for_tree(work.session(name_of(id, "session")).root))
+    session = work.session(id)
+    caller.check_issuer(session.scope.issuer)
+    return session
 
 
-def _spend(books: Books, session: Session, spend: Callable[[Lineage, Memory], None]) -> tuple[Reason, str]:
-    books.load_memory()
-    memory = Memory(books.memory)
+def _spend(work: UnitOfWork, session: Session, spend: Callable[[Lineage, Memory], None]) -> tuple[Reason, str]:
+    work.load_memory()
+    memory = Memory(work.memory)
     try:
-        spend([each.scope for each in books.line_in_standing(session)], memory)
+        spend([each.scope for each in valid_line(work, session)], memory)
     except Denial as denial:
         return denial.reason, denial.cause
-    books.remember(memory.changes)
+    work.remember(memory.changes)
     return Reason.ALLOWED, ""
 
 
-def _message(books: Books, session: Session, runtime: str) -> pb.Session:
-    scope, memory = session.scope, Memory(books.memory)
-    usage = budgets.usage(books.authority.policy, scope, memory, books.now, session.ended)
+def _message(work: UnitOfWork, session: Session, runtime: str) -> pb.Session:
+    scope, memory = session.scope, Memory(work.memory)
+    usage = budgets.usage(work.authority.policy, scope, memory, work.now, session.ended)
     return pb.Session(
         id=scope.session,
-        state=_state_of(books, session),
+        state=_state_of(work, session),
         principal=scope.principal,
         profile=scope.profile,
         issuer=scope.issuer,
@@ -147,18 +144,18 @@ def _message(books: Books, session: Session, runtime: str) -> pb.Session:
     )
 
 
-def _state_of(books: Books, session: Session) -> pb.SessionState.ValueType:
-    line = [session, *(books.sessions[id] for id in session.ancestors if id in books.sessions)]
+def _state_of(work: UnitOfWork, session: Session) -> pb.SessionState.ValueType:
+    line = [session, *(work.sessions[id] for id in session.ancestors if id in work.sessions)]
     ended = min((each.ended for each in line if each.ended is not None), default=None)
     for each in line:
-        revocation = standing.revocation_of(each, books.authority.revocations)
+        revocation = standing.revocation_of(each, work.authority.revocations)
         if revocation and (ended is None or revocation.time <= ended or revocation.target is Target.SESSION):
             return pb.SESSION_STATE_REVOKED
     if ended is not None:
         return pb.SESSION_STATE_ENDED
     try:
-        budgets.check_duration(books.authority.policy, [each.scope for each in line], books.now)
+        budgets.check_duration(work.authority.policy, [each.scope for each in line], work.now)
     except Denial:
         return pb.SESSION_STATE_EXPIRED
-    too_old = books.now >= line[-1].scope.started + limits.SESSION_SECONDS
+    too_old = work.now >= line[-1].scope.started + limits.SESSION_SECONDS
     return pb.SESSION_STATE_EXPIRED if too_old else pb.SESSION_STATE_OPEN

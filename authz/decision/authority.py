@@ -11,9 +11,6 @@ from authz.store import authority as tables
 from authz.store.base import Transaction
 from authz.token.keys import TrustedKey
 
-ADMINISTRATION = "administration"
-"""The lock that every change to these takes."""
-
 
 class Authority(NamedTuple):
     epochs: tables.Epochs
@@ -23,7 +20,8 @@ class Authority(NamedTuple):
 
 
 def refreshed(tx: Transaction, known: Authority | None) -> Authority:
-    # The epochs are read first, so the rest is at least as new as they say.
+    """Reads one row, which holds an epoch for each of the three, and loads again those whose epoch has changed."""
+    # The epochs are read first, so whatever is loaded after them is at least as new as they say.
     epochs = tables.read_epochs(tx)
     if known and known.epochs == epochs:
         return known

@@ -1,22 +1,16 @@
-"""Who is calling, from the connection's certificate alone."""
+"""Who is calling authz, and for which issuers and servers they may act."""
 
-import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import grpc
-
-from authz.common import platform
 from authz.common.errors import NotPermitted
 from authz.common.roles import Role
 from authz.common.text import quoted
 from authz.common.tools import server_of
 from authz.core.standing import Revocations, Target
 
-TOOL_SERVER, LAUNCHER, APPROVER = Role.TOOL_SERVER, Role.LAUNCHER, Role.APPROVER
-ADMIN, AUDITOR = Role.ADMIN, Role.AUDITOR
 LOCAL = "local"
-"""Whoever can open the private socket. They could open the store too, so they have every right."""
+"""The role of whoever can open the private socket. They could open the store too, so they have every right."""
 
 
 class Caller(NamedTuple):
@@ -36,10 +30,10 @@ class Caller(NamedTuple):
         return self.acts_for(issuer) and (self.servers is None or server_of(tool) in self.servers)
 
     def acts_for(self, issuer: str) -> bool:
-        return self.role != LAUNCHER or self.name == issuer
+        return self.role != Role.LAUNCHER or self.name == issuer
 
     def check_current(self, revocations: Revocations, now: float) -> None:
-        """On every call, since a connection outlives its handshake."""
+        """A connection outlives its TLS handshake, so the certificate is checked again on every call."""
         if now > self.expires:
             raise NotPermitted("Your certificate has expired. Renew it with `capgate certs renew`.")
         if self.serial and (Target.CERTIFICATE, self.serial) in revocations:
@@ -50,28 +44,3 @@ class Caller(NamedTuple):
             raise NotPermitted(
                 f"Your certificate is for the issuer {quoted(self.name)}, not {quoted(issuer)}. Check `signer:`."
             )
-
-
-def local_caller(_: object = None) -> Caller:
-    return _local()
-
-
-def certified_caller(context: grpc.aio.ServicerContext[Any, Any]) -> Caller:
-    return _of_certificate(next(iter(context.auth_context().get("x509_pem_cert", ())), b""))
-
-
-@functools.cache
-def _local() -> Caller:
-    return Caller(LOCAL, platform.os_user())
-
-
-@functools.lru_cache(maxsize=1024)
-def _of_certificate(pem: bytes) -> Caller:
-    from authz.common.pki import parse_peer
-
-    try:
-        peer = parse_peer(pem)
-    except ValueError as error:
-        raise NotPermitted(f"Your certificate gives no role. {error}") from None
-    role, names = peer.identity.role.value, peer.identity.names
-    return Caller(role, peer.identity.name, names if role == TOOL_SERVER else None, peer.serial, peer.expires)

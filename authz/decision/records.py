@@ -1,0 +1,114 @@
+"""What the log keeps of a decision, and the answer that is built from that record."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from authz.audit.records import FORMAT_VERSION, DecisionRecord
+from authz.common import ijson
+from authz.common.reasons import ApprovalState, Effect, denial_text
+from authz.common.text import quoted
+from authz.core.approvals import Request
+from authz.core.call import Lineage, Verdict
+from authz.core.decide import is_granted
+from authz.decision.attempt import Attempt
+from authz.decision.tokens import Tokens
+from authz.decision.unit_of_work import UnitOfWork
+from authz.decision.values import Answer
+from authz.store.approvals import Contents
+from authz.token.claims import Scope
+
+
+class Origin(NamedTuple):
+    """The session and the key behind a call. Both are empty unless a signature vouches for them."""
+
+    scope: Scope | None = None
+    kid: str = ""
+
+
+def origin_of(work: UnitOfWork, tokens: Tokens, attempt: Attempt) -> Origin:
+    claim = attempt.call.claim
+    source = work.requests.get(claim) if claim else tokens.signed.get(attempt.check.raw_token)
+    return Origin(source.scope, source.kid) if source else Origin()
+
+
+def decision_record(
+    work: UnitOfWork,
+    attempt: Attempt,
+    id: str,
+    origin: Origin,
+    lineage: Lineage,
+    verdict: Verdict,
+    request: Request | None,
+) -> DecisionRecord:
+    call, policy, scope = attempt.call, work.authority.policy, origin.scope
+    # If the session has no grant of this tool to say what is secret, every profile's `redact` applies.
+    profiles: Iterable[str] = policy.profiles
+    if lineage and (verdict.effect is not Effect.DENY or is_granted(policy, lineage, call.tool)):
+        profiles = [each.profile for each in lineage]
+    arguments, redacted = attempt.audited_arguments(policy, profiles)
+    return DecisionRecord(
+        v=FORMAT_VERSION,
+        time=work.now,
+        session=scope.session if scope else "",
+        principal=scope.principal if scope else "",
+        profile=scope.profile if scope else "",
+        kid=origin.kid,
+        id=id,
+        tool=call.tool,
+        arguments=arguments,
+        redacted=redacted,
+        resource=call.resource,
+        files=call.files._asdict() if call.files.arguments else {},
+        refused=call.refusal is not None,
+        effect=verdict.effect,
+        reason=verdict.reason,
+        policy=policy.version,
+        rule=verdict.rule,
+        message=_message_for_agent(verdict, request, redacted),
+        detail=verdict.detail,
+        approval=request.id if request else "",
+        wait=request.ask.wait if request and verdict.effect is Effect.PENDING else 0,
+        resume=call.resume,
+        claim=call.claim,
+        watched=list(verdict.watched),
+        caller=attempt.check.caller.actor,
+        request=attempt.check.digest,
+    )
+
+
+def answer_of(record: DecisionRecord, id: str) -> Answer:
+    """It is built from the record alone, so a check that is sent again gets the same answer."""
+    return Answer(id, record.effect, record.reason, record.message, record.approval, record.wait, bool(record.watched))
+
+
+def contents_of(work: UnitOfWork, attempt: Attempt, request_id: str, lineage: Lineage) -> Contents:
+    """What an approver is shown, and the redacted form that replaces it once the request is settled."""
+    policy, profiles, redacted = work.authority.policy, [scope.profile for scope in lineage], None
+    if policy.redacted(attempt.call.tool, profiles):
+        redacted = ijson.dump(attempt.audited_arguments(policy, profiles)[0]).decode()
+    return Contents(request_id, ijson.dump(attempt.call.arguments).decode(), attempt.preview, redacted)
+
+
+def _message_for_agent(verdict: Verdict, request: Request | None, redacted: list[str]) -> str:
+    """It never names a command that approves."""
+    cause = verdict.cause
+    for name in redacted:
+        if f'"{name}.' in cause:  # The name of a field inside a redacted argument is a part of its value.
+            cause = f"Something inside the argument {quoted(name)} is not allowed."
+    if verdict.effect is Effect.DENY:
+        return denial_text(verdict.reason, cause)
+    if verdict.effect is Effect.ALLOW or request is None:
+        return ""
+    if request.state is ApprovalState.APPROVED:
+        status = f"Request {request.id} is approved, and will be carried out for you. Do not call again."
+    elif request.ask.deferred:
+        status = (
+            f"Request {request.id} waits for a person's approval. If it is approved, it is carried out for you, "
+            "so do not call again. Tell the user that it is waiting."
+        )
+    else:
+        status = (
+            f"Request {request.id} waits for a person's approval. Tell the user; once it is approved, "
+            "repeat this call with the very same arguments."
+        )
+    return " ".join(filter(None, ("Pending: nothing was done.", cause, status)))

@@ -1,0 +1,95 @@
+"""Admitting a call: finding its session and that session's ancestors, and checking that all of them may still act."""
+
+from collections.abc import Collection
+
+import msgspec
+
+from authz.common.reasons import ApprovalState, Denial, Reason
+from authz.core import standing
+from authz.core.approvals import Request
+from authz.core.call import Lineage
+from authz.core.standing import Session
+from authz.decision.attempt import Attempt
+from authz.decision.tokens import Tokens
+from authz.decision.unit_of_work import UnitOfWork
+from authz.token.keys import KeyState
+from authz.token.verify import SignedToken
+
+
+def admit(work: UnitOfWork, tokens: Tokens, attempt: Attempt) -> Lineage:
+    """A call comes with a token, or else claims an approved request. Raises a Denial if it may not go on."""
+    caller, call = attempt.check.caller, attempt.call
+    if call.claim:
+        if (request := claimed_request(work, attempt)) is None:
+            raise Denial(Reason.APPROVAL_REQUIRED, "No approved call waits under this id.")
+        return admit_request(work, request)
+    token = tokens.require(attempt.check.raw_token)
+    if not caller.acts_for(token.scope.issuer):
+        raise Denial(Reason.TOKEN_INVALID, "The token is not valid: it is not of this launcher's issuer.")
+    lineage = admit_token(work, token)
+    if caller.serves(call.tool, token.scope.issuer):
+        return lineage
+    # The tool is not this tool server's to ask for. With no tools, the call is denied like any unknown one.
+    return [msgspec.structs.replace(lineage[0], tools=()), *lineage[1:]]
+
+
+def admit_repeat(work: UnitOfWork, tokens: Tokens, attempt: Attempt) -> None:
+    """Like `admit`, for a check that was allowed before. Any request that it claimed is spent by now."""
+    if attempt.call.claim:
+        admit_request(work, work.request(attempt.call.claim))
+    else:
+        admit(work, tokens, attempt)
+
+
+def admit_token(work: UnitOfWork, token: SignedToken, opening: bool = False) -> Lineage:
+    """Raises a Denial unless the token is current and its session may act. Stores a new or renewed session."""
+    token.check_current(work.authority.keys, work.now)
+    known = work.sessions.get(token.scope.session)
+    session = standing.session_of(token, work.sessions, work.now, opening)
+    if known is None or session.scope != known.scope:
+        work.put_session(session, "renewed" if known else "started", scope=session.scope, parent=token.parent or "")
+    return standing.lineage_of(token.scope, valid_line(work, session))
+
+
+def admit_request(work: UnitOfWork, request: Request) -> Lineage:
+    """Raises a Denial if the request can never run. A deferred call outlives its session, but not a revocation."""
+    if work.authority.keys[request.kid].state is KeyState.REVOKED:
+        raise Denial(Reason.REVOKED, "The key under which it was requested was revoked.")
+    line = valid_line(work, work.session(request.scope.session), may_be_over=request.ask.deferred)
+    return standing.lineage_of(request.scope, line)
+
+
+def valid_line(work: UnitOfWork, session: Session, may_be_over: bool = False) -> list[Session]:
+    """The session and its ancestors. Raises a Denial if one of them is revoked or over."""
+    line = standing.line_of(session, work.sessions)
+    standing.check_not_revoked(line, work.authority.revocations)
+    if not may_be_over:
+        standing.check_not_over(line, work.now)
+    return line
+
+
+def claimed_request(work: UnitOfWork, attempt: Attempt) -> Request | None:
+    """The approved deferred request that the call claims, if this caller may carry it out."""
+    request = work.requests.get(attempt.call.claim)
+    if request and request.ask.deferred and request.state_at(work.now) is ApprovalState.APPROVED:
+        return request if attempt.check.caller.serves(request.ask.tool, request.scope.issuer) else None
+    return None
+
+
+def unusable_requests(work: UnitOfWork, requests: Collection[Request]) -> list[tuple[Request, str]]:
+    """The open ones that can never run, each with the cause."""
+    work.load_sessions(request.scope.session for request in requests)
+    found = []
+    for request in (each for each in requests if each.is_open(work.now)):
+        try:
+            admit_request(work, request)
+        except Denial as denial:
+            found.append((request, denial.cause))
+    return found
+
+
+def void_unusable_requests(work: UnitOfWork, requests: Collection[Request]) -> list[Request]:
+    voided = [request.voided(why, work.now) for request, why in unusable_requests(work, requests)]
+    for request in voided:
+        work.put_voided(request)
+    return voided

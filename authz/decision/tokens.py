@@ -1,0 +1,43 @@
+"""Verifying the tokens of a batch."""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from authz.common.reasons import Denial, Reason
+from authz.decision.attempt import Attempt
+from authz.decision.engine import Engine
+from authz.token.verify import SignedToken
+
+
+class Tokens(NamedTuple):
+    """Both maps are keyed by the raw token."""
+
+    signed: dict[str, SignedToken]
+    refused: dict[str, tuple[Reason, str]]
+
+    def require(self, raw_token: str) -> SignedToken:
+        """Raises a Denial unless its signature verified."""
+        if raw_token in self.refused:
+            raise Denial(*self.refused[raw_token])
+        return self.signed[raw_token]
+
+
+def verify_tokens(engine: Engine, attempts: Iterable[Attempt]) -> Tokens:
+    """A claim of an approved call needs no token, so any that it brings is ignored."""
+    raw_tokens = {attempt.check.raw_token for attempt in attempts if not attempt.call.claim}
+    tokens = _verify(engine, raw_tokens)
+    if tokens.refused:
+        # The key may have been published through another replica, a moment ago.
+        engine.reload_authority()
+        tokens = _verify(engine, raw_tokens)
+    return tokens
+
+
+def _verify(engine: Engine, raw_tokens: Collection[str]) -> Tokens:
+    tokens = Tokens({}, {})
+    for raw_token in raw_tokens:
+        try:
+            tokens.signed[raw_token] = engine.verifier.verify(raw_token, engine.authority.keys)
+        except Denial as denial:
+            tokens.refused[raw_token] = denial.reason, denial.cause
+    return tokens

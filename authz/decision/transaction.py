@@ -1,0 +1,133 @@
+"""Deciding a batch of calls in one transaction, in eight steps.
+
+Steps 1 to 3 run once for the batch, and steps 4 to 8 once for each call in it. Steps 4 to 8 change only the unit of
+work, in memory. It is written and committed when the `with` block ends, and no reply leaves before that.
+"""
+
+import logging
+from collections.abc import Sequence
+
+from authz.audit.records import DecisionRecord
+from authz.common.errors import NotPermitted, Unavailable
+from authz.common.ids import is_id, new_decision_id, new_id
+from authz.common.reasons import Denial, Effect, Reason
+from authz.core.apply import Stamp, apply_verdict
+from authz.core.call import Lineage, Verdict
+from authz.core.decide import decide, refusal
+from authz.decision import locks, sessions
+from authz.decision.attempt import Attempt, read_attempt
+from authz.decision.engine import Engine, retrying
+from authz.decision.outcomes import record_outcome
+from authz.decision.records import answer_of, contents_of, decision_record, origin_of
+from authz.decision.tokens import Tokens, verify_tokens
+from authz.decision.unit_of_work import UnitOfWork
+from authz.decision.values import Answer, CallerRefused, Check, Question, Receipt, Reply, Report, no_decision
+
+log = logging.getLogger("capgate.authz")
+
+
+def decide_batch(engine: Engine, batch: Sequence[Question]) -> list[Reply]:
+    """Gives a reply to each check and report, in order. It never raises: what is not committed is denied."""
+    try:
+        return retrying(lambda: _transact(engine, batch))
+    except Unavailable as error:
+        log.error("%d calls were refused. %s", len(batch), error)
+    except Exception:
+        # A fault of ours must deny only the call that met it. Nothing was committed, so each half can be tried alone.
+        if half := len(batch) // 2:
+            return decide_batch(engine, batch[:half]) + decide_batch(engine, batch[half:])
+        log.exception("A call was refused, because authz failed on it.")
+    cause = "The decision could not be recorded."
+    return [no_decision(each.id, cause) if isinstance(each, Check) else Receipt(each.id) for each in batch]
+
+
+def _transact(engine: Engine, batch: Sequence[Question]) -> list[Reply]:
+    # 1. Verify. Parsing arguments and checking signatures can be slow, so both come before any lock.
+    items = [read_attempt(each) if isinstance(each, Check) else each for each in batch]
+    attempts = [each for each in items if isinstance(each, Attempt)]
+    reports = [each for each in items if isinstance(each, Report)]
+    tokens = verify_tokens(engine, attempts)
+    claims = [attempt.call.claim for attempt in attempts if attempt.call.claim]
+
+    with engine.transaction() as work:
+        # 2. Lock all that these calls could spend. From here on, no other process can change it.
+        work.load_decisions(report.id for report in reports)
+        work.lock(locks.for_batch(work, tokens, claims, reports))
+
+        # 3. Refresh. The policy, the keys and the revocations are read now, after the calls have arrived, so every
+        #    revocation that had returned by then is seen. If the new policy needs other locks, the batch starts again.
+        work.refresh()
+        work.load_sessions(token.scope.session for token in tokens.signed.values())
+        work.require_locks(locks.for_batch(work, tokens, claims, reports))
+        work.load_memory(work.locks)
+        work.load_live_requests()
+        work.load_decisions(attempt.check.id for attempt in attempts)
+
+        replies = [_reply(engine, work, tokens, item) for item in items]
+        engine.note_key_use(work, {token.kid for token in tokens.signed.values()})
+    return replies
+
+
+def _reply(engine: Engine, work: UnitOfWork, tokens: Tokens, item: Attempt | Report) -> Reply:
+    try:
+        work.check_caller(item.check.caller if isinstance(item, Attempt) else item.caller)
+    except NotPermitted as error:
+        return CallerRefused(str(error))
+    return _answer(engine, work, tokens, item) if isinstance(item, Attempt) else record_outcome(work, item)
+
+
+def _answer(engine: Engine, work: UnitOfWork, tokens: Tokens, attempt: Attempt) -> Answer:
+    check = attempt.check
+    origin = origin_of(work, tokens, attempt)
+    lineage: Lineage = ()
+
+    # 4. Deduplicate. A check that is sent again gets its stored answer, and spends nothing more.
+    earlier = work.decisions.get(check.id)
+    is_new = earlier is None and is_id(check.id)
+    try:
+        if earlier and _is_repeat(check, earlier):
+            if earlier.effect is Effect.ALLOW:
+                sessions.admit_repeat(work, tokens, attempt)  # A stored allow does not outlast a revocation.
+            return answer_of(earlier, check.id)
+        if not is_new:
+            raise Denial(Reason.INVALID_ARGUMENTS, "The check's id is malformed, or was used for another call.")
+
+        # 5. Admit. The token is current, and neither its session nor an ancestor is revoked or over.
+        lineage = sessions.admit(work, tokens, attempt)
+
+        # 6. Decide.
+        verdict = _decide(work, lineage, attempt)
+    except Denial as denial:
+        verdict = refusal(denial)
+
+    # 7. Apply. Budgets and approvals are spent here, under the locks of step 2.
+    request = None
+    if is_new:
+        claimed = sessions.claimed_request(work, attempt)
+        stamp = Stamp(check.id, new_id("a", 6), origin.kid, attempt.preview)
+        changes = apply_verdict(verdict, lineage, claimed, stamp, work.now)
+        work.apply(changes)
+        if changes.opened:
+            work.put_contents(contents_of(work, attempt, changes.opened.id, lineage))
+        request = changes.opened or verdict.request
+
+    # 8. Record. Only a flood of refusals goes unrecorded, so that one session cannot fill the disk.
+    if verdict.effect is not Effect.ALLOW and not verdict.ask and not engine.throttle.admits(work, check, origin.scope):
+        return no_decision(check.id, "This session has had too many refusals in a short time.")
+    id = check.id if is_new else new_decision_id()
+    record = decision_record(work, attempt, id, origin, lineage, verdict, request)
+    work.put_decision(record)
+    return answer_of(record, check.id)
+
+
+def _is_repeat(check: Check, earlier: DecisionRecord) -> bool:
+    return earlier.request == check.digest and earlier.caller == check.caller.actor
+
+
+def _decide(work: UnitOfWork, lineage: Lineage, attempt: Attempt) -> Verdict:
+    try:
+        return decide(work.authority.policy, lineage, attempt.call, work.state_of(lineage[0].session), work.now)
+    except Exception as error:
+        # `decide` changes nothing, so the batch can go on, and this denial can be recorded.
+        log.exception("Deciding on %s failed.", attempt.check.id)
+        raise Denial(Reason.POLICY_ERROR, "The call could not be decided.", detail=type(error).__name__) from None

@@ -1,0 +1,203 @@
+"""The rows that one transaction has read, and the changes that it will commit."""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
+
+from authz.audit import chain, queries
+from authz.audit.records import (
+    FORMAT_VERSION,
+    AnyRecord,
+    ApprovalRecord,
+    DecisionRecord,
+    OperatorRecord,
+    OutcomeRecord,
+    SessionRecord,
+)
+from authz.common.errors import NotFound
+from authz.common.ids import is_id
+from authz.common.ijson import JsonObject
+from authz.common.reasons import Outcome
+from authz.common.text import quoted
+from authz.core.apply import Changes
+from authz.core.approvals import Request, live_requests
+from authz.core.call import State
+from authz.core.memory import Key, scope_of
+from authz.core.standing import Session
+from authz.decision.authority import Authority
+from authz.decision.caller import Caller
+from authz.store import approvals as approval_tables
+from authz.store import sessions as session_tables
+from authz.store.base import Conflict, Transaction
+from authz.token.claims import Scope
+from authz.token.verify import SignedToken, Verifier
+
+
+class UnitOfWork:
+    """Work that writes calls `lock` and then `refresh`. What it read before that serves only to choose its locks."""
+
+    def __init__(
+        self, tx: Transaction, authority: Authority, reload: Callable[[Transaction], Authority], verifier: Verifier
+    ) -> None:
+        self.tx = tx
+        self.authority = authority
+        self.verifier = verifier
+        self.now = time.time()
+        self.locks: frozenset[str] = frozenset()
+        self.sessions: dict[str, Session] = {}
+        self.memory: dict[Key, Any] = {}
+        self.requests: dict[str, Request] = {}
+        self.decisions: dict[str, DecisionRecord] = {}
+        self.outcomes: dict[str, Outcome] = {}
+        self.records: list[AnyRecord] = []
+        self.new_contents: list[approval_tables.Contents] = []
+        self.changed_requests: dict[str, Request] = {}
+        self._reload = reload
+        self._changed_sessions: dict[str, Session] = {}
+        self._changed_runtimes: dict[str, JsonObject] = {}
+        self._changed_memory: dict[Key, Any] = {}
+
+    # Locking
+
+    def lock(self, names: Iterable[str]) -> None:
+        """Takes all of the transaction's locks at once, which rules out a deadlock. They are held until it ends."""
+        self.locks = frozenset(names)
+        self.tx.lock(self.locks)
+
+    def refresh(self) -> None:
+        """Reads the policy, keys, revocations and time as they are now, and forgets the rows that may have changed."""
+        self.authority = self._reload(self.tx)
+        self.now = time.time()
+        self.sessions, self.requests = {}, {}
+
+    def require_locks(self, names: Iterable[str]) -> None:
+        if not self.locks.issuperset(names):
+            raise Conflict("The store changed while the locks were taken. Try again.")
+
+    def check_caller(self, caller: Caller) -> None:
+        caller.check_current(self.authority.revocations, self.now)
+
+    def begin(self, caller: Caller, *locks: str) -> None:
+        """How an operator's change starts: with its locks, a fresh view and a check of the caller's certificate."""
+        self.lock(locks)
+        self.refresh()
+        self.check_caller(caller)
+
+    # Reading
+
+    def verify(self, raw_token: str) -> SignedToken:
+        return self.verifier.verify(raw_token, self.authority.keys)
+
+    def load_sessions(self, ids: Iterable[str]) -> None:
+        """Loads their ancestors too."""
+        found = session_tables.read_sessions(self.tx, set(ids).difference(self.sessions))
+        self.sessions |= found
+        if ancestors := {id for session in found.values() for id in session.ancestors if id not in self.sessions}:
+            self.sessions |= session_tables.read_sessions(self.tx, ancestors)
+
+    def load_memory(self, scopes: Iterable[str] = ()) -> None:
+        """Loads the memory of every loaded session, and of these further scopes."""
+        own = {scope_of("session", id) for id in self.sessions}
+        self.memory = session_tables.read_memory(self.tx, own.union(scopes))
+
+    def load_requests(self, ids: Collection[str]) -> None:
+        self.requests |= approval_tables.read_requests(self.tx, set(ids).difference(self.requests))
+
+    def load_live_requests(self) -> None:
+        """Loads the requests that could bear on a call of any loaded session."""
+        self.requests |= approval_tables.read_live(self.tx, {each.root for each in self.sessions.values()}, self.now)
+
+    def load_decisions(self, ids: Iterable[str]) -> None:
+        """Loads their outcomes too. A record never changes, so `refresh` keeps these."""
+        decisions, outcomes = queries.read_decisions(self.tx, [id for id in ids if is_id(id)])
+        self.decisions |= decisions
+        self.outcomes |= outcomes
+
+    def find_session(self, id: str) -> Session | None:
+        self.load_sessions([id])
+        return self.sessions.get(id)
+
+    def session(self, id: str) -> Session:
+        if (session := self.find_session(id)) is None:
+            raise NotFound(f"There is no session {quoted(id)}. `capgate sessions list` shows them.")
+        return session
+
+    def request(self, id: str) -> Request:
+        self.load_requests([id])
+        if id not in self.requests:
+            raise NotFound(f"There is no request {quoted(id)}. `capgate approvals list` shows them.")
+        return self.requests[id]
+
+    def state_of(self, session: str) -> State:
+        return State(self.memory, live_requests(self.requests.values(), session))
+
+    # Writing
+
+    def apply(self, changes: Changes) -> None:
+        self.remember(changes.memory)
+        self.tx.must_sync |= changes.spends_value
+        for request in changes.voided:
+            self.put_voided(request)
+        for request in filter(None, (changes.opened, changes.spent)):
+            self.put_request(request)
+
+    def remember(self, changes: Mapping[Key, Any]) -> None:
+        self.memory |= changes
+        self._changed_memory |= changes
+
+    def put_session(self, session: Session, action: str, **fields: Any) -> None:
+        self.sessions[session.scope.session] = self._changed_sessions[session.scope.session] = session
+        self.record_session(session.scope, action, **fields)
+
+    def put_runtime(self, scope: Scope, runtime: JsonObject, caller: Caller) -> None:
+        self._changed_runtimes[scope.session] = runtime
+        self.record_session(scope, "runtime", runtime=runtime, actor=caller.actor)
+
+    def put_request(self, request: Request) -> None:
+        self.requests[request.id] = self.changed_requests[request.id] = request
+
+    def put_voided(self, request: Request) -> None:
+        self.put_request(request)
+        self.record_approval(request, "void", reason=request.reason)
+
+    def put_contents(self, contents: approval_tables.Contents) -> None:
+        self.new_contents.append(contents)
+
+    def put_decision(self, record: DecisionRecord) -> None:
+        self.decisions[record.id] = record
+        self.records.append(record)
+
+    def put_outcome(self, record: OutcomeRecord) -> None:
+        self.outcomes[record.id] = record.outcome
+        self.records.append(record)
+
+    def record_session(self, owner: Scope | None, action: str, **fields: Any) -> None:
+        self.records.append(SessionRecord(**self._about(owner), action=action, **fields))
+
+    def record_approval(self, request: Request, action: str, **fields: Any) -> None:
+        about = self._about(request.scope)
+        self.records.append(
+            ApprovalRecord(**about, action=action, approval=request.id, tool=request.ask.tool, **fields)
+        )
+
+    def record_operator(self, caller: Caller, action: str, detail: JsonObject, **fields: Any) -> None:
+        self.records.append(
+            OperatorRecord(**self._about(None), action=action, actor=caller.actor, detail=detail, **fields)
+        )
+
+    def flush(self) -> None:
+        """Writes every change, with one statement for each table. The engine then commits."""
+        if self._changed_sessions:
+            session_tables.put_sessions(self.tx, self._changed_sessions.values())
+        for session, runtime in self._changed_runtimes.items():
+            session_tables.put_runtime(self.tx, session, runtime)
+        if self._changed_memory:
+            session_tables.put_memory(self.tx, self._changed_memory)
+        if self.changed_requests:
+            approval_tables.put_requests(self.tx, self.changed_requests.values(), self.new_contents)
+        if self.records:
+            chain.append(self.tx, self.records)
+
+    def _about(self, scope: Scope | None) -> dict[str, Any]:
+        whose = {"session": scope.session, "principal": scope.principal} if scope else {}
+        return {"v": FORMAT_VERSION, "time": self.now, **whose}
