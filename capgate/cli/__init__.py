@@ -37,7 +37,7 @@ COMMANDS = {
         "revoke": ("revoke.revoke", "End sessions now."),
         "unblock": ("revoke.unblock", "Lift a `revoke --block`."),
         "certs": ("certs.certs", "Make and revoke certificates for mutual TLS."),
-        "store": ("store.store", "Upgrade the store, or move it to PostgreSQL."),
+        "store": ("store.store", "Upgrade the store, move it to PostgreSQL, or start afresh."),
     },
 }
 _TARGETS = {name: target for group in COMMANDS.values() for name, (target, _) in group.items()}
