@@ -1,7 +1,7 @@
 """The launcher of one process: its authz, its keys and its warden, which all of its sessions share."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
@@ -10,9 +10,8 @@ from authz.client.embedded import EmbeddedAuthz
 from authz.client.policy import adopt_policy, policy_sections
 from authz.client.settings import configured_endpoint
 from authz.common.config import Config
-from authz.common.errors import Problem, did_you_mean
-from authz.common.text import quoted
-from authz.common.tools import Pins, server_of
+from authz.common.tools import Pins
+from authz.lint.hazards import forbids_on_no_server
 from authz.policy.model import Forbid, PolicyDocument
 from launcher.keyring import KeyRing
 from launcher.sandbox.servers import SandboxHook
@@ -54,20 +53,10 @@ class Launcher:
 
 async def apply_config(connection: Connection, config: Config, pins: Pins) -> None:
     """For an embedded authz, whose servers are all in this config."""
-    if problems := list(_forbidden_on_no_server(config)):
+    forbids = config.section("forbid", list[Forbid], [])
+    if problems := list(forbids_on_no_server(forbids, config.data.get("servers") or {})):
         raise config.error(problems)
     await adopt_policy(connection, config, pins)
-
-
-def _forbidden_on_no_server(config: Config) -> Iterator[Problem]:
-    """Such a rule forbids nothing, and authz cannot tell: it does not know the servers that have no pins."""
-    servers = config.data.get("servers") or {}
-    for index, rule in enumerate(config.section("forbid", list[Forbid], [])):
-        for position, pattern in enumerate(rule.tools or ()):
-            if "*" not in (server := server_of(pattern)) and server not in servers:
-                advice = did_you_mean(server, servers) or " Name one that is under `servers`."
-                message = f"There is no server {quoted(server)}, so this would forbid nothing.{advice}"
-                yield Problem(("forbid", index, "tools", position), message)
 
 
 @asynccontextmanager

@@ -47,19 +47,6 @@ def changes(pinned: Pins, live: Pins) -> Iterator[Change]:
                 yield Change(server, name, before.get(name), now.get(name))
 
 
-def schema_fault(definition: JsonObject) -> str | None:
-    """Why authz cannot check arguments against this schema, such as a pattern that needs backtracking."""
-    import jsonschema_rs
-
-    from authz.common.schemas import validator_of
-
-    try:
-        validator_of(definition["inputSchema"])
-    except (ValueError, jsonschema_rs.ReferencingError) as error:
-        return visible(str(getattr(error, "message", error)).splitlines()[0])
-    return None
-
-
 def _outline(definition: JsonObject | None) -> list[str]:
     fields = {key: value for key, value in (definition or {}).items() if key != "name"}
     order = [key for key in _FIRST if key in fields] + sorted(fields.keys() - set(_FIRST))

@@ -1,6 +1,6 @@
 """A policy with its pinned definitions, ready to decide on."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,7 +13,6 @@ from authz.policy import model
 from authz.policy.constraints import sources_of
 from authz.policy.fields import Steps
 from authz.policy.globs import matches_tool
-from authz.policy.hazards import find_hazards
 from authz.policy.rules import ArgumentRule, Compiler, ForbidRule, GrantRule, LimitRule
 from authz.policy.schema import Definition
 
@@ -117,10 +116,6 @@ class Policy:
 
     def caps_of(self, profile: str) -> dict[str, int]:
         return self.profiles[profile].caps if profile in self.profiles else {}
-
-    def hazards(self) -> Iterator[Problem]:
-        """A policy with one is never applied. One that is in the store already still loads."""
-        return find_hazards(self)
 
     def may_sign(self, issuer: str, profile: str) -> bool:
         issuers = self.written.issuers

@@ -7,11 +7,12 @@ import click
 from authz.common import platform
 from authz.common.config import Config
 from authz.common.errors import ConfigError, did_you_mean
+from authz.common.schemas import schema_fault
 from authz.common.text import quoted, visible
 from authz.common.tools import Pins
 from capgate.cli.options import config_option, json_option
 from capgate.cli.output import print_json
-from tool_server.changes import Change, changes, schema_fault
+from tool_server.changes import Change, changes
 from tool_server.files.private import sibling_configs
 from tool_server.lockfile import read_pins
 from tool_server.pinning import Discovery, check_names, discover, editing_pins
@@ -37,7 +38,7 @@ def pin(config: Config, target: str, yes: bool, as_json: bool) -> None:
         f"{server}/{name}": fault
         for server, tools in found.definitions.items()
         for name, definition in tools.items()
-        if (fault := schema_fault(definition))
+        if (fault := schema_fault(definition["inputSchema"]))
     }
     check_names(config, server_settings(config), _recorded(differences, read_pins(config)))
     if not as_json:

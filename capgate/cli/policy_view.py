@@ -8,8 +8,8 @@ from authz.common.ijson import JsonObject
 from authz.common.text import visible
 from authz.common.yamlfile import YamlFile
 from authz.core.call import rule_name
+from authz.lint.findings import Finding
 from capgate.policy.edits import Edit
-from capgate.policy.findings import Finding
 from capgate.yamltext import block, inline
 
 

@@ -11,11 +11,11 @@ from authz.common.config import POLICY_SECTIONS, VERSION, Config
 from authz.common.errors import ConfigError, Problem
 from authz.common.ijson import JsonObject
 from authz.common.tools import Pins
+from authz.lint.findings import Finding, error, in_file_order
+from authz.lint.rules import RuleCheck
 from authz.policy.policy import Policy, UnsoundPolicy
-from capgate.policy.check_rules import RuleCheck
 from capgate.policy.edits import without_rules
-from capgate.policy.findings import Finding, error, in_file_order
-from capgate.policy.loading import pins_of
+from capgate.policy.loading import pins_of, server_facts
 from tool_server.lockfile import pinned_tools
 from tool_server.settings import ServerSettings, name_clashes, server_settings
 
@@ -81,7 +81,7 @@ def _check_policy(config: Config) -> Iterator[Finding]:
         with suppress(ValidationError):
             servers[name] = ServerSettings.model_validate(server)
     yield from (error(*problem) for problem in (*problems, *name_clashes(servers, pinned_tools(pins))))
-    yield from RuleCheck(policy, servers, list(written)).findings()
+    yield from RuleCheck(policy, server_facts(servers), list(written)).findings()
 
 
 def _sound_part(sections: JsonObject, pins: Pins) -> tuple[Policy, list[Problem]]:

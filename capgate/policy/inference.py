@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from authz.common import ijson
 from authz.common.ijson import JsonObject
+from authz.lint import shapes
 from authz.policy.fields import Steps, elements, values_at
 from authz.policy.globs import Files, Glob, Place, file_place
 from authz.policy.placeholders import Template
 from authz.policy.schema import Definition, Shape
 from authz.token.claims import Scope
-from capgate.policy import shapes
 
 LISTED_VALUES = 20
 LISTED_CHARACTERS = 120

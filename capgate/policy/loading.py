@@ -3,9 +3,12 @@
 from authz.client.policy import policy_sections
 from authz.common.config import Config
 from authz.common.tools import Pins
+from authz.lint.hazards import find_hazards
+from authz.lint.rules import ServerFacts
 from authz.policy.policy import Policy, UnsoundPolicy
 from tool_server.desk.definitions import DEFINITIONS
 from tool_server.lockfile import read_pins
+from tool_server.settings import Servers
 
 
 def builtin_servers(config: Config) -> list[str]:
@@ -25,6 +28,13 @@ def load_policy(config: Config, pins: Pins) -> Policy:
         policy = Policy(policy_sections(config), pins)
     except UnsoundPolicy as unsound:
         raise config.error(unsound.problems) from None
-    if hazards := list(policy.hazards()):
+    if hazards := list(find_hazards(policy)):
         raise config.error(hazards)
     return policy
+
+
+def server_facts(servers: Servers) -> dict[str, ServerFacts]:
+    return {
+        name: ServerFacts(bool(each.builtin), bool(each.url), [a.name for a in each.paths.args] if each.paths else [])
+        for name, each in servers.items()
+    }

@@ -13,6 +13,7 @@ from authz.common.reasons import Effect, Reason
 from authz.common.times import format_duration
 from authz.core.call import Step
 from authz.core.memory import Memory, session_key
+from authz.lint.hazards import find_hazards
 from authz.policy import addresses
 from authz.policy.constraints import BESIDE_ANY_OF
 from authz.policy.globs import Files
@@ -77,7 +78,7 @@ def _attempts(judgement: Judgement) -> Iterator[Situation]:
             changed = Policy(edited(policy.sections, change), policy.pins)
         except UnsoundPolicy:
             continue
-        if not any(changed.hazards()):
+        if not any(find_hazards(changed)):
             yield situation._replace(policy=changed)
 
 

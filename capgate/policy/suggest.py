@@ -12,8 +12,8 @@ from authz.common.ijson import JsonObject
 from authz.common.reasons import Effect
 from authz.common.tools import Pins
 from authz.core.call import rule_name
+from authz.lint.rules import RuleCheck
 from authz.policy.policy import Policy
-from capgate.policy.check_rules import RuleCheck
 from capgate.policy.edits import as_list, grouped, value_at
 from capgate.policy.inference import Sample, infer_args, is_literal
 from capgate.policy.recording import Recording, Selection

@@ -3,13 +3,13 @@
 from typing import Literal, NamedTuple
 
 from authz.common.ijson import JsonObject
+from authz.common.schemas import schema_fault
 from authz.common.text import quoted, visible
 from authz.common.tools import DEFERRED_ONLY
 from capgate.setup.entries import Server
 from capgate.setup.harmless import has_plain_fields, open_arguments
 from capgate.setup.paths import path_arguments
 from capgate.setup.switches import first_source
-from tool_server.changes import schema_fault
 from tool_server.files.kinds import words_of
 from tool_server.source import claims_read_only
 
@@ -66,4 +66,4 @@ def _why_unusable(name: str, definition: JsonObject) -> str | None:
         return "its name would be a glob over other tools"
     if not name or len(name) > _LONGEST_TOOL_NAME or visible(name) != name:
         return "its name is empty, too long, or holds invisible characters"
-    return "its schema cannot be checked (see `capgate pin`)" if schema_fault(definition) else None
+    return "its schema cannot be checked (see `capgate pin`)" if schema_fault(definition["inputSchema"]) else None

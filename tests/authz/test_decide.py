@@ -6,6 +6,7 @@ from authz.common.limits import DAY
 from authz.common.reasons import Denial, Reason
 from authz.core.call import Call, State
 from authz.core.decide import decide
+from authz.lint.hazards import find_hazards
 from authz.policy.policy import Policy
 from tests.authz.deciding import NOW, TOOL, policy_of, scope_of, verdict_of
 from tests.authz.sample import PINS
@@ -213,4 +214,4 @@ def test_the_trace_lists_each_check_up_to_the_one_that_failed():
     ],
 )
 def test_hazards(sections, found):
-    assert len(list(Policy(sections, PINS).hazards())) == found
+    assert len(list(find_hazards(Policy(sections, PINS)))) == found

@@ -10,6 +10,7 @@ from authz.common.reasons import Outcome, Reason, denial_text
 from authz.common.times import parse_duration
 from authz.core.call import Call, State
 from authz.core.decide import decide
+from authz.lint.hazards import find_hazards
 from authz.policy import model
 from authz.policy.policy import Policy
 from authz.v1 import decision_pb2
@@ -40,7 +41,7 @@ def test_the_table_of_limits_is_the_module():
 @pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
 def test_each_example_is_a_sound_policy(example):
     policy = Policy(from_yaml(example), {"desk": PINS["desk"]})
-    assert list(policy.hazards()) == []
+    assert list(find_hazards(policy)) == []
 
 
 def test_the_denial_that_is_shown_is_what_the_first_example_gives():

@@ -22,6 +22,7 @@ from authz.common.config import Config
 from authz.common.errors import ConfigError
 from authz.common.reasons import Denial
 from authz.common.times import format_duration, parse_duration
+from authz.lint.hazards import find_hazards
 from authz.policy import addresses
 from authz.policy.globs import Files, Glob, Place, file_place, identifier_place
 from authz.policy.placeholders import Lacking
@@ -156,7 +157,7 @@ def config(data, bench):
         for line in str(error).split("\n"):
             assert re.match(rf"{re.escape(str(path))}:[0-9]+: ", line) and line.isprintable()
         return False
-    list(policy.hazards())
+    list(find_hazards(policy))
     for profile in policy.profiles:
         for tool in policy.tools_of(profile):
             policy.rules_for(profile, tool)

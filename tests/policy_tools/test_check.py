@@ -7,10 +7,10 @@ import pytest
 
 from authz.common.config import SECTIONS, Config
 from authz.common.yamlparse import parse_yaml
+from authz.lint.conditions import FUNCTIONS
 from authz.policy.conditions import Condition, ConditionError
 from capgate.config import ConfigDocument, json_schema
 from capgate.policy.check import policy_notices
-from capgate.policy.check_conditions import FUNCTIONS
 from tests.policy_tools.support import PINS, SERVERS, TEXT, policy, policy_json, record, server, with_tools
 from tests.policy_tools.support import write_project as write
 from tests.support.cli import capgate

@@ -14,6 +14,7 @@ from authz.decision.caller import Caller
 from authz.decision.engine import Engine
 from authz.decision.locks import ADMINISTRATION
 from authz.decision.unit_of_work import UnitOfWork
+from authz.lint.hazards import find_hazards
 from authz.policy.policy import Policy, UnsoundPolicy
 from authz.store import authority as tables
 from authz.v1 import operator_pb2 as pb
@@ -77,7 +78,7 @@ def _compile(request: pb.ApplyPolicyRequest) -> Policy:
     except Denial as denial:
         raise ConfigError(denial.cause) from None
     policy = Policy(sections, _read_pins(request.pins_json))
-    if hazards := list(policy.hazards()):
+    if hazards := list(find_hazards(policy)):
         raise UnsoundPolicy(hazards)
     return policy
 

@@ -5,12 +5,12 @@ from typing import Any
 
 from authz.common.errors import Location, did_you_mean
 from authz.common.text import quoted
+from authz.lint import shapes
+from authz.lint.findings import Fault
 from authz.policy import model
 from authz.policy.placeholders import Template
 from authz.policy.rules import GrantRule, LimitRule
 from authz.policy.schema import Definition, Shape
-from capgate.policy import shapes
-from capgate.policy.findings import Fault
 
 
 def grant_faults(grant: GrantRule, tool: Definition) -> Iterator[Fault]:

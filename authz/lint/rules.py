@@ -1,32 +1,42 @@
 """Rules that compile but cannot work: they name a tool, an argument, a field or a profile that does not exist."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from pathlib import PurePath
+from typing import NamedTuple
 
 from authz.common.errors import Location, did_you_mean
+from authz.common.schemas import schema_fault
 from authz.common.text import quoted
 from authz.common.tools import server_of
+from authz.lint import shapes
+from authz.lint.arguments import constraints_under, grant_faults, listed_values, sum_faults
+from authz.lint.conditions import check_condition
+from authz.lint.findings import Finding, across, error, warning
+from authz.lint.hazards import find_hazards
 from authz.policy import model
 from authz.policy.globs import matches_tool
 from authz.policy.policy import Policy, Profile
 from authz.policy.rules import ForbidRule, GrantRule
 from authz.policy.schema import Definition, Shape
-from capgate.policy import shapes
-from capgate.policy.check_arguments import constraints_under, grant_faults, listed_values, sum_faults
-from capgate.policy.check_conditions import check_condition
-from capgate.policy.findings import Finding, across, error, warning
-from tool_server.settings import Servers
 
 _PATH_LIKE = re.compile(r"(^|[._-])(file_?name|(file_?)?path|file|dir|directory|folder|cwd)s?$")
 _PATH_LIKE_AMONG_FILES = ("source", "destination", "src", "dst", "dest")
 
 
+class ServerFacts(NamedTuple):
+    """What the lint needs to know of one entry under `servers`."""
+
+    builtin: bool
+    remote: bool
+    path_arguments: list[str]
+
+
 class RuleCheck:
     """`configured` are the names under `servers`, and `servers` those of them whose settings are sound."""
 
-    def __init__(self, policy: Policy, servers: Servers, configured: Collection[str]) -> None:
+    def __init__(self, policy: Policy, servers: Mapping[str, ServerFacts], configured: Collection[str]) -> None:
         self._policy = policy
         self._servers = servers
         self._configured = configured
@@ -38,7 +48,7 @@ class RuleCheck:
     def findings(self) -> Iterator[Finding]:
         found = list(self._faults_of_rules())
         errors = {finding.problem.location for finding in found if finding.severity == "error"}
-        yield from (error(*hazard) for hazard in self._policy.hazards() if hazard.location not in errors)
+        yield from (error(*hazard) for hazard in find_hazards(self._policy) if hazard.location not in errors)
         yield from found
 
     def _faults_of_rules(self) -> Iterator[Finding]:
@@ -134,8 +144,7 @@ class RuleCheck:
             pass  # A schema that cannot be followed says nothing.
 
     def _files_of(self, server: str) -> list[str]:
-        paths = self._servers[server].paths if server in self._servers else None
-        return [argument.name for argument in paths.args] if paths else []
+        return self._servers[server].path_arguments if server in self._servers else []
 
     def _paths(self, server: str) -> Iterator[Finding]:
         listed, tools, settings = self._files_of(server), self._tools([f"{server}/*"]), self._servers[server]
@@ -145,7 +154,7 @@ class RuleCheck:
                 advice = did_you_mean(name, names) or " Remove it."
                 at = ("servers", server, "paths", "args", index)
                 yield error(at, f'No tool of server "{server}" has an argument {quoted(name)}.{advice}')
-        if settings.builtin or (settings.url and not listed):
+        if settings.builtin or (settings.remote and not listed):
             return  # Its paths are not files of this machine.
         unlisted = {
             name: tool.name
@@ -188,10 +197,8 @@ def _has_argument(tool: Definition, name: str) -> bool:
 
 
 def _schema_fault(tool: Definition) -> str:
-    from tool_server.changes import schema_fault
-
     try:
         list(shapes.field_names(tool.shape))
     except ValueError as fault:
         return str(fault).rstrip(".")
-    return schema_fault({"inputSchema": tool.schema}) or ""
+    return schema_fault(tool.schema) or ""

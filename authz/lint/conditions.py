@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterator
 from authz.common.errors import did_you_mean
 from authz.common.text import quoted, visible
 from authz.common.tools import server_of
+from authz.lint import shapes
+from authz.lint.findings import Fault, Finding, across, error
 from authz.policy.cel_cost import TIME_PARTS
 from authz.policy.cel_engine import VARIABLES, type_errors
 from authz.policy.cel_regex import compile_regex
@@ -13,8 +15,6 @@ from authz.policy.cel_syntax import Call, Field, Literal, Local, Loop, Node, pat
 from authz.policy.conditions import Condition
 from authz.policy.policy import Policy
 from authz.policy.schema import Definition
-from capgate.policy import shapes
-from capgate.policy.findings import Fault, Finding, across, error
 
 FUNCTIONS = (
     *("size", "contains", "startsWith", "endsWith", "matches"),

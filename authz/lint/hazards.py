@@ -1,15 +1,20 @@
-"""Mistakes that would let more through, or keep more in the log, than the author meant."""
+"""Mistakes that would let more through, or keep more in the log, than the author meant.
 
-from collections.abc import Iterable, Iterator
+authz applies no policy that has one. A policy that is in the store already still loads.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from authz.common.errors import Location, Problem, did_you_mean
+from authz.common.text import quoted
 from authz.common.tools import server_of
 from authz.policy.globs import matches_tool
-from authz.policy.rules import GrantRule
+from authz.policy.model import Forbid
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # The launcher uses this module, and need not load the engines that a Policy does.
     from authz.policy.policy import Policy, Profile
+    from authz.policy.rules import GrantRule
 
 
 def find_hazards(policy: "Policy") -> Iterator[Problem]:
@@ -28,6 +33,16 @@ def find_hazards(policy: "Policy") -> Iterator[Problem]:
                 yield Problem((*forbid.location, "tools", index), message + did_you_mean(pattern, policy.definitions))
 
 
+def forbids_on_no_server(forbids: list[Forbid], servers: Collection[str]) -> Iterator[Problem]:
+    """Only whoever knows every server can ask this. authz knows only those that have pins."""
+    for index, rule in enumerate(forbids):
+        for position, pattern in enumerate(rule.tools or ()):
+            if "*" not in (server := server_of(pattern)) and server not in servers:
+                advice = did_you_mean(server, servers) or " Name one that is under `servers`."
+                message = f"There is no server {quoted(server)}, so this would forbid nothing.{advice}"
+                yield Problem(("forbid", index, "tools", position), message)
+
+
 def _undeferred(policy: "Policy", profile: "Profile") -> Iterator[Problem]:
     for tool in (name for name, definition in policy.definitions.items() if definition.deferred_only):
         grants = profile.grants_for(tool)
@@ -37,7 +52,7 @@ def _undeferred(policy: "Policy", profile: "Profile") -> Iterator[Problem]:
             yield Problem(grants[0].location, message)
 
 
-def _no_such_argument(policy: "Policy", grants: Iterable[GrantRule], name: str, at: Location) -> Iterator[Problem]:
+def _no_such_argument(policy: "Policy", grants: Iterable["GrantRule"], name: str, at: Location) -> Iterator[Problem]:
     """Says nothing while one of the grants has no pinned tool, since that one may be meant."""
     matched = [[d for tool, d in policy.definitions.items() if matches_tool(grant.pattern, tool)] for grant in grants]
     definitions = [definition for each in matched for definition in each]
