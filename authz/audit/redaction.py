@@ -1,27 +1,25 @@
 """What the log keeps of a call's arguments."""
 
 import hashlib
+import json
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from authz.common import ijson, limits
+from authz.common.fields import NotAnObject, possible_steps, replace_at, values_at
 from authz.common.ijson import JsonObject
 
 _AUDITED_ARGUMENTS_BYTES = 4 * limits.AUDITED_VALUE_BYTES
 
 
-def redact(arguments: JsonObject, size: int, secret: Iterable[str]) -> tuple[Any, list[str]]:
+def redact(arguments: JsonObject, size: int, secret: Sequence[str]) -> tuple[Any, list[str]]:
     """The arguments with digests for the secret and the very large ones, and the names of those.
 
     `size` is the length of their JSON.
     """
-    kept, names = arguments, []
-    for name in secret:
-        replaced = _replace(kept, name)
-        if replaced != kept and name not in names:
-            kept = replaced
-            names.append(name)
+    kept = json.loads(ijson.dump(arguments)) if secret else arguments
+    names = [name for name in dict.fromkeys(secret) if _hide(kept, name)]
     if size <= limits.AUDITED_VALUE_BYTES:
         return kept, names
     large = {name: data for name, value in kept.items() if len(data := ijson.dump(value)) > limits.AUDITED_VALUE_BYTES}
@@ -43,12 +41,16 @@ def salted_digest(data: bytes) -> JsonObject:
     return {"sha256": hashlib.sha256(salt + data).hexdigest(), "salt": salt.hex(), "bytes": len(data)}
 
 
-def _replace(value: Any, name: str) -> Any:
-    if isinstance(value, list):
-        return [_replace(item, name) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if name in value:
-        return value | {name: salted_digest(ijson.dump(value[name]))}
-    first, _, rest = name.partition(".")
-    return value | {first: _replace(value[first], rest)} if first in value else value
+def _hide(arguments: JsonObject, name: str) -> bool:
+    """Puts a digest in place of each value of that name, and says whether there was any."""
+    hidden = []
+
+    def digest(value: Any) -> JsonObject:
+        hidden.append(value)
+        return salted_digest(ijson.dump(value))
+
+    for steps in possible_steps(name):
+        # An object that was sent as JSON text may hold the secret, so then the whole argument is hidden.
+        is_opaque = any(isinstance(found, NotAnObject) for found in values_at(arguments, steps))
+        replace_at(arguments, steps[:1] if is_opaque else steps, digest)
+    return bool(hidden)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from authz.common import limits
 from authz.common.errors import Location
+from authz.common.fields import elements, values_at
 from authz.common.ijson import JsonObject
 from authz.common.reasons import Denial, Reason
 from authz.common.text import quoted
@@ -17,7 +18,6 @@ from authz.policy import model
 from authz.policy.cel_cost import TooMuchWork, Work
 from authz.policy.checks import HOLDS, MISFIT, Check, Setting
 from authz.policy.conditions import Condition, ConditionError
-from authz.policy.fields import elements, values_at
 from authz.policy.placeholders import Lacking
 from authz.policy.policy import BoundGrant, NameTree, Policy, ToolRules
 from authz.policy.readings import Readings

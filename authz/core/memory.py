@@ -8,8 +8,8 @@ from itertools import islice
 from typing import Any
 
 from authz.common import limits
+from authz.common.fields import elements, fingerprint, values_at
 from authz.policy.constraints import CHOSEN, seen_fact
-from authz.policy.fields import elements, fingerprint, values_at
 
 Key = tuple[str, str]
 """A scope and a name."""

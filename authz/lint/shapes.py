@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from authz.common.errors import did_you_mean
+from authz.common.fields import Steps
 from authz.common.text import quoted
-from authz.policy.fields import Steps
 from authz.policy.schema import Definition, Shape
 
 _KINDS = {str: "text", int: "a number", float: "a number", bool: "true or false", list: "a list", dict: "an object"}

@@ -13,12 +13,12 @@ from urllib.parse import unquote
 import re2
 from pydantic import BeforeValidator, Field, create_model, model_validator
 
+from authz.common.fields import fingerprint
 from authz.common.model import Model, Text
 from authz.common.reasons import Reason
 from authz.common.text import quoted, visible
 from authz.policy import addresses, spellings
 from authz.policy.checks import FAILS, HOLDS, MISFIT, Built, Check, Fit, Kind, Setting, Test
-from authz.policy.fields import fingerprint
 from authz.policy.globs import Glob, Place, file_place, identifier_place
 from authz.policy.placeholders import Lacking, Template
 from authz.policy.scalars import Count, Number, ToolPattern

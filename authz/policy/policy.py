@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from authz.common.errors import Problem
+from authz.common.fields import Steps
 from authz.common.model import problems_of
 from authz.common.tools import Pins
 from authz.policy import model
 from authz.policy.constraints import sources_of
-from authz.policy.fields import Steps
 from authz.policy.globs import matches_tool
 from authz.policy.rules import ArgumentRule, Compiler, ForbidRule, GrantRule, LimitRule
 from authz.policy.schema import Definition

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 import jsonschema_rs
 
 from authz.common import ijson, limits
+from authz.common.fields import Steps
 from authz.common.ijson import JsonObject
 from authz.common.reasons import Denial, Reason
 from authz.common.schemas import validator_of
@@ -15,7 +16,6 @@ from authz.common.text import quoted, visible
 from authz.common.tools import DEFERRED_ONLY
 from authz.policy import spellings
 from authz.policy.constraints import compile_pattern
-from authz.policy.fields import Steps
 
 _NESTED = {dict, list}
 _TYPES: dict[str, set[type]] = {

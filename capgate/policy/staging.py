@@ -15,6 +15,7 @@ from capgate.policy.simulator import tools_for
 from launcher.grant import Grant
 from launcher.signers import issuer_name
 from tool_server.files.resolver import FileGuard, file_guards, roots_of
+from tool_server.files.screen import screens
 from tool_server.settings import server_settings
 from tool_server.source import definitions_of
 
@@ -26,6 +27,7 @@ class Stage:
         self._config = config
         self._servers = server_settings(config)
         self._guards = file_guards(config, self._servers)
+        self._screens = screens(config, self._servers)
 
     def scope(self, policy: Policy, session: str, grant: Grant, issuer: str | None, now: float) -> Scope:
         """Raises a ConfigError for a grant that a launcher would refuse."""
@@ -53,11 +55,16 @@ class Stage:
             final = ijson.parse_object(ijson.dump(arguments), limits.ARGUMENTS_BYTES)
         except Denial as denial:
             return Call(tool, {}, refusal=denial)
-        if tool not in policy.definitions or (guard := self._guard(server_of(tool))) is None:
+        if tool not in policy.definitions:
             return Call(tool, final, facts)
         [definition] = definitions_of([policy.definitions[tool].pinned]).values()
-        refusal, files = guard.resolve(final, writes=not definition.read_only), guard.description
-        return Call(tool, final, facts, Files(files.root, tuple(files.arguments), files.windows), refusal=refusal)
+        refusal, files = None, Files()
+        if guard := self._guard(server_of(tool)):
+            refusal, described = guard.resolve(final, writes=not definition.read_only), guard.description
+            files = Files(described.root, tuple(described.arguments), described.windows)
+        if refusal is None and (screen := self._screens.get(server_of(tool))):
+            refusal = screen.refusal(definition, final)
+        return Call(tool, final, facts, files, refusal=refusal)
 
     def _guard(self, server: str) -> FileGuard | None:
         if server not in self._guards and server in self._servers and (paths := self._servers[server].paths):

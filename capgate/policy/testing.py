@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from authz.common import ijson
 from authz.common.errors import CapgateError, Location, Problem, Refused, did_you_mean
+from authz.common.fields import fingerprint
 from authz.common.reasons import ApprovalState, Denial, Effect, Reason
 from authz.common.text import quoted
 from authz.core.approvals import call_digest
 from authz.core.call import Verdict
 from authz.core.decide import refusal
 from authz.core.memory import seen_values
-from authz.policy.fields import fingerprint
 from authz.policy.policy import Policy
 from authz.token.claims import Claims, Scope
 from capgate.policy.cases import MAIN, Case, CaseFile, Step

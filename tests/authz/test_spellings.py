@@ -8,9 +8,9 @@ from decimal import Decimal
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
+from authz.common.fields import fingerprint
 from authz.core.memory import Memory, seen_values
 from authz.policy.constraints import Constraint
-from authz.policy.fields import fingerprint
 from tests.authz.deciding import from_yaml, policy_of, scope_of, verdict_of
 from tests.support.programs import program
 

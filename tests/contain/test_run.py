@@ -105,7 +105,7 @@ async def test_a_sandboxed_server_reaches_only_its_mounts(project):
 
         async def works(tool, name, **arguments):
             result = await session.call_tool(tool, {"path": str(project.folder / name)} | arguments)
-            assert result.effect == "allow"
+            assert result.effect == ("deny" if name == "capgate.yaml" else "allow")
             return not result.is_error
 
         readable = [name for name in ("shared/a", "other/c", "capgate.yaml") if await works("read_text_file", name)]

@@ -3,13 +3,14 @@
 import asyncio
 import os
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from authz.common import limits, platform
 from authz.common.config import Config, UnsetVariable
+from authz.common.fields import possible_steps, replace_at
 from authz.common.ijson import JsonObject
 from authz.common.reasons import Denial, Reason
 from authz.common.text import quoted
@@ -55,12 +56,17 @@ class FileGuard:
             start = base if isinstance(base, str) else self._roots[0]
 
             def resolve_one(value: Any, argument: PathArgument = argument, start: str = start) -> Any:
+                if value is None:
+                    return None
+                if isinstance(value, list):
+                    return [resolve_one(item, argument, start) for item in value]
                 value, fault = self._resolve(value, start, argument, writes)
                 if fault:
                     refusals.append(Denial(Reason.ARGUMENT_NOT_ALLOWED, f"Argument {quoted(argument.name)} {fault}."))
                 return value
 
-            _replace(arguments, argument.name, resolve_one)
+            for steps in possible_steps(argument.name):
+                replace_at(arguments, steps, resolve_one)
         return refusals[0] if refusals else None
 
     def _resolve(self, value: Any, start: str, argument: PathArgument, writes: bool) -> tuple[Any, str | None]:
@@ -112,25 +118,6 @@ def file_guards(config: Config, servers: Servers) -> dict[str, FileGuard]:
 
 def roots_of(config: Config, paths: Paths) -> list[str]:
     return [os.path.realpath(config.resolve(config.expand(root))) for root in paths.root]
-
-
-def _replace(node: Any, name: str, change: Callable[[Any], Any]) -> None:
-    """Changes every value that `a.b` names, across lists."""
-    if isinstance(node, list):
-        for item in node:
-            _replace(item, name, change)
-    elif isinstance(node, dict):
-        for key, value in node.items():
-            if key == name:
-                node[key] = _map_leaves(value, change)
-            elif name.startswith(f"{key}."):
-                _replace(value, name[len(key) + 1 :], change)
-
-
-def _map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
-    if isinstance(value, list):
-        return [_map_leaves(item, change) for item in value]
-    return None if value is None else change(value)
 
 
 def _is_mistakable(path: str, root: str) -> bool:

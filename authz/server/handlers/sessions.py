@@ -8,6 +8,7 @@ from authz.audit import queries
 from authz.client.wire import REASONS, timestamp
 from authz.common import limits
 from authz.common.errors import Refused
+from authz.common.fields import fingerprint
 from authz.common.reasons import Denial, Effect, Reason
 from authz.core import budgets, standing
 from authz.core.call import Lineage
@@ -18,7 +19,6 @@ from authz.decision import locks
 from authz.decision.caller import Caller
 from authz.decision.sessions import admit_token, valid_line, void_unusable_requests
 from authz.decision.unit_of_work import UnitOfWork
-from authz.policy.fields import fingerprint
 from authz.server.handlers.inputs import json_of, limit_of, name_of
 from authz.store import approvals as approval_tables
 from authz.store import sessions as tables

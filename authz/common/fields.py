@@ -1,6 +1,6 @@
-"""Finding `a.b` in a JSON value, across lists."""
+"""The one walk of `a.b` through a JSON value, across lists. Checking, resolving and redacting all use it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from authz.common import ijson
@@ -8,7 +8,7 @@ from authz.common import ijson
 Steps = tuple[str, ...]
 
 
-class _NotAnObject(str):
+class NotAnObject(str):
     """Stands where a step met text or a number. Its type fits no constraint, and it does not pass for absent."""
 
 
@@ -20,8 +20,21 @@ def values_at(value: Any, steps: Steps) -> list[Any]:
     return found
 
 
+def replace_at(value: Any, steps: Steps, change: Callable[[Any], Any]) -> None:
+    """Changes, in place, every value that stands at `steps`."""
+    for holder in elements(values_at(value, steps[:-1])):
+        if isinstance(holder, dict) and steps[-1] in holder:
+            holder[steps[-1]] = change(holder[steps[-1]])
+
+
+def possible_steps(name: str) -> list[Steps]:
+    """Every way to read a name where no schema says which is meant: a key may itself hold a dot."""
+    dots = [index for index, character in enumerate(name) if character == "."]
+    return [(name,), *((name[:dot], *rest) for dot in dots for rest in possible_steps(name[dot + 1 :]))]
+
+
 def _field(value: Any, name: str) -> Any:
-    return value.get(name) if isinstance(value, dict) else None if value is None else _NotAnObject("(not an object)")
+    return value.get(name) if isinstance(value, dict) else None if value is None else NotAnObject("(not an object)")
 
 
 def elements(value: Any) -> Iterator[Any]:
