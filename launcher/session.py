@@ -1,6 +1,5 @@
 """A live session: its tokens and its tool server, from its opening to its end."""
 
-import gc
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -115,15 +114,8 @@ async def launch_session(config: Config, grant: Grant, use: Use, serves_mcp: boo
 
 
 def _load_mcp() -> None:
-    """The SDK's import makes many objects and no garbage, so the collector is spared them, now and later."""
-    gc.disable()
-    try:
-        from tool_server.session import preload
-
-        preload()
-        gc.freeze()
-    finally:
-        gc.enable()
+    """MCP's SDK takes most of a second to import, and an embedded authz as long to start. So the two overlap."""
+    import tool_server.front  # noqa: F401
 
 
 def _raise_unless_allowed(answer: pb.StartTurnResponse | pb.SpendModelRequestResponse) -> None:

@@ -75,16 +75,11 @@ class Answer(NamedTuple):
         return text_of(self.result)
 
 
-def freeze(arguments: Any) -> tuple[bytes, Denial | None]:
-    """The arguments as bytes, which no caller can change afterwards; or why there are none.
-
-    A transport that could not read the arguments passes its Denial in their place.
-    """
-    if isinstance(arguments, Denial):
-        return b"", arguments
+def freeze(arguments: Any) -> bytes:
+    """The arguments as bytes, which no caller can change afterwards. Raises a Denial if they are not JSON."""
     try:
-        return ijson.dump({} if arguments is None else arguments), None
+        return ijson.dump({} if arguments is None else arguments)
     except RecursionError:
-        return b"", Denial(Reason.TOO_LARGE, f"The arguments nest deeper than {limits.NESTING_LEVELS} levels.")
+        raise Denial(Reason.TOO_LARGE, f"The arguments nest deeper than {limits.NESTING_LEVELS} levels.") from None
     except (TypeError, ValueError):
-        return b"", Denial(Reason.INVALID_ARGUMENTS, "The arguments hold a value that JSON cannot express.")
+        raise Denial(Reason.INVALID_ARGUMENTS, "The arguments hold a value that JSON cannot express.") from None

@@ -1,7 +1,6 @@
 """The tool server of one session, as the launcher runs it in its own process."""
 
 import asyncio
-import importlib
 from contextlib import AsyncExitStack
 from typing import Self
 
@@ -16,11 +15,6 @@ from tool_server.service import Service
 from tool_server.settings import name_clashes
 from tool_server.source import OnProgress
 from tool_server.toolbox import Toolbox
-
-
-def preload() -> None:
-    """Imports MCP's SDK, which takes most of a second. Call it while waiting for something else."""
-    importlib.import_module("tool_server.front")
 
 
 class ToolServer:

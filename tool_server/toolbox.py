@@ -62,7 +62,24 @@ class Toolbox:
     async def call_tool(
         self, caller: Caller, name: str, arguments: Any, on_progress: OnProgress | None = None
     ) -> JsonObject:
-        arguments_json, unreadable = freeze(arguments)
+        try:
+            arguments_json = freeze(arguments)
+        except Denial as refusal:
+            return await self.refuse_call(caller, name, refusal)
+        return await self._answer(caller, name, arguments_json, None, on_progress)
+
+    async def refuse_call(self, caller: Caller, name: str, refusal: Denial) -> JsonObject:
+        """For a call whose arguments could not be read. It still counts as an attempt, and is recorded."""
+        return await self._answer(caller, name, b"", refusal, None)
+
+    async def _answer(
+        self,
+        caller: Caller,
+        name: str,
+        arguments_json: bytes,
+        unreadable: Denial | None,
+        on_progress: OnProgress | None,
+    ) -> JsonObject:
         try:
             tool, refusal = await self._route(caller.tokens, name)
         except CapgateError:

@@ -5,7 +5,6 @@ import json
 import math
 from typing import Any, NoReturn
 
-import msgspec
 import rfc8785
 
 from authz.common import limits
@@ -20,8 +19,6 @@ def parse(data: bytes, max_bytes: int, what: str = "The arguments") -> Any:
     """Reads I-JSON. Raises a Denial, `too_large` or `invalid_arguments`, for anything else."""
     if len(data) > max_bytes:
         raise Denial(Reason.TOO_LARGE, f"{what} take {len(data):,} bytes, and the limit is {max_bytes:,}.")
-    if (value := _parse_plain(data)) is not None:
-        return value
     if len(data) > limits.ARGUMENT_VALUES and _count_values(data) > limits.ARGUMENT_VALUES:
         raise Denial(Reason.TOO_LARGE, f"{what} hold over {limits.ARGUMENT_VALUES:,} values.")
     try:
@@ -63,18 +60,6 @@ def digest(value: Any) -> str:
         # Real schemas have bounds such as 2^63 - 1. The RFC takes every number as a double.
         canonical = rfc8785.dumps(json.loads(dump(value), parse_int=float))
     return hashlib.sha256(canonical).hexdigest()
-
-
-def _parse_plain(data: bytes) -> Any:
-    """The usual case, several times as fast: short, shallow, compact, and with no long number. Else None."""
-    if len(data) > 4 * limits.KIB or data.count(b"[") + data.count(b"{") > limits.NESTING_LEVELS:
-        return None
-    try:
-        value = _fast_decode(data)
-    except (msgspec.DecodeError, UnicodeError):
-        return None
-    # What is written back byte for byte had no key twice.
-    return value if _fast_encode(value) == data and _SIXTEEN_DIGITS not in data.translate(_DIGITS_TO_ZERO) else None
 
 
 def _count_values(data: bytes) -> int:
@@ -120,9 +105,5 @@ def _check_nesting(value: Any) -> None:
     raise RecursionError
 
 
-_fast_decode = msgspec.json.Decoder().decode
-_fast_encode = msgspec.json.Encoder().encode
-_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
-_SIXTEEN_DIGITS = b"0" * 16
 _decoder = json.JSONDecoder(object_pairs_hook=_object, parse_int=_integer, parse_float=_float, parse_constant=_constant)
 _encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))

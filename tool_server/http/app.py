@@ -117,7 +117,7 @@ class _Exchange:
             await self.receive()
         call = Unreadable(self._head, self._tail, too_large)
         if call.field("method") == "tools/call":
-            await self._session.toolbox.call_tool(self._caller, str(call.field("name") or ""), refusal_of(call))
+            await self._session.toolbox.refuse_call(self._caller, str(call.field("name") or ""), refusal_of(call))
 
 
 def _unauthorized(description: str, error: str = "") -> Response:
