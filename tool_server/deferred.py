@@ -5,6 +5,7 @@ import logging
 from contextlib import suppress
 
 from authz.client import Connection
+from authz.common import limits
 from authz.common.config import Config
 from authz.common.errors import CapgateError
 from authz.common.reasons import Reason
@@ -18,8 +19,6 @@ from tool_server.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 1
-_RETRY_SECONDS = 15
 _AT_ONCE = 8
 
 
@@ -59,13 +58,13 @@ class Claimer:
                     if free and len(self._running) < _AT_ONCE:
                         self._taken.add(waiting.approval)
                         self._running.start(self._run(waiting))
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(limits.DEFERRED_POLL_SECONDS)
 
     async def _run(self, waiting: pb.DeferredCall) -> None:
         answer = await _claim(self._service, waiting)
         reason = answer.decision.reason
         log.info("Deferred call %s to %s: %s, %s", waiting.approval, visible(waiting.tool), reason, answer.outcome)
-        pause = _RETRY_SECONDS if reason is Reason.UNAVAILABLE else _POLL_SECONDS
+        pause = limits.DEFERRED_RETRY_SECONDS if reason is Reason.UNAVAILABLE else limits.DEFERRED_POLL_SECONDS
         asyncio.get_running_loop().call_later(pause, self._taken.discard, waiting.approval)
 
 

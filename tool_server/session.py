@@ -45,6 +45,10 @@ class ToolServer:
     async def __aexit__(self, *_: object) -> None:
         await self._cleanup.aclose()
 
+    @property
+    def calls_under_way(self) -> int:
+        return len(self._toolbox.calls)
+
     async def list_tools(self) -> list[JsonObject]:
         """MCP Tool objects, under the names that the agent sees."""
         return await self._toolbox.list_tools(self._tokens)

@@ -13,7 +13,7 @@ from grpc_reflection.v1alpha import reflection
 from authz.client.connection import Endpoint
 from authz.client.policy import policy_sections
 from authz.client.settings import authz_settings, endpoint_at
-from authz.common import platform
+from authz.common import limits, platform
 from authz.common.config import Config
 from authz.common.errors import Problem
 from authz.common.telemetry import Telemetry, telemetry
@@ -26,7 +26,6 @@ from authz.server.watch import StoreWatch
 
 log = logging.getLogger("capgate.authz")
 
-_GRACE_SECONDS = 2
 _PROBE_SECONDS = 0.5
 _NAMES = [service.full_name for service in SERVICES]
 
@@ -65,7 +64,7 @@ async def _run(service: Service, endpoint: Endpoint, observing: Telemetry, stopp
 
     log.info("draining", extra={"fields": {"calls": service.batcher.admission.calls}})
     await status.enter_graceful_shutdown()
-    await service.drain(_GRACE_SECONDS)
+    await service.drain(limits.DRAIN_SECONDS)
     await watch.probe(last=True)
 
 

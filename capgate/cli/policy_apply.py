@@ -67,7 +67,7 @@ def apply(
             if not click.confirm("Put this in force?", err=True):
                 raise Refused("Nothing was applied.")
         comment = comment or (f"Back to version {earlier}" if earlier else "")
-        version = platform.run(_put_in_force(config, new, visible(comment), old.version))
+        version = platform.run(put_in_force(config, new, visible(comment), old.version))
 
     if as_json:
         listed = [{"tool": change.tool, "change": change.kind} for change in pins]
@@ -109,7 +109,7 @@ async def _old_and_new(config: Config, written: Policy | None, earlier: int) -> 
         return await versions.get(versions.newest), written or await versions.get(earlier)
 
 
-async def _put_in_force(config: Config, policy: Policy, comment: str, replaces: int) -> int:
+async def put_in_force(config: Config, policy: Policy, comment: str, replaces: int) -> int:
     async with connect(config) as connection:
         return (await apply_policy(connection, config, policy.pins, policy.sections, comment, replaces)).version
 

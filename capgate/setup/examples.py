@@ -11,7 +11,7 @@ from authz.common.errors import ConfigError, did_you_mean
 from authz.common.text import quoted
 from capgate.setup.writing import NewFiles, require_absent
 
-_SHIPPED = Path(__file__).parents[1] / "examples"
+SHIPPED_FOLDER = Path(__file__).parents[1] / "examples"
 _CONFIG = "capgate.yaml"
 
 
@@ -35,7 +35,7 @@ class Example(NamedTuple):
 
 
 def examples() -> dict[str, Example]:
-    return {config.parent.name: _read(config) for config in sorted(_SHIPPED.glob(f"*/{_CONFIG}"))}
+    return {config.parent.name: _read(config) for config in sorted(SHIPPED_FOLDER.glob(f"*/{_CONFIG}"))}
 
 
 def example(name: str) -> Example:

@@ -33,7 +33,7 @@ class Terminal:
         await eventually(lambda: self.process.poll() is not None)
         return self.process.returncode
 
-    def _read(self):
+    def read_output(self):
         with suppress(OSError):
             while data := os.read(self.ours, 65536):
                 self.output += data
@@ -44,7 +44,7 @@ def on_terminal(argv, **options):
     terminal = Terminal()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal.theirs)
     terminal.process = subprocess.Popen([program("setsid"), "--ctty", *argv], **streams | options)
-    reading = threading.Thread(target=terminal._read, daemon=True)
+    reading = threading.Thread(target=terminal.read_output, daemon=True)
     reading.start()
     try:
         yield terminal

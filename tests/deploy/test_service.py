@@ -19,7 +19,6 @@ from authz.common.admission import Admission
 from authz.common.ids import new_decision_id
 from authz.common.reasons import Reason
 from authz.common.roles import Role
-from authz.server import serve
 from authz.store.sqlite import SqliteStore
 from authz.v1 import decision_pb2 as pb
 from capgate.oversight.certificates import CertificateFolder
@@ -163,7 +162,7 @@ async def test_two_processes_write_to_one_sqlite_file_and_neither_starves():
 
 
 def small_queues():
-    serve._GRACE_SECONDS = 60
+    limits.DRAIN_SECONDS = 60
     limits.QUEUED_CALLS, limits.QUEUED_CALLS_PER_TOKEN, limits.STORE_WAIT_SECONDS = 12, 8, 60
 
 

@@ -88,5 +88,5 @@ def test_a_new_folder_is_a_new_example(init, tmp_path, tmp_path_factory, monkeyp
     folder = tmp_path_factory.mktemp("shipped") / "fresh"
     folder.mkdir()
     (folder / "capgate.yaml").write_text("# A fresh one.\n#\n# Then rest.\n\n# Not this.\nversion: 1\n")
-    monkeypatch.setattr(shipped, "_SHIPPED", folder.parent)
+    monkeypatch.setattr(shipped, "SHIPPED_FOLDER", folder.parent)
     assert init("--example", "fresh").stdout == "A fresh one.\nWrote capgate.yaml.\n\nThen rest.\n"

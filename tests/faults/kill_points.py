@@ -7,9 +7,9 @@ import signal
 from pathlib import Path
 
 from authz.client import DecisionClient
+from authz.common import limits
 from authz.decision.engine import Engine
 from authz.decision.unit_of_work import UnitOfWork
-from tool_server import deferred
 from tool_server.desk.source import Desk
 from tool_server.desk.tools import TOOLS
 
@@ -45,7 +45,7 @@ def plant_in_tool_server():
     def checked(decision, _, request):
         reach(f"{_short(request.tool)} {'allowed' if decision.effect == 'allow' else decision.effect}")
 
-    deferred._POLL_SECONDS = deferred._RETRY_SECONDS = 0.05  # Only so that a round is quick.
+    limits.DEFERRED_POLL_SECONDS = limits.DEFERRED_RETRY_SECONDS = 0.05  # Only so that a round is quick.
     _after(Desk, "prepare", lambda _, __, definition, ___: reach(f"{_short(definition.tool['name'])} prepared"))
     _after(DecisionClient, "check", checked)
     _after(Desk, "_write", lambda _, __, ___, tool, *____: reach(f"{names[tool]} committed"))

@@ -60,7 +60,7 @@ async def test_apply_takes_effect_whole_under_load_is_audited_and_can_be_undone(
         # Someone else's apply, between the look at the changes and the confirmation.
         with pytest.raises(Refused, match="version 3 meanwhile"):
             config = Config(write_project(tmp_path, refunds_up_to(30)))
-            await policy_apply._put_in_force(config, load_policy(config, pins_of(config)), "", replaces=2)
+            await policy_apply.put_in_force(config, load_policy(config, pins_of(config)), "", replaces=2)
 
     assert [each["version"] for each in await asyncio.to_thread(policy_json, tmp_path, "history")] == [1, 2, 3]
     assert "amount: {max: 20}" in (await asyncio.to_thread(policy, tmp_path, "history", 2)).stdout

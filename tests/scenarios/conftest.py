@@ -16,6 +16,6 @@ def alter_desk(tmp_path, monkeypatch):
             assert old in text
             text = text.replace(old, new)
         config.write_text(text)
-        monkeypatch.setattr(examples, "_SHIPPED", tmp_path)
+        monkeypatch.setattr(examples, "SHIPPED_FOLDER", tmp_path)
 
     return alter

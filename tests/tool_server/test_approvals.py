@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from authz.client import DecisionClient
 from authz.client.wire import plain
 from authz.common import limits
 from authz.v1 import operator_pb2
@@ -115,7 +116,7 @@ async def test_a_session_has_only_so_many_calls_under_way(site, monkeypatch):
         calls = [(await held(site, session, "until"))[0] for _ in range(2)]
         assert (reason(await session.call_tool("look")), received(site.folder)) == ("unavailable", [])
         calls.pop().cancel()
-        await eventually(lambda: len(session._toolbox.calls) == 1)
+        await eventually(lambda: session.calls_under_way == 1)
         assert reason(await session.call_tool("look")) == "allowed"
     await asyncio.wait(calls)
 
@@ -127,7 +128,7 @@ async def test_when_the_wait_ends_or_the_client_gives_up_nothing_runs_and_the_re
         call, approval = await held(site, session, "until")
         call.cancel()
         await site.authz.approve(approval)
-        await eventually(lambda: not session._toolbox.calls)
+        await eventually(lambda: not session.calls_under_way)
         assert (await state(site, approval), received(site.folder)) == ("approved", [])
         assert reason(await session.call_tool("until")) == "approved"
 
@@ -186,17 +187,17 @@ async def test_a_deferred_call_waits_for_its_upstream_and_is_void_if_its_path_ha
     assert [call["arguments"] for call in received(site.folder)] == [{"path": str(site.folder / "work" / "a")}]
 
 
-async def test_a_held_call_that_another_tool_server_beats_to_it_says_so(site):
+async def test_a_held_call_that_another_tool_server_beats_to_it_says_so(site, monkeypatch):
     async with site.session() as session:
         call, approval = await held(site, session, "announce")
-        client_of_guard = session._service.guard._client
-        check = client_of_guard.check
+        check = DecisionClient.check
 
-        async def beaten(request):
+        async def beaten(client, request):
+            monkeypatch.setattr(DecisionClient, "check", check)
             await site.authz.check("", request.tool, request.arguments_json, claim=approval)
-            return await check(request)
+            return await check(client, request)
 
-        client_of_guard.check = beaten
+        monkeypatch.setattr(DecisionClient, "check", beaten)
         await site.authz.approve(approval)
         assert "another call has used" in text(await call)
     assert received(site.folder) == []

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from authz.client import DecisionClient
 from authz.v1 import operator_pb2
 from tests.support.authz import running_authz
 from tests.support.tokens import claims_of
@@ -165,22 +166,22 @@ async def test_a_refused_token_is_refreshed_and_the_check_is_made_once_more(site
     assert fresh not in (site.folder / "received.jsonl").read_text()
 
 
-async def test_the_trace_goes_from_the_call_through_authz_to_the_upstream(site):
+async def test_the_trace_goes_from_the_call_through_authz_to_the_upstream(site, monkeypatch):
     trace = "4bf92f3577b34da6a3ce929d0e0e4736"
     async with site.session() as session, wire(session) as client:
-        client_of_guard = session._service.guard._client
-        checks, check = [], client_of_guard.check
-        client_of_guard.check = lambda request: checks.append(request.traceparent) or check(request)
+        checks, check = [], DecisionClient.check
+        monkeypatch.setattr(
+            DecisionClient, "check", lambda self, sent: checks.append(sent.traceparent) or check(self, sent)
+        )
         await client.ask("tools/call", name="echo", _meta={"traceparent": f"00-{trace}-00f067aa0ba902b7-01"})
     assert checks[0].split("-")[1] == received(site.folder)[0]["_meta"]["traceparent"].split("-")[1] == trace
 
 
-async def test_a_call_cancelled_during_its_check_does_not_run(site):
+async def test_a_call_cancelled_during_its_check_does_not_run(site, monkeypatch):
     async with site.session() as session:
         await session.list_tools()
-        client_of_guard = session._service.guard._client
-        check = client_of_guard.check
-        client_of_guard.check = lambda request: call.cancel() and check(request)
+        check = DecisionClient.check
+        monkeypatch.setattr(DecisionClient, "check", lambda self, sent: call.cancel() and check(self, sent))
         call = asyncio.create_task(session.call_tool("echo"))
         assert await site.outcome(session) == "not_run"
     assert received(site.folder) == []
