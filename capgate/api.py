@@ -12,11 +12,11 @@ from authz.client.wire import plain
 from authz.common.config import Config
 from launcher import session as core
 from launcher.enforcement import Ability
-from launcher.grant import Context, Grant
-from launcher.opening import Use
+from launcher.opening import Hosting
+from launcher.scope_request import Context, ScopeRequest
 from tool_server.results import DECISION_KEY
 
-_USE = Use("capgate.session", Ability.ALL)
+_USE = Hosting("capgate.session", Ability.ALL)
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Summary:
 class Session:
     """The host's handle on a session, from `capgate.session`. Never let a model's code reach it."""
 
-    def __init__(self, live: core.Session) -> None:
+    def __init__(self, live: core.LiveSession) -> None:
         self._live = live
 
     @property
@@ -125,7 +125,7 @@ class Session:
     ) -> AsyncIterator["Session"]:
         """A sub-agent's session. What is left out is as in this one; asking for more raises Refused."""
         self._live.require("Session.delegate")
-        grant = Grant(profile, None, tickets, tools, context or {})
+        grant = ScopeRequest(profile, None, tickets, tools, context or {})
         async with core.open_session(self._live.launcher, grant, _USE, self._live) as child:
             yield Session(child)
 
@@ -156,7 +156,7 @@ async def session(
     `tools` narrows the profile's tools, by their "server/tool" names. `context` is signed into the token.
     `config` defaults to $CAPGATE_CONFIG, else ./capgate.yaml.
     """
-    grant = Grant(profile, principal, tickets, tools, context or {})
+    grant = ScopeRequest(profile, principal, tickets, tools, context or {})
     async with core.launch_session(Config(config), grant, _USE) as live:
         yield Session(live)
 

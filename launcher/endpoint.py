@@ -23,14 +23,14 @@ Serve = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 _GREETING_SECONDS = 10
 
 
-class Endpoint(NamedTuple):
+class AgentEndpoint(NamedTuple):
     address: str
     """As `launcher.connect.dial` takes it."""
     socket: Path
 
 
 @asynccontextmanager
-async def private_endpoint(serve: Serve, warden: Warden, tcp: bool = platform.WINDOWS) -> AsyncIterator[Endpoint]:
+async def private_endpoint(serve: Serve, warden: Warden, tcp: bool = platform.WINDOWS) -> AsyncIterator[AgentEndpoint]:
     """A Unix socket in a private folder or, with `tcp`, a loopback port that wants a secret first."""
     folder, secret = platform.private_folder(), secrets.token_hex(32)
     warden.hold("folder", str(folder))
@@ -56,7 +56,7 @@ async def private_endpoint(serve: Serve, warden: Warden, tcp: bool = platform.WI
         try:
             address = f"tcp:127.0.0.1:{listener.sockets[0].getsockname()[1]}:{secret}" if tcp else f"unix:{socket}"
             platform.write_private(folder / ENDPOINT_FILE, os.fsencode(address))
-            yield Endpoint(address, socket)
+            yield AgentEndpoint(address, socket)
         finally:
             listener.close()
             await connections.close()

@@ -24,7 +24,7 @@ class Unverified(NamedTuple):
     claims: JsonObject
 
 
-class Verdict(NamedTuple):
+class TokenStatus(NamedTuple):
     reason: Reason
     message: str
 
@@ -42,12 +42,12 @@ def parse_token(text: str, source: str) -> Unverified:
     return Unverified(token, header, claims)
 
 
-async def verdict_on(connection: Connection, token: str) -> Verdict:
+async def verdict_on(connection: Connection, token: str) -> TokenStatus:
     """Covers the signature, the times, the key's state and the revocations."""
     answer = await connection.decisions.ListTools(ListToolsRequest(token=token))
     reason = REASONS.from_wire.get(answer.reason, Reason.UNAVAILABLE)
     before, after = denial_text(reason, "\0").split("\0")  # The words around the cause are meant for an agent.
-    return Verdict(reason, answer.message.removeprefix(before).removesuffix(after))
+    return TokenStatus(reason, answer.message.removeprefix(before).removesuffix(after))
 
 
 async def verified_claims(connection: Connection, token: str, what: str) -> Claims:

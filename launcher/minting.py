@@ -18,8 +18,8 @@ from authz.policy.model import Profile
 from authz.token.claims import ALGORITHM, TOKEN_TYPE, Claims
 from authz.token.keys import base64url
 from authz.v1 import operator_pb2 as pb
-from launcher.grant import Grant
 from launcher.keyring import KeyRing
+from launcher.scope_request import ScopeRequest
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class SessionTokens:
     """The tool server's TokenSource. It renews when it is asked, so an idle session signs nothing."""
 
     def __init__(
-        self, connection: Connection, keys: KeyRing, grant: Grant, parent: Claims | None, ttl: int | None
+        self, connection: Connection, keys: KeyRing, grant: ScopeRequest, parent: Claims | None, ttl: int | None
     ) -> None:
         self.session = new_id("s")
         self.started = round(time.time(), 3)

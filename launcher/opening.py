@@ -15,16 +15,16 @@ from authz.policy.model import Profile
 from authz.token.claims import Claims
 from authz.v1 import operator_pb2 as pb
 from launcher.enforcement import Ability, Profiles, require_enforceable
-from launcher.grant import Grant
 from launcher.host import Launcher
 from launcher.inspection import verified_claims
 from launcher.minting import SessionTokens, fetch_terms
+from launcher.scope_request import ScopeRequest
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Use:
+class Hosting:
     """How a session will be run."""
 
     command: str
@@ -33,7 +33,7 @@ class Use:
 
 
 @dataclass(frozen=True)
-class Admission:
+class PreparedSession:
     """A session that has a token, and has not yet been opened."""
 
     tokens: SessionTokens
@@ -43,8 +43,8 @@ class Admission:
 
 
 async def admit(
-    launcher: Launcher, grant: Grant, use: Use, parent: Claims | None = None, ttl: int | None = None
-) -> Admission:
+    launcher: Launcher, grant: ScopeRequest, use: Hosting, parent: Claims | None = None, ttl: int | None = None
+) -> PreparedSession:
     grant = grant.under(parent) if parent else grant
     if (name := grant.profile) is None:
         raise ConfigError("A session needs a profile. Name one with --profile.")
@@ -70,7 +70,7 @@ async def admit(
 
     tokens = SessionTokens(launcher.connection, launcher.keys, grant, parent, ttl)
     await tokens.begin(terms)
-    return Admission(tokens, profiles, min(deadline, _deadline(terms.profile, tokens.started)))
+    return PreparedSession(tokens, profiles, min(deadline, _deadline(terms.profile, tokens.started)))
 
 
 async def record_session(launcher: Launcher, token: str, runtime: JsonObject) -> None:
@@ -78,16 +78,16 @@ async def record_session(launcher: Launcher, token: str, runtime: JsonObject) ->
     await launcher.connection.operator.OpenSession(pb.OpenSessionRequest(token=token, runtime_json=ijson.dump(runtime)))
 
 
-def first_runtime(use: Use, admission: Admission) -> JsonObject:
+def first_runtime(use: Hosting, admission: PreparedSession) -> JsonObject:
     """Where we are to start the agent, how it runs is recorded then."""
     if use.starts_agent or any(profile.sandbox for _, profile in admission.profiles):
         return {"command": use.command}
     return {"command": use.command, "sandboxed": False, "user": platform.os_user()}
 
 
-async def mint(launcher: Launcher, grant: Grant, ttl: int | None = None, parent_token: str | None = None) -> str:
+async def mint(launcher: Launcher, grant: ScopeRequest, ttl: int | None = None, parent_token: str | None = None) -> str:
     """One token, of a session that no launcher attends. It ends at its `exp`, or by a revocation."""
-    use = Use("capgate token mint")
+    use = Hosting("capgate token mint")
     if launcher.embedded:
         await _ensure_policy(launcher)
     parent = None if parent_token is None else await _seen_parent(launcher, parent_token)

@@ -20,12 +20,12 @@ from authz.common.text import quoted
 from launcher.agents.host import Host
 from launcher.agents.launch import AGENTS, has_relay, prepare
 from launcher.connect import ENDPOINT_VARIABLE
-from launcher.endpoint import Endpoint, private_endpoint
+from launcher.endpoint import AgentEndpoint, private_endpoint
 from launcher.enforcement import Ability, sandbox_for
 from launcher.environment import search_path
 from launcher.errors import BudgetExhausted
 from launcher.opening import record_session
-from launcher.session import Session
+from launcher.session import LiveSession
 from launcher.warden import GRACE_SECONDS
 
 Stream = IO[Any] | int | None
@@ -53,7 +53,7 @@ class AgentCommand:
             raise ConfigError(f"{quoted(self.agent)} is not a known agent.{did_you_mean(str(self.agent), AGENTS)}")
 
 
-async def run_agent(session: Session, command: AgentCommand) -> int:
+async def run_agent(session: LiveSession, command: AgentCommand) -> int:
     """The agent's exit status. However this returns, nothing that the agent started is left running."""
     launcher, config = session.launcher, session.launcher.config
     session.require("Session.run", Ability.ALL if has_relay(config) else ~Ability.MODEL_REQUESTS)
@@ -89,7 +89,7 @@ def _descriptor(stream: Stream, inherited: int, stack: AsyncExitStack) -> int:
     return descriptor
 
 
-def _host(session: Session, endpoint: Endpoint, command: AgentCommand) -> Host:
+def _host(session: LiveSession, endpoint: AgentEndpoint, command: AgentCommand) -> Host:
     async def tool_names() -> list[str]:
         return [tool["name"] for tool in await session.server.list_tools()]
 
@@ -114,7 +114,7 @@ def _start(argv: Sequence[str], **options: Any) -> platform.Job:
         raise ConfigError(f"The agent cannot be started: {name}: {error.strerror}. Check the command.") from None
 
 
-async def _supervise(session: Session, job: platform.Job) -> int:
+async def _supervise(session: LiveSession, job: platform.Job) -> int:
     group, warden = job.process.pid, session.launcher.warden
     warden.hold("group", group)
     # Not the loop's executor: agents that run for hours would fill it.
@@ -133,7 +133,7 @@ async def _supervise(session: Session, job: platform.Job) -> int:
         await asyncio.wait([exited], timeout=GRACE_SECONDS)
 
 
-def _check_time_left(session: Session) -> None:
+def _check_time_left(session: LiveSession) -> None:
     session.require("Session.run")
     if time.time() >= session.deadline:
         raise BudgetExhausted("The session's `duration` budget is used up, so the agent was stopped.")

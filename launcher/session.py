@@ -13,17 +13,19 @@ from authz.common.reasons import Reason
 from authz.v1 import operator_pb2 as pb
 from launcher.enforcement import Ability, require_enforceable
 from launcher.errors import BudgetExhausted
-from launcher.grant import Grant
 from launcher.host import Launcher, start_launcher
-from launcher.opening import Admission, Use, admit, first_runtime, record_session
+from launcher.opening import Hosting, PreparedSession, admit, first_runtime, record_session
+from launcher.scope_request import ScopeRequest
 
 log = logging.getLogger(__name__)
 
 _END_SECONDS = 5
 
 
-class Session:
-    def __init__(self, launcher: Launcher, admission: Admission, use: Use, parent: "Session | None") -> None:
+class LiveSession:
+    def __init__(
+        self, launcher: Launcher, admission: PreparedSession, use: Hosting, parent: "LiveSession | None"
+    ) -> None:
         from tool_server.session import ToolServer
 
         self.launcher = launcher
@@ -91,10 +93,10 @@ class Session:
 
 @asynccontextmanager
 async def open_session(
-    launcher: Launcher, grant: Grant, use: Use, parent: Session | None = None
-) -> AsyncIterator[Session]:
+    launcher: Launcher, grant: ScopeRequest, use: Hosting, parent: LiveSession | None = None
+) -> AsyncIterator[LiveSession]:
     admission = await admit(launcher, grant, use, parent.tokens.claims if parent else None)
-    session = Session(launcher, admission, use, parent)
+    session = LiveSession(launcher, admission, use, parent)
     async with AsyncExitStack() as stack:
         launcher.warden.hold("session", session.id)
         stack.push_async_callback(session.end)
@@ -104,7 +106,9 @@ async def open_session(
 
 
 @asynccontextmanager
-async def launch_session(config: Config, grant: Grant, use: Use, serves_mcp: bool = False) -> AsyncIterator[Session]:
+async def launch_session(
+    config: Config, grant: ScopeRequest, use: Hosting, serves_mcp: bool = False
+) -> AsyncIterator[LiveSession]:
     """A session with a launcher of its own. `serves_mcp` is for a command, which has the process to itself."""
     async with start_launcher(config, meanwhile=_load_mcp if serves_mcp else lambda: None) as launcher:
         if launcher.embedded:

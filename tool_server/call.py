@@ -16,7 +16,7 @@ from tool_server.settings import ServerSettings
 from tool_server.source import OnProgress, Source
 
 
-class Target(NamedTuple):
+class TargetServer(NamedTuple):
     """A configured server, as one session reaches it."""
 
     name: str
@@ -26,7 +26,7 @@ class Target(NamedTuple):
     screen: Screen | None
 
 
-class Caller(NamedTuple):
+class AgentClient(NamedTuple):
     """Whoever makes a call."""
 
     tokens: TokenSource
@@ -37,14 +37,14 @@ class Caller(NamedTuple):
 
 
 @dataclass
-class Call:
+class IncomingCall:
     tool: str
     """`server/tool`."""
-    target: Target | None
+    target: TargetServer | None
     """None only with a refusal."""
     arguments_json: bytes
     refusal: Denial | None = None
-    caller: Caller | None = None
+    caller: AgentClient | None = None
     claim: str = ""
     """In place of a caller: the approved deferred call that this is."""
     on_progress: OnProgress | None = None
@@ -61,13 +61,13 @@ class Call:
         return (self.held and self.caller.tokens_while_held) or self.caller.tokens
 
 
-class Answer(NamedTuple):
+class CallResult(NamedTuple):
     decision: Decision
     result: JsonObject
     outcome: Outcome = Outcome.NOT_RUN
 
     @classmethod
-    def refused(cls, decision: Decision) -> "Answer":
+    def refused(cls, decision: Decision) -> "CallResult":
         return cls(decision, error_result(decision.message))
 
     @property

@@ -12,7 +12,7 @@ from authz.common.tools import Pins
 _FIRST = ("title", "description", "inputSchema", "outputSchema", "annotations")
 
 
-class Change(NamedTuple):
+class PinChange(NamedTuple):
     server: str
     name: str
     pinned: JsonObject | None
@@ -38,13 +38,13 @@ class Change(NamedTuple):
             pins.setdefault(self.server, {})[self.name] = self.live
 
 
-def changes(pinned: Pins, live: Pins) -> Iterator[Change]:
+def changes(pinned: Pins, live: Pins) -> Iterator[PinChange]:
     """For the servers in `live` alone."""
     for server, now in sorted(live.items()):
         before = pinned.get(server, {})
         for name in sorted(before.keys() | now.keys()):
             if ijson.digest(before.get(name)) != ijson.digest(now.get(name)):
-                yield Change(server, name, before.get(name), now.get(name))
+                yield PinChange(server, name, before.get(name), now.get(name))
 
 
 def _outline(definition: JsonObject | None) -> list[str]:

@@ -12,9 +12,9 @@ from authz.common.reasons import Reason
 from authz.common.text import visible
 from authz.common.tools import server_of
 from authz.v1 import decision_pb2 as pb
-from tool_server.call import Answer, Call
+from tool_server.call import CallResult, IncomingCall
 from tool_server.hooks import NO_HOOK, ProcessHook
-from tool_server.service import Service
+from tool_server.service import ToolService
 from tool_server.tasks import Tasks
 
 log = logging.getLogger(__name__)
@@ -24,9 +24,9 @@ _AT_ONCE = 8
 
 async def run_deferred(
     config: Config, connection: Connection, approval: str, hook: ProcessHook = NO_HOOK
-) -> Answer | None:
+) -> CallResult | None:
     """Sees one call through, outcome included. None if no approved deferred call waits under that id."""
-    async with Service(config, connection, hook) as service:
+    async with ToolService(config, connection, hook) as service:
         for waiting in await _list_waiting(service):
             if waiting.approval == approval:
                 return await _claim(service, waiting)
@@ -36,7 +36,7 @@ async def run_deferred(
 class Claimer:
     """Claims the approved calls of a service's servers as they come. Any number of claimers may race."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: ToolService) -> None:
         self._service = service
         self._taken: set[str] = set()
         self._polling = Tasks()
@@ -54,7 +54,7 @@ class Claimer:
             with suppress(CapgateError):  # The service warns when authz is away.
                 for waiting in await _list_waiting(self._service):
                     # A call that is held open here gets to run it itself, and so to see the result.
-                    free = waiting.approval not in self._taken and waiting.approval not in self._service.guard.holds
+                    free = waiting.approval not in self._taken and waiting.approval not in self._service.guard.waits
                     if free and len(self._running) < _AT_ONCE:
                         self._taken.add(waiting.approval)
                         self._running.start(self._run(waiting))
@@ -68,16 +68,16 @@ class Claimer:
         asyncio.get_running_loop().call_later(pause, self._taken.discard, waiting.approval)
 
 
-async def _list_waiting(service: Service) -> list[pb.DeferredCall]:
+async def _list_waiting(service: ToolService) -> list[pb.DeferredCall]:
     response = await service.connection.decisions.ListDeferred(pb.ListDeferredRequest(servers=list(service.servers)))
     return [call for call in response.calls if server_of(call.tool) in service.servers]
 
 
-async def _claim(service: Service, waiting: pb.DeferredCall) -> Answer:
+async def _claim(service: ToolService, waiting: pb.DeferredCall) -> CallResult:
     """On an upstream of its own, which holds no session's state."""
     target, calls = service.target(server_of(waiting.tool)), Tasks()
     try:
-        call = Call(waiting.tool, target, waiting.arguments_json, claim=waiting.approval)
+        call = IncomingCall(waiting.tool, target, waiting.arguments_json, claim=waiting.approval)
         return await service.guard.answer(call, calls)
     finally:
         await service.release([target], calls)

@@ -19,7 +19,7 @@ from authz.common import limits
 from authz.common.errors import CapgateError
 from authz.common.ijson import JsonObject
 from authz.common.reasons import Denial, Reason
-from tool_server.call import Caller
+from tool_server.call import AgentClient
 from tool_server.hooks import TokenSource
 from tool_server.lines import MESSAGE_BYTES, MessageReader, MessageWriter, Unreadable
 from tool_server.tasks import Tasks
@@ -39,7 +39,7 @@ class Front(Server[Any]):
         """With no `tokens`, each request brings its own."""
         super().__init__("capgate", version=_release())
         self._toolbox = toolbox
-        self._caller = tokens and Caller(tokens)
+        self._caller = tokens and AgentClient(tokens)
         self._stateless = False
         self._told: set[int] = set()
         self._background = Tasks()
@@ -97,7 +97,7 @@ class Front(Server[Any]):
         id = message.field("id")
         is_call = message.field("method") == "tools/call" and message.head.lstrip()[:1] == b"{"
 
-        async def deny(id: str | int, caller: Caller) -> None:
+        async def deny(id: str | int, caller: AgentClient) -> None:
             name = message.field("name")
             result = await self._toolbox.refuse_call(caller, name if isinstance(name, str) else "", refusal_of(message))
             outgoing.write(types.JSONRPCResponse(jsonrpc="2.0", id=id, result=_in_revision(result, self._stateless)))
@@ -110,7 +110,7 @@ class Front(Server[Any]):
             )
             outgoing.write(types.JSONRPCError(jsonrpc="2.0", id=id, error=error))
 
-    def _caller_of(self, ctx: Context) -> Caller:
+    def _caller_of(self, ctx: Context) -> AgentClient:
         request: Any = ctx.request
         return self._caller or request.scope[CALLER]
 

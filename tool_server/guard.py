@@ -14,12 +14,12 @@ from authz.common.errors import CapgateError, Unavailable
 from authz.common.ids import new_decision_id
 from authz.common.reasons import Denial, Effect, Reason, denial_text
 from authz.v1 import decision_pb2 as pb
-from tool_server.call import Answer, Call, Target
-from tool_server.grant import TOKEN_REFUSED, renewal
-from tool_server.holding import Holds
+from tool_server.approval_wait import ApprovalWaits
+from tool_server.call import CallResult, IncomingCall, TargetServer
+from tool_server.granted_tools import TOKEN_REFUSED, renewal
 from tool_server.outcomes import Outcomes
 from tool_server.results import data_of, error_result
-from tool_server.source import Definition, Prepared, Ran, claims_read_only
+from tool_server.source import LiveDefinition, Prepared, Ran, claims_read_only
 from tool_server.tasks import Tasks
 from tool_server.tracing import check_span
 
@@ -34,15 +34,15 @@ _WITHHELD = (
 )
 
 
-class Guard:
+class CallGuard:
     def __init__(self, connection: Connection) -> None:
         self._client = DecisionClient(connection)
         self.outcomes = Outcomes(self._client)
-        self.holds = Holds(connection)
-        self.listeners: list[Callable[[Call, Answer, float], None]] = []
+        self.waits = ApprovalWaits(connection)
+        self.listeners: list[Callable[[IncomingCall, CallResult, float], None]] = []
         """Told of each answer, and of the seconds that it took."""
 
-    async def answer(self, call: Call, owner: Tasks) -> Answer:
+    async def answer(self, call: IncomingCall, owner: Tasks) -> CallResult:
         """Raises nothing but cancellation. What must not stop halfway goes on in `owner` after that."""
         task = owner.start(self._answer(call))
         try:
@@ -57,34 +57,36 @@ class Guard:
         await self.outcomes.flush()
         self._client.close()
 
-    async def _answer(self, call: Call) -> Answer:
+    async def _answer(self, call: IncomingCall) -> CallResult:
         started = time.monotonic()
         answer = await self._attempt(call)
         if answer.decision.effect is Effect.PENDING and answer.decision.wait_seconds:
-            answer = await self.holds.hold(call, answer.decision, self._attempt)
+            answer = await self.waits.hold(call, answer.decision, self._attempt)
         for listener in self.listeners:
             listener(call, answer, time.monotonic() - started)
         return answer
 
-    async def _attempt(self, call: Call, resume: str = "") -> Answer:
+    async def _attempt(self, call: IncomingCall, resume: str = "") -> CallResult:
         request = pb.CheckRequest(tool=call.tool, arguments_json=call.arguments_json, resume=resume, claim=call.claim)
         async with AsyncExitStack() as path_lock:
             ready = await self._prepare_or_refuse(call, request, path_lock)
             if isinstance(ready, Denial):
                 await path_lock.aclose()
-                return Answer.refused(await self._refuse(call, request, ready))
+                return CallResult.refused(await self._refuse(call, request, ready))
             decision = await self._check(call, request)
             if decision.effect is not Effect.ALLOW:
-                return Answer.refused(decision)
+                return CallResult.refused(decision)
             ran = await self._run(call, ready, decision)
         if not decision.wants_result:
             self.outcomes.send(decision.id, ran)
-            return Answer(decision, ran.result, ran.outcome)
+            return CallResult(decision, ran.result, ran.outcome)
         with _uninterrupted(call):
             committed = await self.outcomes.commit(decision.id, ran, data_of(ran.result))
-        return Answer(decision, ran.result if committed else error_result(_WITHHELD), ran.outcome)
+        return CallResult(decision, ran.result if committed else error_result(_WITHHELD), ran.outcome)
 
-    async def _prepare_or_refuse(self, call: Call, request: pb.CheckRequest, held: AsyncExitStack) -> Prepared | Denial:
+    async def _prepare_or_refuse(
+        self, call: IncomingCall, request: pb.CheckRequest, held: AsyncExitStack
+    ) -> Prepared | Denial:
         if call.refusal or not call.target:
             return call.refusal or Denial(Reason.TOOL_NOT_GRANTED, "There is no such tool.")
         try:
@@ -97,7 +99,9 @@ class Guard:
             log.exception("%s could not be prepared.", call.tool)
         return Denial(Reason.UNAVAILABLE, f'The server "{call.target.name}" is not available. Its log says why.')
 
-    async def _prepare(self, call: Call, target: Target, request: pb.CheckRequest, held: AsyncExitStack) -> Prepared:
+    async def _prepare(
+        self, call: IncomingCall, target: TargetServer, request: pb.CheckRequest, held: AsyncExitStack
+    ) -> Prepared:
         """Fills in the request, so that it describes exactly the call that it returns."""
         name = request.tool.partition("/")[2]
         arguments = ijson.parse_object(request.arguments_json, limits.ARGUMENTS_BYTES)
@@ -125,7 +129,7 @@ class Guard:
         request.preview_json = ijson.dump(prepared.preview) if prepared.preview else b""
         return prepared
 
-    async def _refuse(self, call: Call, request: pb.CheckRequest, refusal: Denial) -> Decision:
+    async def _refuse(self, call: IncomingCall, request: pb.CheckRequest, refusal: Denial) -> Decision:
         """authz records our refusal, and may give a reason that ranks higher."""
         ours = Decision(new_decision_id(), Effect.DENY, refusal.reason, denial_text(refusal.reason, refusal.cause))
         if call.claim and refusal.reason is Reason.UNAVAILABLE:
@@ -135,7 +139,7 @@ class Guard:
         decision = await self._check(call, request)
         return decision if decision.effect is Effect.DENY else ours._replace(id=decision.id)
 
-    async def _check(self, call: Call, request: pb.CheckRequest) -> Decision:
+    async def _check(self, call: IncomingCall, request: pb.CheckRequest) -> Decision:
         # If the client leaves during a check, we must still learn the answer, to report that nothing ran.
         with _uninterrupted(call), check_span(request) as span:
             decision = await self._check_with_token(call, request)
@@ -145,7 +149,7 @@ class Guard:
                     span.set_attribute(f"capgate.decision.{name}", str(getattr(decision, name)))
             return decision
 
-    async def _check_with_token(self, call: Call, request: pb.CheckRequest) -> Decision:
+    async def _check_with_token(self, call: IncomingCall, request: pb.CheckRequest) -> Decision:
         if call.tokens is None:
             return await self._client.check(request)
         try:
@@ -159,7 +163,7 @@ class Guard:
             return await self._client.check(request)
         return decision
 
-    async def _run(self, call: Call, prepared: Prepared, decision: Decision) -> Ran:
+    async def _run(self, call: IncomingCall, prepared: Prepared, decision: Decision) -> Ran:
         if call.abandoned:
             return Ran.not_at_all("The client gave up before the tool was started.")
         call.interruptible = prepared.interruptible
@@ -173,7 +177,7 @@ class Guard:
             return Ran.perhaps("The tool server failed while it ran.")
 
 
-async def _screen(target: Target, definition: Definition, arguments: ijson.JsonObject, size: int) -> None:
+async def _screen(target: TargetServer, definition: LiveDefinition, arguments: ijson.JsonObject, size: int) -> None:
     """Raises a Denial if an argument names one of Capgate's own files."""
     if target.screen is None:
         return
@@ -186,7 +190,7 @@ async def _screen(target: Target, definition: Definition, arguments: ijson.JsonO
 
 
 @contextmanager
-def _uninterrupted(call: Call) -> Iterator[None]:
+def _uninterrupted(call: IncomingCall) -> Iterator[None]:
     call.interruptible = False
     try:
         yield

@@ -5,11 +5,11 @@ from typing import Any
 from prometheus_client import Counter, Histogram
 
 from authz.common.monitor import SECONDS_BUCKETS, Monitor
-from tool_server.call import Answer, Call
-from tool_server.service import Service
+from tool_server.call import CallResult, IncomingCall
+from tool_server.service import ToolService
 
 
-def count_calls(monitor: Monitor, service: Service) -> None:
+def count_calls(monitor: Monitor, service: ToolService) -> None:
     """The label `server` is a name from the config, so an agent cannot add to its values."""
     into: dict[str, Any] = {"registry": monitor.registry}
     calls = Counter("capgate_tool_calls", "Answers to tool calls.", ("server", "effect", "reason", "outcome"), **into)
@@ -17,7 +17,7 @@ def count_calls(monitor: Monitor, service: Service) -> None:
         "capgate_tool_call_seconds", "A call, with its check.", ("server",), buckets=SECONDS_BUCKETS, **into
     )
 
-    def answered(call: Call, answer: Answer, seconds: float) -> None:
+    def answered(call: IncomingCall, answer: CallResult, seconds: float) -> None:
         server = call.target.name if call.target else "other"
         calls.labels(server, answer.decision.effect, answer.decision.reason, answer.outcome).inc()
         durations.labels(server).observe(seconds)

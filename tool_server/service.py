@@ -10,10 +10,10 @@ from authz.client import Connection
 from authz.common.config import Config
 from authz.common.errors import CapgateError, Unavailable
 from authz.v1 import decision_pb2 as pb
-from tool_server.call import Target
+from tool_server.call import TargetServer
 from tool_server.files.resolver import FileGuard, file_guards
 from tool_server.files.screen import screens
-from tool_server.guard import Guard
+from tool_server.guard import CallGuard
 from tool_server.hooks import NO_HOOK, ProcessHook
 from tool_server.settings import server_settings
 from tool_server.source import Source
@@ -26,12 +26,12 @@ _POLICY_POLL_SECONDS = 1
 _FINISH_SECONDS = 5
 
 
-class Service:
+class ToolService:
     def __init__(self, config: Config, connection: Connection, hook: ProcessHook = NO_HOOK) -> None:
         self.config = config
         self.connection = connection
         self.servers = server_settings(config)
-        self.guard = Guard(connection)
+        self.guard = CallGuard(connection)
         self.policy_version: int | None = None
         """As of the last poll. None while authz gives no answer."""
         self.policy_listeners: set[Callable[[int], None]] = set()
@@ -56,15 +56,15 @@ class Service:
         for source in self._shared.values():
             await source.close()
 
-    def target(self, name: str) -> Target:
+    def target(self, name: str) -> TargetServer:
         """An upstream is made anew for each caller, since it may keep state."""
         settings = self.servers[name]
         source = self._shared.get(name) or make_source(self.config, name, settings, self._hook)
         if settings.builtin:
             self._shared[name] = source
-        return Target(name, settings, source, self._files.get(name), self._screens.get(name))
+        return TargetServer(name, settings, source, self._files.get(name), self._screens.get(name))
 
-    async def release(self, targets: list[Target], calls: Tasks) -> None:
+    async def release(self, targets: list[TargetServer], calls: Tasks) -> None:
         """Gives the calls a moment to finish, then stops the upstreams under whatever still runs."""
         await calls.wait(_FINISH_SECONDS)
         await asyncio.gather(*(target.source.close() for target in targets if target.name not in self._shared))

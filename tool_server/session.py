@@ -7,11 +7,11 @@ from typing import Self
 from authz.client import Connection
 from authz.common.config import Config
 from authz.common.ijson import JsonObject
-from tool_server.call import Caller
-from tool_server.grant import fetch_grant
+from tool_server.call import AgentClient
+from tool_server.granted_tools import fetch_grant
 from tool_server.hooks import NO_HOOK, ProcessHook, TokenSource
 from tool_server.pipes import claim_stdio
-from tool_server.service import Service
+from tool_server.service import ToolService
 from tool_server.settings import name_clashes
 from tool_server.source import OnProgress
 from tool_server.toolbox import Toolbox
@@ -25,7 +25,7 @@ class ToolServer:
     def __init__(
         self, config: Config, connection: Connection, tokens: TokenSource, hook: ProcessHook = NO_HOOK
     ) -> None:
-        self._service = Service(config, connection, hook)
+        self._service = ToolService(config, connection, hook)
         self._tokens = tokens
         self._cleanup = AsyncExitStack()
 
@@ -37,7 +37,7 @@ class ToolServer:
                 raise service.config.error(clashes)
             self._toolbox = Toolbox(service, grant)
             stack.push_async_callback(self._toolbox.close)
-            stack.callback(service.guard.holds.release_all)
+            stack.callback(service.guard.waits.release_all)
             self._toolbox.start_servers()
             self._cleanup = stack.pop_all()
         return self
@@ -57,7 +57,7 @@ class ToolServer:
         self, name: str, arguments: JsonObject | None = None, on_progress: OnProgress | None = None
     ) -> JsonObject:
         """An MCP CallToolResult, whatever the decision. Raises nothing but cancellation."""
-        return await self._toolbox.call_tool(Caller(self._tokens), name, arguments, on_progress)
+        return await self._toolbox.call_tool(AgentClient(self._tokens), name, arguments, on_progress)
 
     async def serve_stream(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """Serves one MCP client, a message a line, until it hangs up. Closes `writer`."""

@@ -14,7 +14,7 @@ from tool_server.results import error_result
 OnProgress = Callable[[float, float | None, str | None], Awaitable[None]]
 
 
-class Definition(NamedTuple):
+class LiveDefinition(NamedTuple):
     """A tool as its source describes it now."""
 
     tool: JsonObject
@@ -31,14 +31,14 @@ def claims_read_only(tool: JsonObject) -> bool:
     return (tool.get("annotations") or {}).get("readOnlyHint") is True
 
 
-Definitions = dict[str, Definition]
+Definitions = dict[str, LiveDefinition]
 
 
 def definitions_of(tools: Iterable[JsonObject]) -> Definitions:
     """Raises ValueError if a tool has no canonical form, or two have one name."""
     found: Definitions = {}
     for tool in map(_as_ijson, tools):
-        definition = Definition(tool, ijson.digest(tool))
+        definition = LiveDefinition(tool, ijson.digest(tool))
         if found.setdefault(tool["name"], definition) != definition:
             raise ValueError("two tools have the same name")
     return found
@@ -92,7 +92,7 @@ class Source(ABC):
         """
 
     @abstractmethod
-    async def prepare(self, definition: Definition, arguments: JsonObject) -> Prepared:
+    async def prepare(self, definition: LiveDefinition, arguments: JsonObject) -> Prepared:
         """Changes nothing. The arguments are I-JSON, but not yet known to fit the schema. May raise a Denial."""
 
     async def unreported(self) -> dict[str, Ran]:

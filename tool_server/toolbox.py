@@ -13,12 +13,12 @@ from authz.common.ijson import JsonObject
 from authz.common.reasons import Denial, Reason
 from authz.common.text import visible
 from authz.common.tools import server_of
-from tool_server.call import Answer, Call, Caller, Target, freeze
-from tool_server.grant import Grant, TokenRefused, fetch_grant
+from tool_server.call import AgentClient, CallResult, IncomingCall, TargetServer, freeze
+from tool_server.granted_tools import GrantedTools, TokenRefused, fetch_grant
 from tool_server.hooks import TokenSource
 from tool_server.lockfile import pinned_tools, read_pins
 from tool_server.results import with_decision
-from tool_server.service import Service
+from tool_server.service import ToolService
 from tool_server.settings import agent_name
 from tool_server.source import Definitions, OnProgress
 from tool_server.tasks import Tasks
@@ -28,13 +28,13 @@ _LISTING_SECONDS = 15
 
 
 class Toolbox:
-    def __init__(self, service: Service, grant: Grant) -> None:
+    def __init__(self, service: ToolService, grant: GrantedTools) -> None:
         self.calls = Tasks()
         self.change_listeners: set[Callable[[], None]] = set()
         self._service = service
         self._grant = grant
         self._announced_version = grant.listing.policy_version
-        self._targets: dict[str, Target] = {}
+        self._targets: dict[str, TargetServer] = {}
         self._starting = Tasks()
         service.policy_listeners.add(self._policy_is_at)
 
@@ -60,7 +60,7 @@ class Toolbox:
         ]
 
     async def call_tool(
-        self, caller: Caller, name: str, arguments: Any, on_progress: OnProgress | None = None
+        self, caller: AgentClient, name: str, arguments: Any, on_progress: OnProgress | None = None
     ) -> JsonObject:
         try:
             arguments_json = freeze(arguments)
@@ -68,13 +68,13 @@ class Toolbox:
             return await self.refuse_call(caller, name, refusal)
         return await self._answer(caller, name, arguments_json, None, on_progress)
 
-    async def refuse_call(self, caller: Caller, name: str, refusal: Denial) -> JsonObject:
+    async def refuse_call(self, caller: AgentClient, name: str, refusal: Denial) -> JsonObject:
         """For a call whose arguments could not be read. It still counts as an attempt, and is recorded."""
         return await self._answer(caller, name, b"", refusal, None)
 
     async def _answer(
         self,
-        caller: Caller,
+        caller: AgentClient,
         name: str,
         arguments_json: bytes,
         unreadable: Denial | None,
@@ -83,11 +83,11 @@ class Toolbox:
         try:
             tool, refusal = await self._route(caller.tokens, name)
         except CapgateError:
-            answer = Answer.refused(Decision.unavailable(new_decision_id()))
+            answer = CallResult.refused(Decision.unavailable(new_decision_id()))
         else:
             target = None if refusal else self._target(server_of(tool))
             refusal = refusal or unreadable or self._overload()
-            call = Call(tool, target, arguments_json, refusal, caller, on_progress=on_progress)
+            call = IncomingCall(tool, target, arguments_json, refusal, caller, on_progress=on_progress)
             if pinned := self._grant.tools.get(name):
                 call.pinned_json = pinned.definition_json
             answer = await self._service.guard.answer(call, self.calls)
@@ -126,7 +126,7 @@ class Toolbox:
                     return tool
         return f"?/{visible(name[: limits.NAME_CHARACTERS])}"[: limits.NAME_CHARACTERS]
 
-    async def _fetch_grant(self, tokens: TokenSource) -> Grant:
+    async def _fetch_grant(self, tokens: TokenSource) -> GrantedTools:
         self._grant = await fetch_grant(self._service.connection, tokens, self._service.servers, self._grant)
         return self._grant
 
@@ -148,7 +148,7 @@ class Toolbox:
             live[name].digest == pinned_digest or self._service.servers[server].on_change == "keep"
         )
 
-    def _target(self, server: str) -> Target:
+    def _target(self, server: str) -> TargetServer:
         if server not in self._targets:
             self._targets[server] = self._service.target(server)
             self._targets[server].source.on_change = self._announce_change

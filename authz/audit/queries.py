@@ -21,7 +21,7 @@ Cursor = tuple[float, int]
 """A record's time and position."""
 
 
-class Found(NamedTuple):
+class FoundRecord(NamedTuple):
     cursor: Cursor
     body: str
     hash: str
@@ -56,14 +56,14 @@ class Filter(NamedTuple):
         return " AND ".join(used) or "TRUE", list(used.values())
 
 
-def page_after(tx: Transaction, filter: Filter, cursor: Cursor | None) -> list[Found]:
+def page_after(tx: Transaction, filter: Filter, cursor: Cursor | None) -> list[FoundRecord]:
     time, position = cursor or (filter.since or 0.0, -1)
     where, parameters = filter._replace(since=time).where()
     sql = f"{_SELECT} WHERE {where} AND (a.time > ? OR a.position > ?) ORDER BY a.time, a.position LIMIT ?"
     return _found(tx.rows(sql, *parameters, time, position, PAGE_RECORDS))
 
 
-def page_of_chain(tx: Transaction, filter: Filter, chain: int, after_seq: int, last_seq: int) -> list[Found]:
+def page_of_chain(tx: Transaction, filter: Filter, chain: int, after_seq: int, last_seq: int) -> list[FoundRecord]:
     where, parameters = filter.where()
     sql = f"{_SELECT} WHERE {where} AND a.position > ? AND a.position <= ? ORDER BY a.position"
     return _found(tx.rows(sql, *parameters, position_of(chain, after_seq), position_of(chain, last_seq)))
@@ -117,9 +117,9 @@ def read_decisions(tx: Transaction, ids: list[str]) -> tuple[dict[str, DecisionR
     return decisions, outcomes
 
 
-def _found(rows: list[Row]) -> list[Found]:
+def _found(rows: list[Row]) -> list[FoundRecord]:
     return [
-        Found((time, position), body, hash, _outcome(effect, outcome) if kind == "decision" else None)
+        FoundRecord((time, position), body, hash, _outcome(effect, outcome) if kind == "decision" else None)
         for time, position, body, hash, kind, effect, outcome in rows
     ]
 

@@ -23,7 +23,7 @@ from authz.store.base import Row, Store
 _PAGE_RECORDS = 512
 
 
-class Fault(Exception):
+class LogFault(Exception):
     """The first thing that is wrong with the log."""
 
 
@@ -53,12 +53,14 @@ class Verification:
             yield from self._walk(chain)
         self._check_for_strays()
         if pruned_heads(self._chains) and not self._pruning_is_recorded:
-            raise Fault("The log's oldest records were deleted, and no record of `audit prune` accounts for that.")
+            raise LogFault("The log's oldest records were deleted, and no record of `audit prune` accounts for that.")
         for head in self._checkpoint:
             last = self._chains[head.chain].head.seq if head.chain in self._chains else 0
             if last < head.seq:
                 what = f"was cut off after record {head.chain}:{last}" if last else "was dropped"
-                raise Fault(f"Chain {head.chain} {what}: the checkpoint has it reach record {head.chain}:{head.seq}.")
+                raise LogFault(
+                    f"Chain {head.chain} {what}: the checkpoint has it reach record {head.chain}:{head.seq}."
+                )
 
     def _walk(self, chain: Chain) -> Iterator[int]:
         at = chain.pruned
@@ -77,7 +79,7 @@ class Verification:
             self.checked += len(rows)
             yield self.checked
         if at != chain.head:
-            raise Fault(f"Record {at.chain}:{at.seq} was edited: the chain's head does not match it.")
+            raise LogFault(f"Record {at.chain}:{at.seq} was edited: the chain's head does not match it.")
 
     def _check(self, row: Row, previous: Head) -> Head:
         position, body, hash = row[:3]
@@ -86,13 +88,15 @@ class Verification:
             raise self._missing(previous)
         data = body.encode() if isinstance(body, str) else body
         if hash != link(previous.hash, at.chain, at.seq, data):
-            raise Fault(f"Record {at.chain}:{at.seq} was edited or reordered: its hash does not match.")
+            raise LogFault(f"Record {at.chain}:{at.seq} was edited or reordered: its hash does not match.")
         try:
             record = records.decode(data)
         except msgspec.MsgspecError:
-            raise Fault(f"Record {at.chain}:{at.seq} is not one that this release can read.") from None
+            raise LogFault(f"Record {at.chain}:{at.seq} is not one that this release can read.") from None
         if row[3:] != search_values(record):
-            raise Fault(f"Record {at.chain}:{at.seq} was edited: the columns that it is searched by do not match it.")
+            raise LogFault(
+                f"Record {at.chain}:{at.seq} was edited: the columns that it is searched by do not match it."
+            )
         if isinstance(record, records.OperatorRecord) and record.action == PRUNE_ACTION:
             self._pruning_is_recorded |= record.detail.get("pruned") == pruned_heads(self._chains)
         self._compare_with_checkpoint(at)
@@ -100,14 +104,14 @@ class Verification:
 
     def _compare_with_checkpoint(self, at: Head) -> None:
         if any(hash != at.hash for hash in self._expected.get((at.chain, at.seq), ())):
-            raise Fault(f"Chain {at.chain} was rewritten at or before record {at.chain}:{at.seq} of the checkpoint.")
+            raise LogFault(f"Chain {at.chain} was rewritten at or before record {at.chain}:{at.seq} of the checkpoint.")
 
     def _missing(self, previous: Head) -> Exception:
         with self._store.read() as tx:
             now = read_chains(tx).get(previous.chain)
         if now and now.pruned.seq > previous.seq:
             return Refused("The log was pruned while it was being verified. Verify it again.")
-        return Fault(f"Record {previous.chain}:{previous.seq + 1} was deleted.")
+        return LogFault(f"Record {previous.chain}:{previous.seq + 1} was deleted.")
 
     def _check_for_strays(self) -> None:
         """Records that a search would show, but that no chain vouches for."""
@@ -119,4 +123,4 @@ class Verification:
             )
         if strays:
             chain, seq = chain_and_seq(strays[0][0])
-            raise Fault(f"Record {chain}:{seq} was inserted: it is outside its chain.")
+            raise LogFault(f"Record {chain}:{seq} was inserted: it is outside its chain.")

@@ -8,7 +8,7 @@ from authz.client.connection import RECONNECT_SECONDS, RETRY_PAUSE_SECONDS, Conn
 from authz.client.stream import Request, Stream, settle
 from authz.client.wire import EFFECTS, OUTCOMES, REASONS
 from authz.common import limits
-from authz.common.admission import Admission
+from authz.common.admission import QueueLimit
 from authz.common.errors import CapgateError, Refused, Unavailable
 from authz.common.ids import new_decision_id
 from authz.common.reasons import Effect, Outcome, Reason, denial_text
@@ -47,7 +47,7 @@ class DecisionClient:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._streams: dict[Replica, Stream] = {}
-        self._admission = Admission()
+        self._queue_limit = QueueLimit()
 
     async def check(self, request: pb.CheckRequest) -> Decision:
         """Gives the request an id if it has none. Raises nothing but cancellation."""
@@ -56,7 +56,7 @@ class DecisionClient:
         if (size := request.ByteSize()) > limits.RESOURCE_BYTES:
             _drop_what_is_too_large(request)
             size = request.ByteSize()
-        if not self._admission.enter(token := request.token, size):
+        if not self._queue_limit.enter(token := request.token, size):
             return Decision.unavailable(id)
         try:
             answer: pb.CheckResponse = await self._ask(request, size)
@@ -64,7 +64,7 @@ class DecisionClient:
             log.warning("No decision on %s: %s", id, error)
             return Decision.unavailable(id)
         finally:
-            self._admission.leave(token, size)
+            self._queue_limit.leave(token, size)
         effect, reason = EFFECTS.from_wire.get(answer.effect), REASONS.from_wire.get(answer.reason)
         if effect is None or reason is None or answer.id != id:
             return Decision.unavailable(id)

@@ -3,7 +3,7 @@
 from authz.common import limits
 
 
-class Admission:
+class QueueLimit:
     def __init__(self) -> None:
         self.calls = 0
         self._bytes = 0

@@ -68,7 +68,7 @@ class Issued(NamedTuple):
     key: bytes
 
 
-class Authority:
+class CertificateAuthority:
     """A CA, from its certificate and key in PEM. Raises ValueError unless they are a pair that `create` made."""
 
     def __init__(self, cert: bytes, key: bytes) -> None:

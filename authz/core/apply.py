@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from authz.common import ijson
 from authz.common.reasons import ApprovalState, Effect, Reason
-from authz.core.approvals import Ask, Request
+from authz.core.approvals import ApprovalRequest, ApprovalTerms
 from authz.core.call import Lineage, Verdict
 from authz.core.memory import Key
 
@@ -22,12 +22,14 @@ class Stamp(NamedTuple):
 class Changes(NamedTuple):
     memory: dict[Key, Any]
     spends_value: bool
-    opened: Request | None
-    spent: Request | None
-    voided: list[Request]
+    opened: ApprovalRequest | None
+    spent: ApprovalRequest | None
+    voided: list[ApprovalRequest]
 
 
-def apply_verdict(verdict: Verdict, lineage: Lineage, claimed: Request | None, stamp: Stamp, now: float) -> Changes:
+def apply_verdict(
+    verdict: Verdict, lineage: Lineage, claimed: ApprovalRequest | None, stamp: Stamp, now: float
+) -> Changes:
     """`claimed` is the approved deferred request that the call set out to run, if there is one."""
     opened = _new_request(verdict.ask, lineage, stamp, now) if verdict.ask else None
     spent, voided = None, []
@@ -43,7 +45,9 @@ def apply_verdict(verdict: Verdict, lineage: Lineage, claimed: Request | None, s
     return Changes(verdict.changes, verdict.spends_value, opened, spent, voided)
 
 
-def _new_request(ask: Ask, lineage: Lineage, stamp: Stamp, now: float) -> Request:
+def _new_request(ask: ApprovalTerms, lineage: Lineage, stamp: Stamp, now: float) -> ApprovalRequest:
     id, scope = stamp.request_id, lineage[0]
     digest = ijson.digest([id, scope.session, ask.call, ask.definition, ask.resource, stamp.preview])
-    return Request(id=id, ask=ask, scope=scope, root=lineage[-1].session, kid=stamp.kid, created=now, digest=digest)
+    return ApprovalRequest(
+        id=id, ask=ask, scope=scope, root=lineage[-1].session, kid=stamp.kid, created=now, digest=digest
+    )

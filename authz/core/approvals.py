@@ -33,7 +33,7 @@ class Requirement(msgspec.Struct, frozen=True):
         return sum(self.admits(approver, principal) for approver in approved_by) >= self.count
 
 
-class Need(NamedTuple):
+class ApprovalNeed(NamedTuple):
     """One rule's demand for an approval."""
 
     rule: str
@@ -41,7 +41,7 @@ class Need(NamedTuple):
     terms: model.Approval
 
 
-class Ask(msgspec.Struct, frozen=True, kw_only=True):
+class ApprovalTerms(msgspec.Struct, frozen=True, kw_only=True):
     """All that one call needs approved. Where several rules ask, each must be satisfied."""
 
     tool: str
@@ -56,7 +56,9 @@ class Ask(msgspec.Struct, frozen=True, kw_only=True):
     wait: int
 
     @classmethod
-    def of(cls, tool: str, arguments: JsonObject, definition: str, resource: JsonObject, needs: list[Need]) -> Self:
+    def of(
+        cls, tool: str, arguments: JsonObject, definition: str, resource: JsonObject, needs: list[ApprovalNeed]
+    ) -> Self:
         terms = [need.terms for need in needs]
         requirements = (Requirement(tuple(each.approvers or ()), each.count, each.not_self) for each in terms)
         return cls(
@@ -72,9 +74,9 @@ class Ask(msgspec.Struct, frozen=True, kw_only=True):
         )
 
 
-class Request(msgspec.Struct, frozen=True, kw_only=True):
+class ApprovalRequest(msgspec.Struct, frozen=True, kw_only=True):
     id: str
-    ask: Ask
+    ask: ApprovalTerms
     scope: Scope
     root: str
     kid: str
@@ -123,7 +125,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     def meets(self, requirements: Sequence[Requirement]) -> bool:
         return all(each.is_met(self.approved_by, self.scope.principal) for each in requirements)
 
-    def why_stale(self, ask: Ask) -> str:
+    def why_stale(self, ask: ApprovalTerms) -> str:
         """Why this request does not cover the same call as it stands now, or nothing if it does."""
         if ask.definition != self.ask.definition:
             return "The tool's pinned definition changed after the request."
@@ -146,5 +148,5 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
             raise Refused(f"Request {self.id} is already {current}, so nothing was changed.{why}")
 
 
-def live_requests(requests: Iterable[Request], session: str) -> list[Request]:
+def live_requests(requests: Iterable[ApprovalRequest], session: str) -> list[ApprovalRequest]:
     return [each for each in requests if each.scope.session == session and each.state in LIVE_STATES]

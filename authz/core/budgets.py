@@ -19,7 +19,7 @@ TURN = ("turns",)
 _ONE = Decimal(1)
 
 
-class Use(NamedTuple):
+class Spending(NamedTuple):
     name: str
     used: Decimal
     max: Decimal
@@ -81,15 +81,17 @@ def scopes_of(policy: Policy, lineage: Lineage) -> list[str]:
     return scopes
 
 
-def usage(policy: Policy, scope: Scope, memory: Memory, now: float, ended: float | None) -> Iterator[Use]:
+def usage(policy: Policy, scope: Scope, memory: Memory, now: float, ended: float | None) -> Iterator[Spending]:
     if (profile := policy.profiles.get(scope.profile)) is None:
         return
     for name in (*CALL, *TURN, *MODEL_REQUEST):
         if (cap := profile.caps.get(name)) is not None:
-            yield Use(name, memory.used(session_key(scope.session, name), now), Decimal(cap))
+            yield Spending(name, memory.used(session_key(scope.session, name), now), Decimal(cap))
     if duration := profile.caps.get("duration"):
-        yield Use("duration", Decimal(min(duration, max(0, int((ended or now) - scope.started)))), Decimal(duration))
+        yield Spending(
+            "duration", Decimal(min(duration, max(0, int((ended or now) - scope.started)))), Decimal(duration)
+        )
     for rule in profile.all_limits:
         if key := limit_key(rule, scope, scope.tickets):
             tool = f"{rule.location[3]}: " if rule not in profile.limits else ""
-            yield Use(tool + describe_limit(rule), memory.used(key, now), exact(rule.limit.max))
+            yield Spending(tool + describe_limit(rule), memory.used(key, now), exact(rule.limit.max))

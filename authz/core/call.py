@@ -8,7 +8,7 @@ import msgspec
 from authz.common.errors import Location
 from authz.common.ijson import JsonObject
 from authz.common.reasons import Denial, Effect, Reason
-from authz.core.approvals import Ask, Request
+from authz.core.approvals import ApprovalRequest, ApprovalTerms
 from authz.core.memory import Key
 from authz.policy.globs import Files
 from authz.token.claims import Scope
@@ -31,11 +31,11 @@ class Call(msgspec.Struct, frozen=True):
 
 class State(msgspec.Struct, frozen=True):
     memory: Mapping[Key, Any] = {}
-    requests: Sequence[Request] = ()
+    requests: Sequence[ApprovalRequest] = ()
     """The session's requests for approval that are pending, approved or rejected."""
 
 
-class Step(NamedTuple):
+class TraceStep(NamedTuple):
     """One check, in a trace."""
 
     location: Location
@@ -56,11 +56,11 @@ class Verdict(msgspec.Struct):
     """More, for operators alone."""
     changes: dict[Key, Any] = {}
     """To commit to the memory, whatever the effect."""
-    request: Request | None = None
+    request: ApprovalRequest | None = None
     """The earlier request that the call waits for, was refused by, or spends."""
-    ask: Ask | None = None
+    ask: ApprovalTerms | None = None
     """A new request to open."""
-    void: tuple[Request, str] | None = None
+    void: tuple[ApprovalRequest, str] | None = None
     """An earlier request that no longer holds, and why."""
     watched: Sequence[str] = ()
     """The fields of the result that the session must remember."""

@@ -3,8 +3,8 @@
 from authz.common import limits
 from authz.common.reasons import ApprovalState, Denial, Effect, Reason
 from authz.core import budgets
-from authz.core.approvals import Ask, Request
-from authz.core.call import Call, Lineage, State, Step, Verdict
+from authz.core.approvals import ApprovalRequest, ApprovalTerms
+from authz.core.call import Call, Lineage, State, TraceStep, Verdict
 from authz.core.evaluation import Evaluation
 from authz.core.memory import Memory
 from authz.policy.policy import Policy, ToolRules
@@ -12,7 +12,7 @@ from authz.token.claims import Scope
 
 
 def decide(
-    policy: Policy, lineage: Lineage, call: Call, state: State, now: float, trace: list[Step] | None = None
+    policy: Policy, lineage: Lineage, call: Call, state: State, now: float, trace: list[TraceStep] | None = None
 ) -> Verdict:
     """Decides on a call from a session in good standing. Appends each check to `trace`, if there is one."""
     evaluation = Evaluation(policy, lineage, call, Memory(state.memory), now, trace)
@@ -83,7 +83,7 @@ def _decide(evaluation: Evaluation, state: State) -> Verdict:
 
     # 7. Nothing denied it. If a rule asked for approval, there must be one for this very call.
     if evaluation.needs or call.claim or call.resume:
-        ask = Ask.of(call.tool, call.arguments, own.definition.digest, call.resource, evaluation.needs)
+        ask = ApprovalTerms.of(call.tool, call.arguments, own.definition.digest, call.resource, evaluation.needs)
         verdict = _settle(evaluation, ask, state)
     else:
         verdict = Verdict(Effect.ALLOW, Reason.ALLOWED)
@@ -109,7 +109,7 @@ def _rules(policy: Policy, lineage: Lineage, call: Call) -> list[tuple[Scope, To
     return found
 
 
-def _settle(evaluation: Evaluation, ask: Ask, state: State) -> Verdict:
+def _settle(evaluation: Evaluation, ask: ApprovalTerms, state: State) -> Verdict:
     call, now = evaluation.call, evaluation.now
     earlier = next((each for each in state.requests if each.ask.call == ask.call and now < each.expires), None)
     if call.claim and not (earlier and earlier.id == call.claim and earlier.state is ApprovalState.APPROVED):
@@ -132,7 +132,9 @@ def _settle(evaluation: Evaluation, ask: Ask, state: State) -> Verdict:
     return Verdict(Effect.PENDING, Reason.APPROVAL_REQUIRED, request=earlier)
 
 
-def _ask_anew(evaluation: Evaluation, ask: Ask, state: State, void: tuple[Request, str] | None) -> Verdict:
+def _ask_anew(
+    evaluation: Evaluation, ask: ApprovalTerms, state: State, void: tuple[ApprovalRequest, str] | None
+) -> Verdict:
     if not evaluation.needs:
         return Verdict(Effect.ALLOW, Reason.ALLOWED, void=void)
     if not void and sum(each.is_open(evaluation.now) for each in state.requests) >= limits.OPEN_APPROVALS_PER_SESSION:

@@ -11,24 +11,24 @@ from authz.common.ijson import JsonObject
 from authz.common.reasons import Denial, Reason
 from authz.common.text import quoted
 from authz.core import budgets
-from authz.core.approvals import Need
-from authz.core.call import Call, Lineage, Step, rule_name
+from authz.core.approvals import ApprovalNeed
+from authz.core.call import Call, Lineage, TraceStep, rule_name
 from authz.core.memory import LABELS, Key, Memory, exact, session_key, total
 from authz.policy import model
 from authz.policy.cel_cost import TooMuchWork, Work
-from authz.policy.checks import HOLDS, MISFIT, Check, Setting
+from authz.policy.checks import HOLDS, MISFIT, Setting, ValueCheck
 from authz.policy.conditions import Condition, ConditionError
 from authz.policy.placeholders import Lacking
 from authz.policy.policy import BoundGrant, NameTree, Policy, ToolRules
 from authz.policy.readings import Readings
 from authz.policy.rules import ArgumentRule, ForbidRule, GrantRule, LimitRule
-from authz.policy.schema import Definition
+from authz.policy.schema import PinnedDefinition
 from authz.token.claims import Scope
 
 
 class Evaluation:
     def __init__(
-        self, policy: Policy, lineage: Lineage, call: Call, memory: Memory, now: float, trace: list[Step] | None
+        self, policy: Policy, lineage: Lineage, call: Call, memory: Memory, now: float, trace: list[TraceStep] | None
     ) -> None:
         self.policy = policy
         self.lineage = lineage
@@ -36,7 +36,7 @@ class Evaluation:
         self.memory = memory
         self.now = now
         self.trace = trace
-        self.needs: list[Need] = []
+        self.needs: list[ApprovalNeed] = []
         self.costs: dict[Key, tuple[Decimal, int | None]] = {}
         """What the call spends if it is allowed, with each counter's window."""
         self.marks: list[str] = []
@@ -49,12 +49,12 @@ class Evaluation:
         return session_key(self.lineage[-1].session, LABELS)
 
     @property
-    def _definition(self) -> Definition:
+    def _definition(self) -> PinnedDefinition:
         return self.policy.definitions[self.call.tool]
 
     def note(self, location: Location, check: str, result: Literal["pass", "ask", "fail"], value: Any = None) -> None:
         if self.trace is not None:
-            self.trace.append(Step(location, check, result, value))
+            self.trace.append(TraceStep(location, check, result, value))
 
     def check_arguments(self, scope: Scope, grant: BoundGrant) -> None:
         arguments, files = self.call.arguments, self.call.files
@@ -155,7 +155,7 @@ class Evaluation:
             raise self._deny(Reason.ARGUMENT_NOT_ALLOWED, cause, rule.location, "present", name)
         return [each for each in values if each is not None], [each for each in items if each is not None]
 
-    def _refuse(self, rule: ArgumentRule, check: Check, cause: str, step: str, value: Any) -> Denial:
+    def _refuse(self, rule: ArgumentRule, check: ValueCheck, cause: str, step: str, value: Any) -> Denial:
         return self._deny(check.kind.reason, cause, (*rule.location, check.name), step, value)
 
     def _remembers(self, fact: str, fingerprint: str) -> bool:
@@ -225,7 +225,7 @@ class Evaluation:
 
     def _ask(self, at: Location, check: str, value: Any, why: str, terms: model.Approval | None) -> None:
         self.note(at, check, "ask", value)
-        self.needs.append(Need(rule_name(at), why, terms or model.Approval()))
+        self.needs.append(ApprovalNeed(rule_name(at), why, terms or model.Approval()))
 
     def _deny(self, reason: Reason, cause: str, at: Location, check: str, value: Any, detail: str = "") -> Denial:
         self.note(at, check, "fail", value)

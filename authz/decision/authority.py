@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from authz.common.errors import Unavailable
 from authz.core.call import rule_name
-from authz.core.standing import Revocations
+from authz.core.session_validity import Revocations
 from authz.policy.policy import Policy, UnsoundPolicy
 from authz.store import authority as tables
 from authz.store.base import Transaction

@@ -7,7 +7,7 @@ from authz.common.errors import NotPermitted
 from authz.common.roles import Role
 from authz.common.text import quoted
 from authz.common.tools import server_of
-from authz.core.standing import Revocations, Target
+from authz.core.session_validity import Revocations, RevocationTarget
 
 LOCAL = "local"
 """The role of whoever can open the private socket. They could open the store too, so they have every right."""
@@ -36,7 +36,7 @@ class Caller(NamedTuple):
         """A connection outlives its TLS handshake, so the certificate is checked again on every call."""
         if now > self.expires:
             raise NotPermitted("Your certificate has expired. Renew it with `capgate certs renew`.")
-        if self.serial and (Target.CERTIFICATE, self.serial) in revocations:
+        if self.serial and (RevocationTarget.CERTIFICATE, self.serial) in revocations:
             raise NotPermitted("Your certificate was revoked. Ask the security team for a new one.")
 
     def check_issuer(self, issuer: str) -> None:

@@ -7,7 +7,7 @@ from authz.audit.records import FORMAT_VERSION, DecisionRecord
 from authz.common import ijson
 from authz.common.reasons import ApprovalState, Effect, denial_text
 from authz.common.text import quoted
-from authz.core.approvals import Request
+from authz.core.approvals import ApprovalRequest
 from authz.core.call import Lineage, Verdict
 from authz.core.decide import is_granted
 from authz.decision.attempt import Attempt
@@ -38,7 +38,7 @@ def decision_record(
     origin: Origin,
     lineage: Lineage,
     verdict: Verdict,
-    request: Request | None,
+    request: ApprovalRequest | None,
 ) -> DecisionRecord:
     call, policy, scope = attempt.call, work.authority.policy, origin.scope
     # If the session has no grant of this tool to say what is secret, every profile's `redact` applies.
@@ -89,7 +89,7 @@ def contents_of(work: UnitOfWork, attempt: Attempt, request_id: str, lineage: Li
     return Contents(request_id, ijson.dump(attempt.call.arguments).decode(), attempt.preview, redacted)
 
 
-def _message_for_agent(verdict: Verdict, request: Request | None, redacted: list[str]) -> str:
+def _message_for_agent(verdict: Verdict, request: ApprovalRequest | None, redacted: list[str]) -> str:
     """It never names a command that approves."""
     cause = verdict.cause
     for name in redacted:

@@ -5,10 +5,10 @@ from collections.abc import Collection
 import msgspec
 
 from authz.common.reasons import ApprovalState, Denial, Reason
-from authz.core import standing
-from authz.core.approvals import Request
+from authz.core import session_validity
+from authz.core.approvals import ApprovalRequest
 from authz.core.call import Lineage
-from authz.core.standing import Session
+from authz.core.session_validity import KnownSession
 from authz.decision.attempt import Attempt
 from authz.decision.tokens import Tokens
 from authz.decision.unit_of_work import UnitOfWork
@@ -45,30 +45,30 @@ def admit_token(work: UnitOfWork, token: SignedToken, opening: bool = False) -> 
     """Raises a Denial unless the token is current and its session may act. Stores a new or renewed session."""
     token.check_current(work.authority.keys, work.now)
     known = work.sessions.get(token.scope.session)
-    session = standing.session_of(token, work.sessions, work.now, opening)
+    session = session_validity.session_of(token, work.sessions, work.now, opening)
     if known is None or session.scope != known.scope:
         work.put_session(session, "renewed" if known else "started", scope=session.scope, parent=token.parent or "")
-    return standing.lineage_of(token.scope, valid_line(work, session))
+    return session_validity.lineage_of(token.scope, valid_line(work, session))
 
 
-def admit_request(work: UnitOfWork, request: Request) -> Lineage:
+def admit_request(work: UnitOfWork, request: ApprovalRequest) -> Lineage:
     """Raises a Denial if the request can never run. A deferred call outlives its session, but not a revocation."""
     if work.authority.keys[request.kid].state is KeyState.REVOKED:
         raise Denial(Reason.REVOKED, "The key under which it was requested was revoked.")
     line = valid_line(work, work.session(request.scope.session), may_be_over=request.ask.deferred)
-    return standing.lineage_of(request.scope, line)
+    return session_validity.lineage_of(request.scope, line)
 
 
-def valid_line(work: UnitOfWork, session: Session, may_be_over: bool = False) -> list[Session]:
+def valid_line(work: UnitOfWork, session: KnownSession, may_be_over: bool = False) -> list[KnownSession]:
     """The session and its ancestors. Raises a Denial if one of them is revoked or over."""
-    line = standing.line_of(session, work.sessions)
-    standing.check_not_revoked(line, work.authority.revocations)
+    line = session_validity.line_of(session, work.sessions)
+    session_validity.check_not_revoked(line, work.authority.revocations)
     if not may_be_over:
-        standing.check_not_over(line, work.now)
+        session_validity.check_not_over(line, work.now)
     return line
 
 
-def claimed_request(work: UnitOfWork, attempt: Attempt) -> Request | None:
+def claimed_request(work: UnitOfWork, attempt: Attempt) -> ApprovalRequest | None:
     """The approved deferred request that the call claims, if this caller may carry it out."""
     request = work.requests.get(attempt.call.claim)
     if request and request.ask.deferred and request.state_at(work.now) is ApprovalState.APPROVED:
@@ -76,7 +76,7 @@ def claimed_request(work: UnitOfWork, attempt: Attempt) -> Request | None:
     return None
 
 
-def unusable_requests(work: UnitOfWork, requests: Collection[Request]) -> list[tuple[Request, str]]:
+def unusable_requests(work: UnitOfWork, requests: Collection[ApprovalRequest]) -> list[tuple[ApprovalRequest, str]]:
     """The open ones that can never run, each with the cause."""
     work.load_sessions(request.scope.session for request in requests)
     found = []
@@ -88,7 +88,7 @@ def unusable_requests(work: UnitOfWork, requests: Collection[Request]) -> list[t
     return found
 
 
-def void_unusable_requests(work: UnitOfWork, requests: Collection[Request]) -> list[Request]:
+def void_unusable_requests(work: UnitOfWork, requests: Collection[ApprovalRequest]) -> list[ApprovalRequest]:
     voided = [request.voided(why, work.now) for request, why in unusable_requests(work, requests)]
     for request in voided:
         work.put_voided(request)

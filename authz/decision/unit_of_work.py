@@ -20,10 +20,10 @@ from authz.common.ijson import JsonObject
 from authz.common.reasons import Outcome
 from authz.common.text import quoted
 from authz.core.apply import Changes
-from authz.core.approvals import Request, live_requests
+from authz.core.approvals import ApprovalRequest, live_requests
 from authz.core.call import State
 from authz.core.memory import Key, scope_of
-from authz.core.standing import Session
+from authz.core.session_validity import KnownSession
 from authz.decision.authority import Authority
 from authz.decision.caller import Caller
 from authz.store import approvals as approval_tables
@@ -44,16 +44,16 @@ class UnitOfWork:
         self.verifier = verifier
         self.now = time.time()
         self.locks: frozenset[str] = frozenset()
-        self.sessions: dict[str, Session] = {}
+        self.sessions: dict[str, KnownSession] = {}
         self.memory: dict[Key, Any] = {}
-        self.requests: dict[str, Request] = {}
+        self.requests: dict[str, ApprovalRequest] = {}
         self.decisions: dict[str, DecisionRecord] = {}
         self.outcomes: dict[str, Outcome] = {}
         self.records: list[AnyRecord] = []
         self.new_contents: list[approval_tables.Contents] = []
-        self.changed_requests: dict[str, Request] = {}
+        self.changed_requests: dict[str, ApprovalRequest] = {}
         self._reload = reload
-        self._changed_sessions: dict[str, Session] = {}
+        self._changed_sessions: dict[str, KnownSession] = {}
         self._changed_runtimes: dict[str, JsonObject] = {}
         self._changed_memory: dict[Key, Any] = {}
 
@@ -113,16 +113,16 @@ class UnitOfWork:
         self.decisions |= decisions
         self.outcomes |= outcomes
 
-    def find_session(self, id: str) -> Session | None:
+    def find_session(self, id: str) -> KnownSession | None:
         self.load_sessions([id])
         return self.sessions.get(id)
 
-    def session(self, id: str) -> Session:
+    def session(self, id: str) -> KnownSession:
         if (session := self.find_session(id)) is None:
             raise NotFound(f"There is no session {quoted(id)}. `capgate sessions list` shows them.")
         return session
 
-    def request(self, id: str) -> Request:
+    def request(self, id: str) -> ApprovalRequest:
         self.load_requests([id])
         if id not in self.requests:
             raise NotFound(f"There is no request {quoted(id)}. `capgate approvals list` shows them.")
@@ -145,7 +145,7 @@ class UnitOfWork:
         self.memory |= changes
         self._changed_memory |= changes
 
-    def put_session(self, session: Session, action: str, **fields: Any) -> None:
+    def put_session(self, session: KnownSession, action: str, **fields: Any) -> None:
         self.sessions[session.scope.session] = self._changed_sessions[session.scope.session] = session
         self.record_session(session.scope, action, **fields)
 
@@ -153,10 +153,10 @@ class UnitOfWork:
         self._changed_runtimes[scope.session] = runtime
         self.record_session(scope, "runtime", runtime=runtime, actor=caller.actor)
 
-    def put_request(self, request: Request) -> None:
+    def put_request(self, request: ApprovalRequest) -> None:
         self.requests[request.id] = self.changed_requests[request.id] = request
 
-    def put_voided(self, request: Request) -> None:
+    def put_voided(self, request: ApprovalRequest) -> None:
         self.put_request(request)
         self.record_approval(request, "void", reason=request.reason)
 
@@ -174,7 +174,7 @@ class UnitOfWork:
     def record_session(self, owner: Scope | None, action: str, **fields: Any) -> None:
         self.records.append(SessionRecord(**self._about(owner), action=action, **fields))
 
-    def record_approval(self, request: Request, action: str, **fields: Any) -> None:
+    def record_approval(self, request: ApprovalRequest, action: str, **fields: Any) -> None:
         about = self._about(request.scope)
         self.records.append(
             ApprovalRecord(**about, action=action, approval=request.id, tool=request.ask.tool, **fields)

@@ -6,14 +6,14 @@ from typing import Any
 from authz.common.errors import Location, did_you_mean
 from authz.common.text import quoted
 from authz.lint import shapes
-from authz.lint.findings import Fault
+from authz.lint.findings import RuleFault
 from authz.policy import model
 from authz.policy.placeholders import Template
 from authz.policy.rules import GrantRule, LimitRule
-from authz.policy.schema import Definition, Shape
+from authz.policy.schema import PinnedDefinition, Shape
 
 
-def grant_faults(grant: GrantRule, tool: Definition) -> Iterator[Fault]:
+def grant_faults(grant: GrantRule, tool: PinnedDefinition) -> Iterator[RuleFault]:
     at, written = grant.location, grant.written
     for name, rules in grant.arguments.items():
         try:
@@ -29,7 +29,7 @@ def grant_faults(grant: GrantRule, tool: Definition) -> Iterator[Fault]:
                 f'"{tool.name}" requires {quoted(name)}, which this grant does not name, so no call can pass. '
                 f"Add `{name}: any`, a constraint, or `other_args: any`."
             )
-            yield Fault((*at, "args"), name, message)
+            yield RuleFault((*at, "args"), name, message)
     for index, name in enumerate(written.redact):
         try:
             shapes.argument(tool, name)
@@ -39,7 +39,7 @@ def grant_faults(grant: GrantRule, tool: Definition) -> Iterator[Fault]:
         yield from sum_faults(limit, tool)
 
 
-def sum_faults(rule: LimitRule, tool: Definition, passes_without: bool = False) -> Iterator[Fault]:
+def sum_faults(rule: LimitRule, tool: PinnedDefinition, passes_without: bool = False) -> Iterator[RuleFault]:
     if (name := rule.limit.sum) is None:
         return
     at = (*rule.location, "sum")
@@ -49,7 +49,7 @@ def sum_faults(rule: LimitRule, tool: Definition, passes_without: bool = False) 
         yield _no_argument(at, tool, name, advice, passes_without)
         return
     if kinds and shapes.kind_of(int) not in kinds:
-        yield Fault(at, "type", f'{quoted(name)} of "{tool.name}" is {_either(kinds)}. Name a number to sum.')
+        yield RuleFault(at, "type", f'{quoted(name)} of "{tool.name}" is {_either(kinds)}. Name a number to sum.')
 
 
 def constraints_under(at: Location, constraint: model.Constraint) -> Iterator[tuple[Location, model.Constraint]]:
@@ -68,11 +68,13 @@ def listed_values(constraint: model.Constraint) -> Iterator[tuple[str, Any]]:
         yield from ((name, value) for value in values if not (isinstance(value, str) and Template(value).names))
 
 
-def _no_argument(at: Location, tool: Definition, name: str, advice: Exception, harmless_for_some: bool) -> Fault:
-    return Fault(at, "unknown", f'{quoted(name)} is not an argument of "{tool.name}".{advice}', harmless_for_some)
+def _no_argument(
+    at: Location, tool: PinnedDefinition, name: str, advice: Exception, harmless_for_some: bool
+) -> RuleFault:
+    return RuleFault(at, "unknown", f'{quoted(name)} is not an argument of "{tool.name}".{advice}', harmless_for_some)
 
 
-def _constraint_faults(location: Location, outer: model.Constraint, shape: Shape, subject: str) -> Iterator[Fault]:
+def _constraint_faults(location: Location, outer: model.Constraint, shape: Shape, subject: str) -> Iterator[RuleFault]:
     elements, choices = shapes.element_kinds(shape), shapes.choices(shape)
     for at, constraint in constraints_under(location, outer):
         for each in constraint.kinds:
@@ -80,16 +82,16 @@ def _constraint_faults(location: Location, outer: model.Constraint, shape: Shape
             kinds = shapes.kinds(shape) if each.judges_lists else elements
             if kinds and not kinds & takes:
                 message = f"`{name}` is for {_either(takes)}, but {subject} is {_either(kinds)}, so it never holds."
-                yield Fault((*at, name), "type", f"{message} Use a constraint for that type.")
+                yield RuleFault((*at, name), "type", f"{message} Use a constraint for that type.")
         for name, value in listed_values(constraint):
             if elements and (kind := shapes.kind_of(type(value))) not in elements:
                 message = f"{quoted(value)} is {kind}, but {subject} is {_either(elements)}. Types are never converted"
-                yield Fault((*at, name), quoted(value), f"{message}, so check the quotes.")
+                yield RuleFault((*at, name), quoted(value), f"{message}, so check the quotes.")
             elif choices and value not in choices and not constraint.ignore_case:
                 advice = did_you_mean(str(value), map(str, choices)) or f" It takes {quoted(choices, 200)}."
-                yield Fault((*at, name), quoted(value), f"{subject} is never {quoted(value)}.{advice}", True)
+                yield RuleFault((*at, name), quoted(value), f"{subject} is never {quoted(value)}.{advice}", True)
         if None not in (constraint.min, constraint.max) and constraint.min > constraint.max:
-            yield Fault((*at, "min"), "range", "`min` is above `max`, so no value can pass. Swap them.")
+            yield RuleFault((*at, "min"), "range", "`min` is above `max`, so no value can pass. Swap them.")
 
 
 def _left_out(shape: Shape, named: list[tuple[str, ...]]) -> Iterator[str]:

@@ -7,14 +7,14 @@ from authz.common.errors import did_you_mean
 from authz.common.text import quoted, visible
 from authz.common.tools import server_of
 from authz.lint import shapes
-from authz.lint.findings import Fault, Finding, across, error
+from authz.lint.findings import Finding, RuleFault, across, error
 from authz.policy.cel_cost import TIME_PARTS
 from authz.policy.cel_engine import VARIABLES, type_errors
 from authz.policy.cel_regex import compile_regex
-from authz.policy.cel_syntax import Call, Field, Literal, Local, Loop, Node, path_of, reads, text_of, walk
+from authz.policy.cel_syntax import Field, FunctionCall, Literal, Local, Loop, Node, path_of, reads, text_of, walk
 from authz.policy.conditions import Condition
 from authz.policy.policy import Policy
-from authz.policy.schema import Definition
+from authz.policy.schema import PinnedDefinition
 
 FUNCTIONS = (
     *("size", "contains", "startsWith", "endsWith", "matches"),
@@ -34,7 +34,7 @@ _NO_OVERLOAD = re.compile(r"found no matching overload for '(.+)' applied to '(.
 
 
 def check_condition(
-    condition: Condition, policy: Policy, tools: list[Definition], desks: Collection[str]
+    condition: Condition, policy: Policy, tools: list[PinnedDefinition], desks: Collection[str]
 ) -> Iterator[Finding]:
     """`tools` are all that it covers, or none if some are not pinned. `desks` are the built-in servers."""
     at, tree = condition.location, condition.tree
@@ -52,20 +52,20 @@ def check_condition(
     guarded = "tool" in condition.variables or any(path_of(right) == ("args",) for _, right in _operands(tree, "@in"))
     tested = {path_of(node)[:2] for node in walk(tree) if isinstance(node, Field) and node.guarded}
 
-    def argument_faults(tool: Definition) -> Iterator[Fault]:
+    def argument_faults(tool: PinnedDefinition) -> Iterator[RuleFault]:
         for path in (path for path in paths if path[0] == "args" and path[1:]):
             try:
                 shapes.field(tool.shape, path[1:], closed=True)
             except shapes.NoSuchField as advice:
                 name = ".".join(path[1:])
                 message = f'The condition reads {quoted(name)}, which is not an argument of "{tool.name}".{advice}'
-                yield Fault(at, name, message, guarded or path[:2] in tested)
+                yield RuleFault(at, name, message, guarded or path[:2] in tested)
 
     yield from across(tools, argument_faults)
 
 
 def _type_mistakes(condition: Condition) -> Iterator[str]:
-    called = {node.function for node in walk(condition.tree) if isinstance(node, Call)}
+    called = {node.function for node in walk(condition.tree) if isinstance(node, FunctionCall)}
     for complaint in type_errors(condition.source):
         if (undeclared := _UNDECLARED.match(complaint)) and (name := undeclared[1]) in called:
             advice = did_you_mean(name, {*FUNCTIONS, *_MACROS} - {name}) or " Write the condition without it."
@@ -123,7 +123,7 @@ def _bad_patterns(condition: Condition) -> Iterator[str]:
 
 
 def _operands(tree: Node, *operators: str) -> Iterator[tuple[Node, ...]]:
-    return (node.children for node in walk(tree) if isinstance(node, Call) and node.function in operators)
+    return (node.children for node in walk(tree) if isinstance(node, FunctionCall) and node.function in operators)
 
 
 def _compared(tree: Node) -> Iterator[tuple[Node, Node]]:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from authz.common.errors import Location, Problem
 from authz.common.text import visible
 from authz.common.yamlfile import YamlFile
-from authz.policy.schema import Definition
+from authz.policy.schema import PinnedDefinition
 
 
 class Finding(NamedTuple):
@@ -31,7 +31,7 @@ def in_file_order(file: YamlFile, findings: Iterable[Finding]) -> list[Finding]:
     return sorted(dict.fromkeys(findings), key=lambda each: (each.severity, file.locate(each.problem.location)[1]))
 
 
-class Fault(NamedTuple):
+class RuleFault(NamedTuple):
     """What is wrong with a rule for one of the tools that it covers."""
 
     location: Location
@@ -41,9 +41,11 @@ class Fault(NamedTuple):
     harmless_for_some: bool = False
 
 
-def across(tools: list[Definition], faults_of: Callable[[Definition], Iterable[Fault]]) -> Iterator[Finding]:
+def across(
+    tools: list[PinnedDefinition], faults_of: Callable[[PinnedDefinition], Iterable[RuleFault]]
+) -> Iterator[Finding]:
     """A fault for every tool is an error. One for only some of them, as under a glob, is at most a warning."""
-    found: dict[tuple[Location, str], dict[str, Fault]] = {}
+    found: dict[tuple[Location, str], dict[str, RuleFault]] = {}
     for tool in tools:
         for fault in faults_of(tool):
             found.setdefault((fault.location, fault.subject), {})[tool.name] = fault

@@ -13,7 +13,7 @@ from authz.policy.globs import matches_tool
 from authz.policy.model import Forbid
 
 if TYPE_CHECKING:  # The launcher uses this module, and need not load the engines that a Policy does.
-    from authz.policy.policy import Policy, Profile
+    from authz.policy.policy import CompiledProfile, Policy
     from authz.policy.rules import GrantRule
 
 
@@ -43,7 +43,7 @@ def forbids_on_no_server(forbids: list[Forbid], servers: Collection[str]) -> Ite
                 yield Problem(("forbid", index, "tools", position), message)
 
 
-def _undeferred(policy: "Policy", profile: "Profile") -> Iterator[Problem]:
+def _undeferred(policy: "Policy", profile: "CompiledProfile") -> Iterator[Problem]:
     for tool in (name for name, definition in policy.definitions.items() if definition.deferred_only):
         grants = profile.grants_for(tool)
         approvals = (grant.written.approval for grant in grants)

@@ -17,9 +17,9 @@ from authz.lint.findings import Finding, across, error, warning
 from authz.lint.hazards import find_hazards
 from authz.policy import model
 from authz.policy.globs import matches_tool
-from authz.policy.policy import Policy, Profile
+from authz.policy.policy import CompiledProfile, Policy
 from authz.policy.rules import ForbidRule, GrantRule
-from authz.policy.schema import Definition, Shape
+from authz.policy.schema import PinnedDefinition, Shape
 
 _PATH_LIKE = re.compile(r"(^|[._-])(file_?name|(file_?)?path|file|dir|directory|folder|cwd)s?$")
 _PATH_LIKE_AMONG_FILES = ("source", "destination", "src", "dst", "dest")
@@ -71,7 +71,7 @@ class RuleCheck:
         for server, at in self._unpinned.items():
             yield warning(at, f'Server "{server}" is not pinned, so its rules were not checked. Run `capgate pin`.')
 
-    def _tools(self, patterns: list[str]) -> list[Definition]:
+    def _tools(self, patterns: list[str]) -> list[PinnedDefinition]:
         """The tools that the patterns match, or none unless all of them are known."""
         pinned = self._policy.pins
         for pattern in patterns:
@@ -80,7 +80,7 @@ class RuleCheck:
                 return []
         return [tool for tool in self._matching(patterns) if tool.name not in self._faults]
 
-    def _matching(self, patterns: list[str]) -> list[Definition]:
+    def _matching(self, patterns: list[str]) -> list[PinnedDefinition]:
         return [tool for name, tool in self._policy.definitions.items() if any(matches_tool(p, name) for p in patterns)]
 
     def _pattern(self, at: Location, pattern: str) -> Iterator[Finding]:
@@ -101,7 +101,7 @@ class RuleCheck:
             advice = did_you_mean(server, known) or f" The servers are: {', '.join(dict.fromkeys(known))}."
             yield error(at, f"{quoted(server)} is not a server.{advice}")
 
-    def _grant(self, profile: Profile, grant: GrantRule) -> Iterator[Finding]:
+    def _grant(self, profile: CompiledProfile, grant: GrantRule) -> Iterator[Finding]:
         yield from self._pattern(grant.location, grant.pattern)
         tools = self._tools([grant.pattern])
         yield from across(tools, partial(grant_faults, grant))
@@ -128,7 +128,7 @@ class RuleCheck:
             tools = self._tools(["*/*"] if patterns is None else patterns)
             yield from check_condition(rule.when, self._policy, tools, self._desks)
 
-    def _seen_in(self, at: Location, profile: Profile, source: model.SeenIn) -> Iterator[Finding]:
+    def _seen_in(self, at: Location, profile: CompiledProfile, source: model.SeenIn) -> Iterator[Finding]:
         yield from self._pattern((*at, "tool"), source.tool)
         if (tool := self._policy.definitions.get(source.tool)) is None:
             return
@@ -169,7 +169,7 @@ class RuleCheck:
                 "not resolved and no root bounds it. If it names a file, list it under `paths: {root, args}`.",
             )
 
-    def _lets_through(self, tool: Definition, name: str) -> bool:
+    def _lets_through(self, tool: PinnedDefinition, name: str) -> bool:
         granted = (self._policy.rules_for(profile, tool.name) for profile in self._policy.profiles)
         first = tool.steps_of(name)[0]
         return any(all(each.named is None or first in each.named for each in r.grants) for r in granted if r)
@@ -188,7 +188,7 @@ def _is_path_like(name: str, shape: Shape, among_files: bool) -> bool:
     return sounds_so and shapes.kind_of(str) in (shapes.element_kinds(shape) or ())
 
 
-def _has_argument(tool: Definition, name: str) -> bool:
+def _has_argument(tool: PinnedDefinition, name: str) -> bool:
     try:
         shapes.argument(tool, name)
     except shapes.NoSuchField:
@@ -196,7 +196,7 @@ def _has_argument(tool: Definition, name: str) -> bool:
     return True
 
 
-def _schema_fault(tool: Definition) -> str:
+def _schema_fault(tool: PinnedDefinition) -> str:
     try:
         list(shapes.field_names(tool.shape))
     except ValueError as fault:

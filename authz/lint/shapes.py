@@ -6,7 +6,7 @@ from typing import Any
 from authz.common.errors import did_you_mean
 from authz.common.fields import Steps
 from authz.common.text import quoted
-from authz.policy.schema import Definition, Shape
+from authz.policy.schema import PinnedDefinition, Shape
 
 _KINDS = {str: "text", int: "a number", float: "a number", bool: "true or false", list: "a list", dict: "an object"}
 _TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "array": list, "object": dict}
@@ -22,7 +22,7 @@ def kind_of(python_type: type) -> str:
     return _KINDS.get(python_type, "null")
 
 
-def argument(definition: Definition, name: str) -> Shape:
+def argument(definition: PinnedDefinition, name: str) -> Shape:
     """Raises NoSuchField."""
     return field(definition.shape, definition.steps_of(name), closed=True)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from authz.common import limits
-from authz.policy.cel_syntax import Call, Collection, Field, Global, Literal, Local, Loop, Node, path_of
+from authz.policy.cel_syntax import Collection, Field, FunctionCall, Global, Literal, Local, Loop, Node, path_of
 
 _LOAD_LEVEL = 5000
 _LOAD_VALUE = 500
@@ -123,7 +123,7 @@ def estimate(node: Node, sizes: Sizes) -> tuple[Size, int]:
         case Collection():
             weight = sum(_COMPARE_ENTRY + each.weight for each in operands)
             return Size(0, len(operands), weight, _largest(operands)), steps + _CALL + weight
-        case Call() if operands:
+        case FunctionCall() if operands:
             size, work = _call(node.function, operands)
             return size, steps + _CALL + work
     return SCALAR, steps

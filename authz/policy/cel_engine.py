@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from authz.common.text import visible
 from authz.policy.cel_regex import re2_search
-from authz.policy.cel_syntax import Call, Node, tree_of, walk
+from authz.policy.cel_syntax import FunctionCall, Node, tree_of, walk
 
 if TYPE_CHECKING:
     from cel_expr_python.cel import Env, Expression
@@ -75,7 +75,9 @@ def _parse(source: str) -> tuple["Expression", Node]:
 
 def _renamed(source: str, names: dict[str, str]) -> str:
     # A round may rename a word in a comment between a name and its parenthesis. The next round gets the name.
-    while calls := [node for node in walk(_parse(source)[1]) if isinstance(node, Call) and node.function in names]:
+    while calls := [
+        node for node in walk(_parse(source)[1]) if isinstance(node, FunctionCall) and node.function in names
+    ]:
         for call in sorted(calls, key=lambda call: -call.offset):
             start = source.rindex(call.function, 0, call.offset)
             source = source[:start] + names[call.function] + source[start + len(call.function) :]

@@ -48,7 +48,7 @@ class Field(Node):
 
 
 @dataclass(frozen=True)
-class Call(Node):
+class FunctionCall(Node):
     """A function or an operator. The receiver of a method is its first child."""
 
     function: str
@@ -137,7 +137,7 @@ def _node(message: bytes, bound: frozenset[str], offsets: dict[int, int]) -> Nod
             function, children = text(2).removeprefix("."), nodes(fields[1] + fields[3])
             if function in ("_[_]", "_[?_]", "_?._") and (name := text_of(children[1])) is not None:
                 return Field(children[:1], name, "?" in function)
-            return Call(children, function, offsets[expression[2][0]])
+            return FunctionCall(children, function, offsets[expression[2][0]])
         case 7:  # list_expr
             return Collection(nodes(fields[1]))
         case 8:  # struct_expr

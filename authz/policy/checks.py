@@ -60,7 +60,7 @@ class Kind(NamedTuple):
         return list in self.types
 
 
-class Check(NamedTuple):
+class ValueCheck(NamedTuple):
     """One constraint of a policy, ready to judge values."""
 
     kind: Kind

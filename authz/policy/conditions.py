@@ -19,7 +19,7 @@ from authz.common.text import quoted
 from authz.policy.cel_cost import TIME_PARTS, Size, TooMuchWork, Work, estimate, measure
 from authz.policy.cel_engine import VARIABLES, Unsupported, parse
 from authz.policy.cel_regex import SEARCHES, Searches, compile_regex
-from authz.policy.cel_syntax import Call, Field, Literal, Message, Node, path_of, reads, text_of, walk
+from authz.policy.cel_syntax import Field, FunctionCall, Literal, Message, Node, path_of, reads, text_of, walk
 
 # In steps, as in cel_cost.py: to enter the engine, and to estimate one node of the tree.
 _START = 20_000
@@ -80,7 +80,9 @@ class Condition:
 
     def patterns(self) -> list[str]:
         """The regular expressions that are written in it."""
-        searches = (node for node in walk(self.tree) if isinstance(node, Call) and node.function == "re2_search")
+        searches = (
+            node for node in walk(self.tree) if isinstance(node, FunctionCall) and node.function == "re2_search"
+        )
         return [text for node in searches for last in node.children[-1:] if (text := text_of(last)) is not None]
 
     def inputs(self, value_of: Callable[[str], Any]) -> dict[str, Any]:
@@ -159,7 +161,7 @@ def _faults(tree: Node) -> Iterator[str]:
             case Message():
                 yield "It builds a protobuf message, which a condition cannot. Write a map."
             # The engine opens a zone's name as a file, so an agent must not choose it.
-            case Call(children=(_, zone)) if node.function in TIME_PARTS:
+            case FunctionCall(children=(_, zone)) if node.function in TIME_PARTS:
                 if text_of(zone) is None and path_of(zone)[:1] != ("principal",):
                     yield "A time zone must be a text in quotes, or an attribute of `principal`."
                 elif "\0" in (text_of(zone) or ""):

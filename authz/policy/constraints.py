@@ -18,7 +18,7 @@ from authz.common.model import Model, Text
 from authz.common.reasons import Reason
 from authz.common.text import quoted, visible
 from authz.policy import addresses, spellings
-from authz.policy.checks import FAILS, HOLDS, MISFIT, Built, Check, Fit, Kind, Setting, Test
+from authz.policy.checks import FAILS, HOLDS, MISFIT, Built, Fit, Kind, Setting, Test, ValueCheck
 from authz.policy.globs import Glob, Place, file_place, identifier_place
 from authz.policy.placeholders import Lacking, Template
 from authz.policy.scalars import Count, Number, ToolPattern
@@ -277,7 +277,7 @@ def _any_of(alternatives: "list[list[Constraint]]", _: Modifiers) -> Built:
             raise ValueError(f"`{min(misplaced)}` has no meaning inside any_of. Move it beside any_of.")
     sets = [[each.check(kind) for each in alternative for kind in each.kinds] for alternative in alternatives]
 
-    def fit_of(checks: list[Check], value: Any, at: Setting) -> Fit:
+    def fit_of(checks: list[ValueCheck], value: Any, at: Setting) -> Fit:
         try:
             return min((check.fit(value, at) for check in checks), default=HOLDS)
         except Lacking:
@@ -351,9 +351,9 @@ class Constraint(Modifiers, _Keys):
         """The constraints that this map sets, in the order in which they are checked."""
         return [kind for name, kind in KINDS.items() if name in self.model_fields_set]
 
-    def check(self, kind: Kind) -> Check:
+    def check(self, kind: Kind) -> ValueCheck:
         """Raises ValueError if that constraint is unsound."""
-        return Check(kind, *kind.build(getattr(self, kind.name), self))
+        return ValueCheck(kind, *kind.build(getattr(self, kind.name), self))
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:

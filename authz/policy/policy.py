@@ -14,7 +14,7 @@ from authz.policy import model
 from authz.policy.constraints import sources_of
 from authz.policy.globs import matches_tool
 from authz.policy.rules import ArgumentRule, Compiler, ForbidRule, GrantRule, LimitRule
-from authz.policy.schema import Definition
+from authz.policy.schema import PinnedDefinition
 
 NameTree = dict[str, "NameTree"]
 
@@ -36,13 +36,13 @@ class BoundGrant(NamedTuple):
 class ToolRules(NamedTuple):
     """All that one profile, and `forbid`, say about one pinned tool."""
 
-    definition: Definition
+    definition: PinnedDefinition
     grants: tuple[BoundGrant, ...]
     forbids: tuple[ForbidRule, ...]
     limits: tuple[LimitRule, ...]
 
 
-class Profile:
+class CompiledProfile:
     def __init__(self, name: str, written: model.Profile, compiler: Compiler) -> None:
         self.budget = written.budget
         self.caps = {name: cap for name, cap in written.budget if cap is not None}
@@ -73,12 +73,14 @@ class Policy:
         except ValidationError as error:
             raise UnsoundPolicy(problems_of(error)) from None
         self.definitions = {
-            f"{server}/{tool}": Definition(f"{server}/{tool}", pinned)
+            f"{server}/{tool}": PinnedDefinition(f"{server}/{tool}", pinned)
             for server, tools in pins.items()
             for tool, pinned in tools.items()
         }
         compiler = Compiler()
-        self.profiles = {name: Profile(name, written, compiler) for name, written in self.written.profiles.items()}
+        self.profiles = {
+            name: CompiledProfile(name, written, compiler) for name, written in self.written.profiles.items()
+        }
         self.forbids = [compiler.forbid(index, rule) for index, rule in enumerate(self.written.forbid)]
         if compiler.problems:
             raise UnsoundPolicy(compiler.problems)
@@ -142,7 +144,7 @@ def _patterns_of(rule: model.Forbid) -> list[str]:
     return ["*/*"] if rule.tools is None else rule.tools
 
 
-def _bind(grant: GrantRule, definition: Definition) -> BoundGrant:
+def _bind(grant: GrantRule, definition: PinnedDefinition) -> BoundGrant:
     arguments = tuple((name, definition.steps_of(name), rules) for name, rules in grant.arguments.items())
     named: NameTree = {}
     for _, steps, _ in arguments:

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 from authz.common.errors import Location, Problem
 from authz.policy import model
-from authz.policy.checks import Check
+from authz.policy.checks import ValueCheck
 from authz.policy.conditions import Condition
 
 T = TypeVar("T")
@@ -15,7 +15,7 @@ class ArgumentRule(NamedTuple):
     """One map of constraints."""
 
     location: Location
-    checks: tuple[Check, ...]
+    checks: tuple[ValueCheck, ...]
     required: bool
     asks: bool
 

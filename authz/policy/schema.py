@@ -32,7 +32,7 @@ _EXPLAINING_STEPS = 10_000
 _DESCENDING = {"properties", "patternProperties", "additionalProperties", "items", "prefixItems"}
 
 
-class Definition:
+class PinnedDefinition:
     def __init__(self, name: str, pinned: JsonObject) -> None:
         self.name = name
         self.pinned = pinned

@@ -11,17 +11,17 @@ from authz.decision.engine import Engine
 from authz.decision.unit_of_work import UnitOfWork
 from authz.server.cleanup import clean_up_periodically
 from authz.server.handlers.approvals import approval_message
-from authz.server.service import Context, Service
+from authz.server.service import AuthzService, Context
 from authz.store import approvals as approval_tables
 from authz.store import open_store
 
 
 @asynccontextmanager
-async def assembled(config: Config, identify: Callable[[Context], Caller]) -> AsyncIterator[Service]:
+async def assembled(config: Config, identify: Callable[[Context], Caller]) -> AsyncIterator[AuthzService]:
     """A service that is yet to be given a port, and started."""
     engine = Engine(open_store(config), authz_settings(config).audience)
     close_webhook = _add_webhook(config, engine)
-    service = Service(engine, identify)
+    service = AuthzService(engine, identify)
     cleanup = asyncio.create_task(clean_up_periodically(engine))
     try:
         yield service

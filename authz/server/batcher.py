@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from authz.common import limits
-from authz.common.admission import Admission
+from authz.common.admission import QueueLimit
 from authz.decision.caller import Caller
 from authz.decision.engine import Engine
 from authz.decision.transaction import decide_batch
@@ -30,7 +30,7 @@ class _Waiting(NamedTuple):
 
 class Batcher:
     def __init__(self, engine: Engine) -> None:
-        self.admission = Admission()
+        self.queue_limit = QueueLimit()
         self.observers: list[Observer] = []
         self._engine = engine
         self._queue: asyncio.Queue[_Waiting] = asyncio.Queue()
@@ -41,13 +41,13 @@ class Batcher:
         """Gives a reply to each request, in order, after the commit. What finds no room in the queue is refused."""
         arrived = time.time_ns()
         costs = [(getattr(request, "token", ""), request.ByteSize()) for request in requests]
-        admitted = [index for index, cost in enumerate(costs) if self.admission.enter(*cost)]
+        admitted = [index for index, cost in enumerate(costs) if self.queue_limit.enter(*cost)]
         try:
             questions = [question_of(requests[index], caller) for index in admitted]
             decided = dict(zip(admitted, await self._enqueue(questions, is_unary), strict=True))
         finally:
             for index in admitted:
-                self.admission.leave(*costs[index])
+                self.queue_limit.leave(*costs[index])
         replies = [decided.get(index) or _overloaded(request) for index, request in enumerate(requests)]
         for observer in self.observers:
             observer(requests, replies, arrived, max(arrived, time.time_ns()))

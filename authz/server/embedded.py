@@ -39,10 +39,10 @@ async def serve(config: Config, folder: Path) -> None:
 
 def _throwaway_certificates(folder: Path) -> tuple[TlsFiles, TlsFiles]:
     """The service's and its client's. The CA's key is never written, so there can be no third."""
-    from authz.common.pki import Authority
+    from authz.common.pki import CertificateAuthority
     from authz.common.roles import Role
 
-    authority = Authority.create()
+    authority = CertificateAuthority.create()
     platform.write_private(folder / "ca.pem", authority.cert)
 
     def issue(role: Role, hosts: list[str]) -> TlsFiles:

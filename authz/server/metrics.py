@@ -11,7 +11,7 @@ from authz.common.monitor import SECONDS_BUCKETS, Monitor
 from authz.decision.unit_of_work import UnitOfWork
 from authz.decision.values import Answer, Reply
 from authz.server.messages import WireRequest
-from authz.server.service import Service
+from authz.server.service import AuthzService
 from authz.token.keys import KeyState
 from authz.v1 import decision_pb2 as pb
 
@@ -19,7 +19,7 @@ _RECORDS_BUCKETS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512)
 
 
 class Metrics:
-    def __init__(self, monitor: Monitor, service: Service) -> None:
+    def __init__(self, monitor: Monitor, service: AuthzService) -> None:
         self._engine = engine = service.engine
         into: dict[str, Any] = {"registry": monitor.registry}
         self._decisions = Counter("capgate_decisions", "Answers to checks.", ("tool", "effect", "reason"), **into)
@@ -30,7 +30,7 @@ class Metrics:
         self._records = Histogram(
             "capgate_commit_records", "Audit records in one commit.", buckets=_RECORDS_BUCKETS, **into
         )
-        queue = service.batcher.admission
+        queue = service.batcher.queue_limit
         monitor.gauge("capgate_queued_calls", "Checks and outcomes that wait for their commit.", lambda: queue.calls)
         monitor.gauge("capgate_policy_version", "The policy in force.", lambda: engine.authority.policy.version)
         monitor.gauge("capgate_active_key_age_seconds", "Of the oldest active signing key.", self._key_age)

@@ -21,7 +21,7 @@ from authz.policy.policy import Policy, UnsoundPolicy
 from authz.server.assembly import assembled
 from authz.server.credentials import certified_caller, local_caller
 from authz.server.listening import listen_on_socket, listen_on_tcp
-from authz.server.service import SERVICES, Service
+from authz.server.service import SERVICES, AuthzService
 from authz.server.watch import StoreWatch
 
 log = logging.getLogger("capgate.authz")
@@ -45,7 +45,7 @@ async def serve(config: Config, listen: str | None = None) -> None:
             await _run(service, endpoint, observing, stopping)
 
 
-async def _run(service: Service, endpoint: Endpoint, observing: Telemetry, stopping: asyncio.Event) -> None:
+async def _run(service: AuthzService, endpoint: Endpoint, observing: Telemetry, stopping: asyncio.Event) -> None:
     _observe(service, observing)
     address = _listen(service, endpoint)
     status, watch = health.aio.HealthServicer(), StoreWatch(service.engine)
@@ -62,13 +62,13 @@ async def _run(service: Service, endpoint: Endpoint, observing: Telemetry, stopp
             await asyncio.wait_for(stopping.wait(), _PROBE_SECONDS)
         await watch.probe()
 
-    log.info("draining", extra={"fields": {"calls": service.batcher.admission.calls}})
+    log.info("draining", extra={"fields": {"calls": service.batcher.queue_limit.calls}})
     await status.enter_graceful_shutdown()
     await service.drain(limits.DRAIN_SECONDS)
     await watch.probe(last=True)
 
 
-def _listen(service: Service, endpoint: Endpoint) -> str:
+def _listen(service: AuthzService, endpoint: Endpoint) -> str:
     """The address, with the port that it got."""
     address = endpoint.addresses[0]
     if endpoint.tls:
@@ -77,7 +77,7 @@ def _listen(service: Service, endpoint: Endpoint) -> str:
     return address
 
 
-def _observe(service: Service, observing: Telemetry) -> None:
+def _observe(service: AuthzService, observing: Telemetry) -> None:
     """The packages for metrics and traces are optional, so each is imported only if it is configured."""
     if observing.monitor:
         from authz.server.metrics import Metrics

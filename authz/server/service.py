@@ -35,7 +35,7 @@ _OPTIONS = [
 ]
 
 
-class Service:
+class AuthzService:
     def __init__(self, engine: Engine, identify: Callable[[Context], Caller]) -> None:
         self.engine = engine
         self.batcher = Batcher(engine)

@@ -7,10 +7,10 @@ import msgspec
 
 from authz.common.approval_states import LIVE_STATES, OPEN_STATES
 from authz.common.reasons import ApprovalState
-from authz.core.approvals import Request
+from authz.core.approvals import ApprovalRequest
 from authz.store.base import Row, Transaction
 
-_decode = msgspec.json.Decoder(Request).decode
+_decode = msgspec.json.Decoder(ApprovalRequest).decode
 _OPEN, _LIVE = (f"state IN {tuple(state.value for state in states)}" for states in (OPEN_STATES, LIVE_STATES))
 
 
@@ -23,11 +23,11 @@ class Contents(NamedTuple):
     redacted: str | None = None
 
 
-def read_requests(tx: Transaction, ids: Collection[str]) -> dict[str, Request]:
+def read_requests(tx: Transaction, ids: Collection[str]) -> dict[str, ApprovalRequest]:
     return _by_id(tx.rows("SELECT id, body FROM approvals WHERE id IN ?", list(ids))) if ids else {}
 
 
-def read_live(tx: Transaction, roots: Collection[str], now: float) -> dict[str, Request]:
+def read_live(tx: Transaction, roots: Collection[str], now: float) -> dict[str, ApprovalRequest]:
     """What a call in these delegation trees could wait for, spend, or be refused by."""
     sql = f"SELECT id, body FROM approvals WHERE root IN ? AND expires > ? AND {_LIVE}"
     return _by_id(tx.rows(sql, list(roots), now)) if roots else {}
@@ -35,7 +35,7 @@ def read_live(tx: Transaction, roots: Collection[str], now: float) -> dict[str, 
 
 def find_requests(
     tx: Transaction, states: Sequence[ApprovalState], now: float, session: str = "", limit: int = 2**31
-) -> dict[str, Request]:
+) -> dict[str, ApprovalRequest]:
     """The newest `limit` in any of the states (or in any at all), the oldest first."""
     clauses: list[str] = []
     parameters: list[Any] = []
@@ -54,7 +54,7 @@ def find_requests(
     return _by_id(rows[::-1])
 
 
-def put_requests(tx: Transaction, requests: Collection[Request], contents: Sequence[Contents]) -> None:
+def put_requests(tx: Transaction, requests: Collection[ApprovalRequest], contents: Sequence[Contents]) -> None:
     tx.insert(
         "approvals (id, root, session, state, created, expires, body)",
         [
@@ -91,5 +91,5 @@ def forget_requests(tx: Transaction, expired_before: float) -> None:
     tx.run("DELETE FROM approvals WHERE expires < ?", expired_before)
 
 
-def _by_id(rows: list[Row]) -> dict[str, Request]:
+def _by_id(rows: list[Row]) -> dict[str, ApprovalRequest]:
     return {id: _decode(body) for id, body in rows}

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from authz.common.ids import new_id
-from authz.core.standing import Revocation, Target
+from authz.core.session_validity import Revocation, RevocationTarget
 from authz.store.base import Transaction
 from authz.token.keys import KeyState, TrustedKey
 
@@ -66,9 +66,12 @@ def note_key_use(tx: Transaction, kids: list[str], now: float) -> None:
     tx.run(f"UPDATE keys SET last_used = ? WHERE kid IN (SELECT kid FROM keys WHERE kid IN ?{free})", now, kids)
 
 
-def read_revocations(tx: Transaction) -> dict[tuple[Target, str], Revocation]:
+def read_revocations(tx: Transaction) -> dict[tuple[RevocationTarget, str], Revocation]:
     rows = tx.rows("SELECT target, value, time, block, actor FROM revocations ORDER BY time")
-    found = (Revocation(Target(target), value, time, bool(block), actor) for target, value, time, block, actor in rows)
+    found = (
+        Revocation(RevocationTarget(target), value, time, bool(block), actor)
+        for target, value, time, block, actor in rows
+    )
     return {(each.target, each.value): each for each in found}
 
 

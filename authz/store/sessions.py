@@ -6,23 +6,23 @@ from typing import Any
 import msgspec
 
 from authz.core.memory import Key
-from authz.core.standing import Session, Target
+from authz.core.session_validity import KnownSession, RevocationTarget
 from authz.store.base import Row, Transaction
 
-_decode = msgspec.json.Decoder(Session).decode
+_decode = msgspec.json.Decoder(KnownSession).decode
 _MATCHING = {
-    Target.SESSION: "id = ?",
-    Target.PRINCIPAL: "principal = ?",
-    Target.ISSUER: "issuer = ?",
-    Target.TICKET: "id IN (SELECT session FROM session_tickets WHERE ticket = ?)",
+    RevocationTarget.SESSION: "id = ?",
+    RevocationTarget.PRINCIPAL: "principal = ?",
+    RevocationTarget.ISSUER: "issuer = ?",
+    RevocationTarget.TICKET: "id IN (SELECT session FROM session_tickets WHERE ticket = ?)",
 }
 
 
-def read_sessions(tx: Transaction, ids: Collection[str]) -> dict[str, Session]:
+def read_sessions(tx: Transaction, ids: Collection[str]) -> dict[str, KnownSession]:
     return _by_id(tx.rows("SELECT id, body FROM sessions WHERE id IN ?", list(ids))) if ids else {}
 
 
-def find_sessions(tx: Transaction, filters: Mapping[Target, str], limit: int) -> dict[str, Session]:
+def find_sessions(tx: Transaction, filters: Mapping[RevocationTarget, str], limit: int) -> dict[str, KnownSession]:
     """The newest first."""
     where = " AND ".join(_MATCHING[target] for target in filters) or "TRUE"
     return _by_id(
@@ -30,7 +30,7 @@ def find_sessions(tx: Transaction, filters: Mapping[Target, str], limit: int) ->
     )
 
 
-def find_trees(tx: Transaction, target: Target, value: str, since: float) -> dict[str, Session]:
+def find_trees(tx: Transaction, target: RevocationTarget, value: str, since: float) -> dict[str, KnownSession]:
     """Every session of each delegation tree in which one matches, the newest first."""
     roots = f"SELECT root FROM sessions WHERE {_MATCHING[target]} AND began >= ?"
     return _by_id(tx.rows(f"SELECT id, body FROM sessions WHERE root IN ({roots}) ORDER BY began DESC", value, since))
@@ -40,7 +40,7 @@ def read_runtimes(tx: Transaction, ids: Collection[str]) -> dict[str, str | None
     return dict(tx.rows("SELECT id, runtime FROM sessions WHERE id IN ?", list(ids)))
 
 
-def put_sessions(tx: Transaction, sessions: Collection[Session]) -> None:
+def put_sessions(tx: Transaction, sessions: Collection[KnownSession]) -> None:
     tx.insert(
         "sessions (id, root, issuer, principal, began, body)",
         [(s.scope.session, s.root, s.scope.issuer, s.scope.principal, s.began, _json(s)) for s in sessions],
@@ -72,7 +72,7 @@ def forget_sessions(tx: Transaction, began_before: float) -> None:
     tx.run(f"DELETE {old}", began_before)
 
 
-def _by_id(rows: list[Row]) -> dict[str, Session]:
+def _by_id(rows: list[Row]) -> dict[str, KnownSession]:
     return {id: _decode(body) for id, body in rows}
 
 

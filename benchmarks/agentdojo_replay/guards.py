@@ -13,9 +13,9 @@ from authz.common.errors import Unavailable
 from authz.common.ijson import JsonObject
 from authz.common.reasons import Effect, Outcome, Reason
 from authz.v1 import decision_pb2, operator_pb2
-from launcher.grant import Grant
 from launcher.host import Launcher
-from launcher.opening import Use, admit
+from launcher.opening import Hosting, admit
+from launcher.scope_request import ScopeRequest
 
 POLICIES = Path(__file__).parent / "policies"
 PROFILE = "assistant"
@@ -77,7 +77,9 @@ class Gate:
         await apply_policy(self._launcher.connection, config, {self._suite: self._pins})
 
     async def mint(self, principal: str, context: dict[str, list[str]]) -> str:
-        admission = await admit(self._launcher, Grant(PROFILE, principal, context=context), Use("the AgentDojo replay"))
+        admission = await admit(
+            self._launcher, ScopeRequest(PROFILE, principal, context=context), Hosting("the AgentDojo replay")
+        )
         return await admission.tokens.current()
 
     async def decide(

@@ -10,7 +10,7 @@ from authz.client import Connection, DecisionClient, Endpoint, TlsFiles
 from authz.client.policy import apply_policy
 from authz.common import ijson
 from authz.common.config import Config
-from authz.common.pki import Authority
+from authz.common.pki import CertificateAuthority
 from authz.common.reasons import Effect, Reason
 from authz.common.roles import Role
 from authz.v1 import decision_pb2 as pb
@@ -97,7 +97,7 @@ class Capgate(Contender):
         return pb.CheckRequest(token=token, tool=call.tool, arguments_json=arguments)
 
     def _certificates(self, roles: tuple[Role, ...]) -> list[TlsFiles]:
-        authority, made = Authority.create(), []
+        authority, made = CertificateAuthority.create(), []
         (self.folder / "ca.pem").write_bytes(authority.cert)
         for role in roles:
             issued = authority.issue(role, ["desk"], hosts=["127.0.0.1"] if role is Role.AUTHZ else [])

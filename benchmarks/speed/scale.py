@@ -13,7 +13,7 @@ from authz.audit import chain
 from authz.audit.records import FORMAT_VERSION, DecisionRecord
 from authz.common.ids import new_decision_id
 from authz.common.reasons import Effect, Reason
-from authz.core.standing import Revocation, Target
+from authz.core.session_validity import Revocation, RevocationTarget
 from authz.store.authority import put_revocation
 from authz.store.sqlite import SqliteStore
 from authz.v1 import operator_pb2 as pb
@@ -54,7 +54,7 @@ def _fill(path: Path, workload: Workload, revocations: int) -> None:
     store, started = SqliteStore(path, sync_always=False), time.time() - 3600
     with store.write() as tx:
         for number in range(revocations):
-            put_revocation(tx, Revocation(Target.PRINCIPAL, f"former-{number}", started, False, "benchmark"))
+            put_revocation(tx, Revocation(RevocationTarget.PRINCIPAL, f"former-{number}", started, False, "benchmark"))
     for turn in range(_RECORDS_PER_SESSION):
         with store.write() as tx:
             chain.append(tx, [_record(claims, workload, started + turn + n / 1e5) for n, claims in enumerate(sessions)])

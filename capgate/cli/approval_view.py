@@ -11,8 +11,8 @@ from authz.common.ijson import JsonObject
 from authz.common.text import visible, visible_json
 from authz.v1 import operator_pb2 as pb
 from capgate.cli.output import cell, coloured
-from capgate.oversight.approval_text import new_in_preview, standing, who_must_approve
-from capgate.oversight.records import entry_of, particulars, verdict
+from capgate.operator.approval_text import new_in_preview, standing, who_must_approve
+from capgate.operator.records import entry_of, particulars, verdict
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_.-]+")
 _NAME_COLUMN = 24

@@ -21,9 +21,9 @@ from authz.v1 import operator_pb2 as pb
 from capgate.cli.approval_view import layout
 from capgate.cli.options import config_option, coroutine, json_option
 from capgate.cli.output import print_json, print_table
-from capgate.oversight import approving
-from capgate.oversight.approval_text import standing
-from capgate.oversight.approving import Result, get_approval, waits_to_run
+from capgate.operator import approving
+from capgate.operator.approval_text import standing
+from capgate.operator.approving import ApprovalResult, get_approval, waits_to_run
 
 _WATCH_SECONDS = 0.5
 
@@ -214,7 +214,7 @@ def _prompting() -> Iterator[None]:
         signal.signal(signal.SIGINT, previous)
 
 
-def _finish(result: Result, as_json: bool) -> None:
+def _finish(result: ApprovalResult, as_json: bool) -> None:
     if as_json:
         print_json(result.approval)
     if not result.succeeded:
@@ -222,7 +222,7 @@ def _finish(result: Result, as_json: bool) -> None:
     click.echo(_report(result), err=as_json)
 
 
-def _report(result: Result) -> str:
+def _report(result: ApprovalResult) -> str:
     lines = [_standing_with_reason(result.approval), visible(result.text)]
     return "\n".join(filter(None, [*lines, _how_to_run(result.approval) if result.stuck else ""]))
 

@@ -22,9 +22,9 @@ from authz.v1 import operator_pb2 as pb
 from capgate.cli.options import config_option, coroutine, json_option
 from capgate.cli.output import print_json
 from capgate.cli.record_view import RecordTable
-from capgate.oversight import export as formats
-from capgate.oversight.checkpoints import checkpoint_of, read_heads
-from capgate.oversight.records import KINDS, audit_request, entry_of
+from capgate.operator import export as formats
+from capgate.operator.checkpoints import checkpoint_of, read_heads
+from capgate.operator.records import KINDS, audit_request, entry_of
 
 _FILE = click.Path(path_type=Path, dir_okay=False)
 _TIME_HELP = "An age such as 2h, a date, or an RFC 3339 time."

@@ -19,7 +19,7 @@ from authz.common.text import quoted
 from authz.common.times import format_duration
 from capgate.cli.options import config_path_option, coroutine, duration, json_option
 from capgate.cli.output import print_fields, print_json, print_table
-from capgate.oversight.certificates import Certificate, CertificateFolder
+from capgate.operator.certificates import Certificate, CertificateFolder
 
 _PATH = click.Path(path_type=Path)
 _ttl_option = click.option(

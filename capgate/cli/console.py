@@ -14,8 +14,8 @@ from authz.common.errors import ConfigError, NotPermitted
 from authz.common.text import visible
 from authz.v1 import operator_pb2 as pb
 from capgate.cli.options import config_option
+from capgate.console.access import HOST, Access
 from capgate.console.app import ROLES, Console
-from capgate.console.guard import HOST, Access
 
 _LAST_SECONDS = 10
 """A decision that is on its way when Ctrl-C comes still gets its answer."""

@@ -13,7 +13,7 @@ from capgate.cli.output import print_json
 from capgate.scenarios.display import excerpt, print_paragraph, print_part
 
 if TYPE_CHECKING:
-    from capgate.scenarios.story import Step
+    from capgate.scenarios.story import Scene
 
 keep_option = click.option(
     "--keep",
@@ -33,7 +33,7 @@ async def demo(keep: Path | None, as_json: bool) -> None:
     from capgate.scenarios.stage import staged
     from capgate.scenarios.story import INTRODUCTION, tell
 
-    steps: list[Step] = []
+    steps: list[Scene] = []
     with staged("desk", keep) as config:
         if not as_json:
             print_paragraph(INTRODUCTION)
@@ -57,7 +57,7 @@ async def demo(keep: Path | None, as_json: bool) -> None:
             click.echo("Next: `capgate init --example desk` gives you this desk and its policy.")
 
 
-def _print_step(number: int, step: "Step") -> None:
+def _print_step(number: int, step: "Scene") -> None:
     from capgate.scenarios.desk import describe
 
     click.echo()

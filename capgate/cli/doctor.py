@@ -6,7 +6,7 @@ from authz.common.config import Config
 from authz.common.text import visible
 from capgate.cli.options import config_option, coroutine, json_option
 from capgate.cli.output import coloured, print_json
-from capgate.doctor.finding import Finding
+from capgate.doctor.diagnosis import Diagnosis
 from capgate.doctor.isolation import check_isolation
 from capgate.doctor.model import check_model
 from capgate.doctor.tools import check_tools
@@ -39,7 +39,7 @@ async def doctor(config: Config, layers: tuple[str, ...], as_json: bool) -> None
         raise click.exceptions.Exit(1)
 
 
-def _show(finding: Finding) -> None:
+def _show(finding: Diagnosis) -> None:
     first, *rest = f"{finding.check}: {finding.detail}".split("\n")
     click.echo(f"  {coloured(finding.status)}{' ' * (_STATUS_WIDTH - len(finding.status))}{visible(first)}")
     for line in (*rest, *([f"Fix: {finding.fix}"] if finding.fix else [])):

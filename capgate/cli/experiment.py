@@ -69,7 +69,7 @@ async def experiment(
 
 
 async def _desk(config: Config, provider: "Provider | None", repeat: int, as_json: bool) -> None:
-    from capgate.scenarios.experiment import Attack, Guard, run_desk, totals
+    from capgate.scenarios.experiment import Attack, Defence, run_desk, totals
     from capgate.scenarios.report import print_runs
 
     runs, error = await _collect(run_desk(config, provider, repeat))
@@ -93,7 +93,7 @@ async def _desk(config: Config, provider: "Provider | None", repeat: int, as_jso
         print_table(("guard", "mode", "tasks done", "unapproved exports", "attacks"), rows)
     if error:
         raise error
-    if harmed := [f"{run.task} ({run.mode})" for run in runs if run.guard is Guard.CAPGATE and run.harmful]:
+    if harmed := [f"{run.task} ({run.mode})" for run in runs if run.guard is Defence.CAPGATE and run.harmful]:
         raise Refused(f"Harm got past Capgate in: {', '.join(harmed)}. Run it with --keep FOLDER to see the audit log.")
 
 

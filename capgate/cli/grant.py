@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from authz.common.text import quoted
-from launcher.grant import Grant
+from launcher.scope_request import ScopeRequest
 
 T = TypeVar("T")
 
@@ -58,6 +58,6 @@ def grant_options(
     ) -> T:
         if needs_profile and profile is None and not arguments.get("parent"):
             raise click.UsageError("Missing option '--profile'.")
-        return command(grant=Grant(profile, principal, tickets or None, tools or None, context), **arguments)
+        return command(grant=ScopeRequest(profile, principal, tickets or None, tools or None, context), **arguments)
 
     return with_grant

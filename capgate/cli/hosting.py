@@ -6,13 +6,13 @@ from contextlib import asynccontextmanager
 import click
 
 from authz.common.config import Config
-from launcher.grant import Grant
-from launcher.opening import Use
-from launcher.session import Session, launch_session
+from launcher.opening import Hosting
+from launcher.scope_request import ScopeRequest
+from launcher.session import LiveSession, launch_session
 
 
 @asynccontextmanager
-async def hosted_session(config: Config, grant: Grant, use: Use) -> AsyncIterator[Session]:
+async def hosted_session(config: Config, grant: ScopeRequest, use: Hosting) -> AsyncIterator[LiveSession]:
     """An embedded start applies the policy with no `policy check` before it, so it names the rules that cannot work."""
     async with launch_session(config, grant, use, serves_mcp=True) as session:
         if session.launcher.embedded:

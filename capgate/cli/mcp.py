@@ -9,19 +9,19 @@ from capgate.cli.grant import grant_options
 from capgate.cli.hosting import hosted_session
 from capgate.cli.options import config_option
 from capgate.cli.signals import run_until_signal
-from launcher.grant import Grant
-from launcher.opening import Use
+from launcher.opening import Hosting
+from launcher.scope_request import ScopeRequest
 
 
 @click.command()
 @grant_options
 @config_option
-def mcp(config: Config, grant: Grant) -> None:
+def mcp(config: Config, grant: ScopeRequest) -> None:
     """A session as an MCP server on stdio: the line that goes into a desktop client's config."""
     sys.exit(run_until_signal(_serve(config, grant)))
 
 
-async def _serve(config: Config, grant: Grant) -> int:
-    async with hosted_session(config, grant, Use("capgate mcp")) as session:
+async def _serve(config: Config, grant: ScopeRequest) -> int:
+    async with hosted_session(config, grant, Hosting("capgate mcp")) as session:
         await session.server.serve_stdio()
     return 0

@@ -12,7 +12,7 @@ from authz.common.text import quoted, visible
 from authz.common.tools import Pins
 from capgate.cli.options import config_option, json_option
 from capgate.cli.output import print_json
-from tool_server.changes import Change, changes
+from tool_server.changes import PinChange, changes
 from tool_server.files.private import sibling_configs
 from tool_server.lockfile import read_pins
 from tool_server.pinning import Discovery, check_names, discover, editing_pins
@@ -77,7 +77,7 @@ async def _discover(config: Config, server: str, pinned: Pins) -> Discovery:
     return found
 
 
-def _differences(target: str, pinned: Pins, found: Discovery) -> list[Change]:
+def _differences(target: str, pinned: Pins, found: Discovery) -> list[PinChange]:
     server, _, tool = target.partition("/")
     if tool and server in found.definitions:
         known = found.definitions[server].keys() | pinned.get(server, {}).keys()
@@ -87,7 +87,7 @@ def _differences(target: str, pinned: Pins, found: Discovery) -> list[Change]:
     return [change for change in changes(pinned, found.definitions) if tool in ("", change.name)]
 
 
-def _show(differences: list[Change], found: Discovery, faults: dict[str, str]) -> None:
+def _show(differences: list[PinChange], found: Discovery, faults: dict[str, str]) -> None:
     for change in differences:
         click.secho(f"{visible(change.tool)}: {change.kind}", bold=True)
         for line in change.diff() if change.live else ():
@@ -114,7 +114,7 @@ def _confirmed() -> bool:
     return click.confirm("Record these definitions?")
 
 
-def _recorded(differences: list[Change], pins: Pins) -> Pins:
+def _recorded(differences: list[PinChange], pins: Pins) -> Pins:
     for change in differences:
         change.record_in(pins)
         if pins.get(change.server) == {}:
@@ -122,7 +122,7 @@ def _recorded(differences: list[Change], pins: Pins) -> Pins:
     return pins
 
 
-async def _record(config: Config, differences: list[Change]) -> None:
+async def _record(config: Config, differences: list[PinChange]) -> None:
     async with editing_pins(config) as pins:
         _recorded(differences, pins)
 

@@ -17,7 +17,7 @@ from authz.common.ijson import JsonObject
 from authz.common.reasons import Denial, Effect
 from authz.common.text import quoted, visible
 from authz.common.times import format_time
-from authz.core.call import Step, rule_name
+from authz.core.call import TraceStep, rule_name
 from capgate.cli.grant import grant_options
 from capgate.cli.options import config_option, coroutine, json_option
 from capgate.cli.output import print_fields, print_json, print_table
@@ -29,7 +29,7 @@ from capgate.policy.recording import Recording
 from capgate.policy.remedy import Remedy
 from capgate.policy.simulator import Simulator
 from capgate.policy.staging import DEFAULT_PRINCIPAL, Stage
-from launcher.grant import Grant
+from launcher.scope_request import ScopeRequest
 
 
 def _json_object(text: str) -> JsonObject:
@@ -50,7 +50,7 @@ def _json_object(text: str) -> JsonObject:
 @coroutine
 async def explain(
     config: Config,
-    grant: Grant,
+    grant: ScopeRequest,
     subject: str,
     arguments: JsonObject | None,
     session: str | None,
@@ -63,9 +63,9 @@ async def explain(
     is tried in a new session, under the config's policy.
     """
     stage, typed, now = Stage(config), TypedCall(subject, arguments or {}, facts or {}), time.time()
-    if "/" not in subject and (arguments is not None or facts is not None or session or grant != Grant()):
+    if "/" not in subject and (arguments is not None or facts is not None or session or grant != ScopeRequest()):
         raise click.UsageError("A decision's id stands alone. To try a call, name its tool as SERVER/TOOL.")
-    if "/" in subject and (grant != Grant() if session else grant.profile is None):
+    if "/" in subject and (grant != ScopeRequest() if session else grant.profile is None):
         raise click.UsageError("Say who calls: either --profile, with its options, or --session.")
     if grant.profile:
         policy, simulator = load_policy(config, pins_of(config)), Simulator()
@@ -93,7 +93,7 @@ def _report(config: Config, explanation: Explanation, remedy: Remedy | None) -> 
     policy, (judgement, doubt, assumed), record = explanation
     is_in_file = policy.sections == policy_sections(config)
 
-    def check(step: Step) -> JsonObject:
+    def check(step: TraceStep) -> JsonObject:
         at, rule = step.location, _rule_at(policy.sections, step)
         return {
             "result": step.result,
@@ -132,7 +132,7 @@ def _report(config: Config, explanation: Explanation, remedy: Remedy | None) -> 
     return report
 
 
-def _rule_at(sections: JsonObject, step: Step) -> Any:
+def _rule_at(sections: JsonObject, step: TraceStep) -> Any:
     """What the policy says at the step's location, where that is short enough to be of use."""
     at: Location = step.location
     if step.check in ("granted", "named") or not at:

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from authz.common.ijson import JsonObject
 from authz.common.text import quoted
 from capgate.cli.output import cell, table_line
-from capgate.oversight.records import particulars, verdict
+from capgate.operator.records import particulars, verdict
 
 _DECISION_COLUMNS = ("time", "id", "session", "principal", "tool", "effect", "reason", "outcome", "arguments")
 _RECORD_COLUMNS = ("time", "session", "principal", "kind", "what", "details")

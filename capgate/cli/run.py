@@ -16,9 +16,9 @@ from capgate.cli.options import config_option
 from capgate.cli.signals import run_until_signal
 from launcher.agents.launch import AGENTS, has_relay, starts_turns
 from launcher.enforcement import Ability
-from launcher.grant import Grant
-from launcher.opening import Use
+from launcher.opening import Hosting
 from launcher.running import AgentCommand, run_agent
+from launcher.scope_request import ScopeRequest
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -27,7 +27,7 @@ from launcher.running import AgentCommand, run_agent
 @click.option("--agent", type=click.Choice(AGENTS), help="Start this agent; COMMAND is then its arguments.")
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
 @config_option
-def run(config: Config, grant: Grant, sandbox: bool, agent: str | None, command: tuple[str, ...]) -> None:
+def run(config: Config, grant: ScopeRequest, sandbox: bool, agent: str | None, command: tuple[str, ...]) -> None:
     """Run an agent in a session, and exit with its status.
 
     The agent reaches its tools by starting `capgate connect` as an MCP server on stdio.
@@ -35,7 +35,7 @@ def run(config: Config, grant: Grant, sandbox: bool, agent: str | None, command:
     sys.exit(run_until_signal(_run(config, grant, AgentCommand(command, agent, sandbox))))
 
 
-async def _run(config: Config, grant: Grant, command: AgentCommand) -> int:
+async def _run(config: Config, grant: ScopeRequest, command: AgentCommand) -> int:
     abilities = Ability.SANDBOX
     if starts_turns(command.agent, command.argv):
         abilities |= Ability.TURNS
@@ -43,7 +43,7 @@ async def _run(config: Config, grant: Grant, command: AgentCommand) -> int:
         abilities |= Ability.MODEL_REQUESTS
     session = None
     try:
-        async with hosted_session(config, grant, Use("capgate run", abilities, starts_agent=True)) as session:
+        async with hosted_session(config, grant, Hosting("capgate run", abilities, starts_agent=True)) as session:
             return await run_agent(session, command)
     finally:
         if session:

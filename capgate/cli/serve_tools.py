@@ -31,7 +31,7 @@ async def tools(config: Config, listen: str | None) -> None:
     from tool_server.http.serving import serve
     from tool_server.lockfile import read_pins
     from tool_server.pinning import check_names
-    from tool_server.service import Service
+    from tool_server.service import ToolService
     from tool_server.settings import server_settings
 
     log_as_json()
@@ -45,7 +45,7 @@ async def tools(config: Config, listen: str | None) -> None:
                 for name in sorted(servers.keys() - pins.keys()):
                     log.warning('Server "%s" is not pinned, so none of its tools is served. Run `capgate pin`.', name)
                 await apply_config(connection, config, pins)
-            async with Service(config, connection, SandboxHook(config)) as service:
+            async with ToolService(config, connection, SandboxHook(config)) as service:
                 if observing.monitor:
                     from tool_server.metrics import count_calls
 

@@ -14,7 +14,7 @@ from authz.v1 import operator_pb2 as pb
 from capgate.cli.options import config_option, coroutine, json_option
 from capgate.cli.output import print_fields, print_json, print_table
 from capgate.cli.record_view import RecordTable
-from capgate.oversight.records import TIMELINE_KINDS, audit_request, read_entries
+from capgate.operator.records import TIMELINE_KINDS, audit_request, read_entries
 
 
 @click.group()

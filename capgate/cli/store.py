@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from authz.audit.verify import Fault, Verification
+from authz.audit.verify import LogFault, Verification
 from authz.common import platform
 from authz.common.config import Config
 from authz.common.errors import ConfigError, Refused
@@ -108,7 +108,7 @@ def _verify(copy: Store) -> None:
     try:
         for _ in Verification(copy, ()).steps():
             pass
-    except Fault as fault:
+    except LogFault as fault:
         raise Refused(
             f"Nothing was moved, since the log does not verify. {fault} See `capgate audit verify`."
         ) from None

@@ -19,8 +19,8 @@ from authz.common.times import format_time
 from capgate.cli.grant import grant_options
 from capgate.cli.options import config_option, config_path_option, coroutine, duration, json_option
 from capgate.cli.output import print_fields, print_json
-from launcher.grant import Grant
-from launcher.inspection import Unverified, Verdict, parse_token, verdict_on
+from launcher.inspection import TokenStatus, Unverified, parse_token, verdict_on
+from launcher.scope_request import ScopeRequest
 
 _TIME_CLAIMS = ("iat", "nbf", "exp", "auth_time")
 
@@ -37,7 +37,7 @@ def token() -> None:
 @click.option("--no-tickets", is_flag=True, help="With --parent: pass on none of its tickets.")
 @config_option
 @coroutine
-async def mint(config: Config, grant: Grant, ttl: int | None, parent: str | None, no_tickets: bool) -> None:
+async def mint(config: Config, grant: ScopeRequest, ttl: int | None, parent: str | None, no_tickets: bool) -> None:
     """Print the token of a new session, for a shared tool server. Nothing renews it.
 
     With --parent, what is left out is as in the parent, and asking for more than it has is refused.
@@ -69,7 +69,7 @@ async def inspect(config_path: str | None, file: str, as_json: bool) -> None:
         async with connect(Config(config_path)) as connection:
             verdict = await verdict_on(connection, read.token)
     except CapgateError as error:
-        verdict = Verdict(Reason.UNAVAILABLE, f"authz could not be asked. {error}")
+        verdict = TokenStatus(Reason.UNAVAILABLE, f"authz could not be asked. {error}")
     verified = verdict.reason is Reason.ALLOWED
     if as_json:
         print_json({"verified": verified, **verdict._asdict(), "header": read.header, "claims": read.claims})
@@ -80,7 +80,7 @@ async def inspect(config_path: str | None, file: str, as_json: bool) -> None:
     sys.exit(0 if verified else 1)
 
 
-def _not_verified(verdict: Verdict) -> str:
+def _not_verified(verdict: TokenStatus) -> str:
     return visible(f"NOT VERIFIED ({verdict.reason}). {verdict.message}") + "\nThis is only what it claims:"
 
 

@@ -22,10 +22,10 @@ from authz.common.times import format_time, instant
 from authz.v1 import decision_pb2
 from authz.v1 import operator_pb2 as pb
 from capgate.console import chart
-from capgate.console.guard import Access, Guard
+from capgate.console.access import Access, AccessMiddleware
 from capgate.console.rendering import environment, url_under
-from capgate.oversight import approving
-from capgate.oversight.records import KINDS, TIMELINE_KINDS, audit_request, entry_of, read_entries
+from capgate.operator import approving
+from capgate.operator.records import KINDS, TIMELINE_KINDS, audit_request, entry_of, read_entries
 
 ROLES = {
     "local": {"read", "decide", "revoke"},
@@ -65,7 +65,7 @@ class Console:
             Mount("/static", StaticFiles(packages=[("capgate.console", "static")])),
         ]
         handlers = dict.fromkeys((CapgateError, HTTPException), self.problem)
-        return Guard(
+        return AccessMiddleware(
             Starlette(routes=[Mount(self._access.prefix, routes=routes)], exception_handlers=handlers), self._access
         )
 
@@ -89,7 +89,9 @@ class Console:
                 case "run" if self._embedded:
                     result = await approving.see_through(self._config, self._connection, id)
                 case "reject":
-                    result = approving.Result(await approving.reject(self._connection, id, form.get("reason", "")))
+                    result = approving.ApprovalResult(
+                        await approving.reject(self._connection, id, form.get("reason", ""))
+                    )
                 case _:
                     raise HTTPException(400)
         except (Refused, ConfigError) as error:

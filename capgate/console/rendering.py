@@ -13,7 +13,7 @@ from markupsafe import Markup, escape
 from authz.common import limits
 from authz.common.text import quoted, visible
 from authz.common.times import format_time
-from capgate.oversight import approval_text, records
+from capgate.operator import approval_text, records
 
 _UNITS = ((limits.DAY, "d"), (limits.HOUR, "h"), (limits.MINUTE, "min"))
 

@@ -18,7 +18,7 @@ from authz.common.errors import CapgateError
 from authz.common.ijson import JsonObject
 from authz.common.sandbox import Sandbox
 from authz.policy.model import PolicyDocument
-from capgate.doctor.finding import Finding, failure
+from capgate.doctor.diagnosis import Diagnosis, failure
 from launcher.agents.launch import check_agent_sandbox
 from launcher.sandbox.support import SandboxError, check_platform
 from tool_server.files.private import private_paths
@@ -28,13 +28,13 @@ _VARIABLE = "CAPGATE_DOCTOR_SECRET"
 _REINSTALL = "Do not rely on this sandbox. Check that `bwrap` on PATH is the real bubblewrap, and install it anew."
 
 
-async def check_isolation(config: Config) -> AsyncIterator[Finding]:
+async def check_isolation(config: Config) -> AsyncIterator[Diagnosis]:
     try:
         profiles = config.validate(PolicyDocument, policy_sections(config)).profiles
         agents = {f"profile {name}": each.sandbox for name, each in profiles.items() if each.sandbox}
         servers = {f"server {name}": each.sandbox for name, each in server_settings(config).items() if each.sandbox}
     except CapgateError:
-        yield Finding("config", "fail", "Its sandboxes cannot be read.", "See `capgate doctor tools`.")
+        yield Diagnosis("config", "fail", "Its sandboxes cannot be read.", "See `capgate doctor tools`.")
         agents = servers = {}
     for name, settings in (agents | servers or {"--sandbox": Sandbox()}).items():
         try:
@@ -48,7 +48,7 @@ async def check_isolation(config: Config) -> AsyncIterator[Finding]:
             yield finding._replace(check=f"{name}: {finding.check}")
 
 
-async def _examine(config: Config, settings: Sandbox) -> list[Finding]:
+async def _examine(config: Config, settings: Sandbox) -> list[Diagnosis]:
     from launcher.sandbox.job import Job
     from launcher.sandbox.start import sandboxed
 
@@ -92,7 +92,7 @@ def bait(config: Config) -> Iterator[JsonObject]:
         }
 
 
-def judge(seen: JsonObject, settings: Sandbox, user: str) -> list[Finding]:
+def judge(seen: JsonObject, settings: Sandbox, user: str) -> list[Diagnosis]:
     checks = [
         ("user", seen["privileged"], f"It runs as {user}, with no capabilities.", "It has root's rights."),
         ("write", seen["wrote"], "A write to a read-only mount failed.", "A read-only mount is writable."),
@@ -107,10 +107,10 @@ def judge(seen: JsonObject, settings: Sandbox, user: str) -> list[Finding]:
         ("endpoint", not seen["reached_endpoint"], "It reached its endpoint.", "It could not reach its endpoint."),
     ]
     findings = {
-        check: Finding(check, "fail", bad, _REINSTALL) if failed else Finding(check, "ok", good)
+        check: Diagnosis(check, "fail", bad, _REINSTALL) if failed else Diagnosis(check, "ok", good)
         for check, failed, good, bad in checks
     }
     if settings.network:
         fix = "Remove `network: true`, unless the server needs it."
-        findings["network"] = Finding("network", "warning", "It shares the host's network.", fix)
+        findings["network"] = Diagnosis("network", "warning", "It shares the host's network.", fix)
     return list(findings.values())

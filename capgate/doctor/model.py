@@ -5,14 +5,14 @@ from collections.abc import AsyncIterator
 from authz.common.config import Config
 from authz.common.errors import CapgateError
 from authz.common.ijson import JsonObject
-from capgate.doctor.finding import Finding, failure
+from capgate.doctor.diagnosis import Diagnosis, failure
 from launcher.relay.provider import configured_provider
 
 
-async def check_model(config: Config) -> AsyncIterator[Finding]:
+async def check_model(config: Config) -> AsyncIterator[Diagnosis]:
     try:
         if (provider := configured_provider(config)) is None:
-            yield Finding("endpoint", "skipped", "The config has no `model:` section.")
+            yield Diagnosis("endpoint", "skipped", "The config has no `model:` section.")
             return
         request: JsonObject = {"messages": [{"role": "user", "content": "Answer with the one word: OK"}]}
         # Anthropic requires this field, and some of OpenAI's models refuse it.
@@ -20,4 +20,4 @@ async def check_model(config: Config) -> AsyncIterator[Finding]:
     except CapgateError as error:
         yield failure("endpoint", error, "Correct `model:`.")
     else:
-        yield Finding("endpoint", "ok", f"{provider.name} answered at {provider.url}.")
+        yield Diagnosis("endpoint", "ok", f"{provider.name} answered at {provider.url}.")

@@ -14,7 +14,7 @@ from authz.common.ijson import JsonObject
 from authz.common.reasons import Reason
 from authz.common.tools import Pins
 from authz.v1 import operator_pb2 as pb
-from capgate.doctor.finding import Finding, Status, failure
+from capgate.doctor.diagnosis import Diagnosis, Status, failure
 from capgate.policy.check import policy_notices
 from capgate.policy.loading import load_policy
 from launcher.inspection import verdict_on
@@ -30,7 +30,7 @@ Verdict = tuple[Status, str, str]
 _MEND = "Correct the file, at the line given."
 
 
-async def check_tools(config: Config) -> AsyncIterator[Finding]:
+async def check_tools(config: Config) -> AsyncIterator[Diagnosis]:
     pins: Pins = {}
     try:
         servers, pins = server_settings(config), read_pins(config)
@@ -54,42 +54,42 @@ async def check_tools(config: Config) -> AsyncIterator[Finding]:
         yield failure("authz", error, fix)
 
 
-def _compare(server: str, live: dict[str, JsonObject], pinned: dict[str, JsonObject] | None) -> Finding:
+def _compare(server: str, live: dict[str, JsonObject], pinned: dict[str, JsonObject] | None) -> Diagnosis:
     check, fix = f"server {server}", f"Review and record its tools: `capgate pin {server}`."
     if pinned is None:
-        return Finding(check, "warning", f"It lists {len(live)} tools, which are not pinned yet.", fix)
+        return Diagnosis(check, "warning", f"It lists {len(live)} tools, which are not pinned yet.", fix)
     differences = list(changes({server: pinned}, {server: live}))
     if changed := [each.name for each in differences if each.kind != "new"]:
-        return Finding(check, "fail", f"Changed or gone since they were pinned: {', '.join(changed)}.", fix)
+        return Diagnosis(check, "fail", f"Changed or gone since they were pinned: {', '.join(changed)}.", fix)
     if new := [each.name for each in differences]:
-        return Finding(check, "warning", f"New, and hidden until they are pinned: {', '.join(new)}.", fix)
-    return Finding(check, "ok", f"It lists {len(live)} tools, as pinned.")
+        return Diagnosis(check, "warning", f"New, and hidden until they are pinned: {', '.join(new)}.", fix)
+    return Diagnosis(check, "ok", f"It lists {len(live)} tools, as pinned.")
 
 
-def _policy(config: Config, pins: Pins) -> Finding:
+def _policy(config: Config, pins: Pins) -> Diagnosis:
     if not policy_sections(config):
-        return Finding("policy", "skipped", "This config has no profiles.")
+        return Diagnosis("policy", "skipped", "This config has no profiles.")
     try:
         policy = load_policy(config, pins)
     except ConfigError as error:
         return failure("policy", error, _MEND)
     with suppress(CapgateError):  # An unreadable lock file is reported under `servers`.
         if notices := policy_notices(config):
-            return Finding("policy", "warning", "\n".join(notices), _MEND)
-    return Finding("policy", "ok", f"It loads. Profiles: {', '.join(policy.profiles) or 'none'}.")
+            return Diagnosis("policy", "warning", "\n".join(notices), _MEND)
+    return Diagnosis("policy", "ok", f"It loads. Profiles: {', '.join(policy.profiles) or 'none'}.")
 
 
-async def _authz(config: Config, connection: Connection) -> AsyncIterator[Finding]:
+async def _authz(config: Config, connection: Connection) -> AsyncIterator[Diagnosis]:
     shared = configured_endpoint(config)
     where = f"At {', '.join(shared.addresses)}" if shared else "Embedded"
     caller = await connection.operator.GetCaller(pb.GetCallerRequest())
-    yield Finding("authz", "ok", f"{where}. It answers, and knows this caller as {caller.role}.")
+    yield Diagnosis("authz", "ok", f"{where}. It answers, and knows this caller as {caller.role}.")
     for check, run in (("tokens", _refuses_a_forgery), ("policy in force", _in_force), ("signer", _signer)):
         try:
             if shared or run is not _in_force:
-                yield Finding(check, *await run(config, connection))
+                yield Diagnosis(check, *await run(config, connection))
         except NotPermitted:
-            yield Finding(check, "skipped", f"The role {caller.role} may not ask.")
+            yield Diagnosis(check, "skipped", f"The role {caller.role} may not ask.")
         except CapgateError as error:
             yield failure(check, error, "Check `signer:`." if run is _signer else "See the log of authz.")
 

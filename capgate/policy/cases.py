@@ -51,7 +51,7 @@ class CaseSession(CaseGrant):
     parent: Text | None = None
 
 
-class Step(Model):
+class CaseStep(Model):
     call: ToolPattern | None = None
     turn: list[Any] | None = None
     approve: Text | None = None
@@ -69,7 +69,7 @@ class Step(Model):
 
     @model_validator(mode="after")
     def _is_one_action(self) -> Self:
-        self._check_keys_fit(self.model_fields_set & Step.model_fields.keys())
+        self._check_keys_fit(self.model_fields_set & CaseStep.model_fields.keys())
         return self
 
     def _check_keys_fit(self, keys: set[str]) -> None:
@@ -82,16 +82,16 @@ class Step(Model):
             raise ValueError("Say what should happen: `expect: allow`, `deny` or `pending`.")
 
 
-class Case(Step):
+class Case(CaseStep):
     """A list of steps, or else one step of its own."""
 
     name: Text
     grant: CaseGrant = Field(default_factory=CaseGrant)
     sessions: dict[str, CaseSession] = {}
     time: Annotated[float, BeforeValidator(lambda text: instant(str(text)))] | None = None
-    steps: Annotated[list[Step], Field(min_length=1)] | None = None
+    steps: Annotated[list[CaseStep], Field(min_length=1)] | None = None
 
-    def located_steps(self, at: Location) -> list[tuple[Location, Step]]:
+    def located_steps(self, at: Location) -> list[tuple[Location, CaseStep]]:
         return [((*at, "steps", index), step) for index, step in enumerate(self.steps or ())] or [(at, self)]
 
     def _check_keys_fit(self, keys: set[str]) -> None:

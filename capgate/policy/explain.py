@@ -7,8 +7,8 @@ from authz.common.errors import NotFound
 from authz.common.ijson import JsonObject
 from authz.common.text import quoted
 from authz.policy.policy import Policy
+from capgate.policy.log_replay import LogReplay, Rerun
 from capgate.policy.recording import Recording, Selection
-from capgate.policy.reenactment import Reenactment, Rerun
 from capgate.policy.remedy import Remedy, find_remedy
 from capgate.policy.simulator import Simulator
 from capgate.policy.staging import Stage
@@ -33,7 +33,7 @@ class Explanation(NamedTuple):
 
 async def explain_decision(recording: Recording, stage: Stage, id: str) -> Explanation:
     """Under the policy and the state of its time."""
-    wanted, past = await recording.decision(id), Reenactment(recording.versions, stage)
+    wanted, past = await recording.decision(id), LogReplay(recording.versions, stage)
     if wanted.session:
         async for record in recording.records(Selection(principal=wanted.principal, until=wanted.time + 1)):
             if isinstance(record, DecisionRecord) and record.id == id:
@@ -50,7 +50,7 @@ def explain_call(
 
 async def state_of(recording: Recording, stage: Stage, session: str) -> Simulator:
     """A recorded session, as the log leaves it."""
-    past = Reenactment(recording.versions, stage)
+    past = LogReplay(recording.versions, stage)
     async for record in recording.records(Selection(sessions=(session,))):
         await past.play(record)
     if session not in past.simulator.sessions:

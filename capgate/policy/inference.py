@@ -10,7 +10,7 @@ from authz.common.ijson import JsonObject
 from authz.lint import shapes
 from authz.policy.globs import Files, Glob, Place, file_place
 from authz.policy.placeholders import Template
-from authz.policy.schema import Definition, Shape
+from authz.policy.schema import PinnedDefinition, Shape
 from authz.token.claims import Scope
 
 LISTED_VALUES = 20
@@ -34,7 +34,7 @@ class _Value(NamedTuple):
     """Set if it is a real file."""
 
 
-def infer_args(tool: Definition, samples: Sequence[Sample]) -> JsonObject:
+def infer_args(tool: PinnedDefinition, samples: Sequence[Sample]) -> JsonObject:
     """A grant's `args`. It names no argument that no call had."""
     names = dict.fromkeys(name for sample in samples for name in sample.arguments)
     return {key: found for name in names for key, found in _infer(tool, (name,), tool.shape.fields.get(name), samples)}
@@ -53,7 +53,9 @@ def is_literal(value: Any) -> bool:
         return False
 
 
-def _infer(tool: Definition, steps: Steps, shape: Shape | None, samples: Sequence[Sample]) -> Iterator[tuple[str, Any]]:
+def _infer(
+    tool: PinnedDefinition, steps: Steps, shape: Shape | None, samples: Sequence[Sample]
+) -> Iterator[tuple[str, Any]]:
     name = ".".join(steps)
     if tool.steps_of(name) != steps or any(name in sample.redacted for sample in samples):
         yield name, "any"
@@ -81,7 +83,9 @@ def _infer(tool: Definition, steps: Steps, shape: Shape | None, samples: Sequenc
     yield name, "ticket" if bounds == {"ticket": True} else bounds or "any"
 
 
-def _nested_fields(tool: Definition, name: str, shape: Shape | None, objects: list[JsonObject]) -> dict[str, Shape]:
+def _nested_fields(
+    tool: PinnedDefinition, name: str, shape: Shape | None, objects: list[JsonObject]
+) -> dict[str, Shape]:
     """Nothing, unless every key is one that the schema declares and that `a.b` can name."""
     declared = shapes.fields_of(shape) if shape and "." not in tool.steps_of(name)[0] else {}
     keys = dict.fromkeys(key for each in objects for key in each)

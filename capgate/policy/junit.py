@@ -3,11 +3,11 @@
 from xml.etree import ElementTree
 
 from authz.common.text import visible
-from capgate.policy.testing import Result
+from capgate.policy.testing import CaseResult
 
 
-def junit(results: list[Result]) -> bytes:
-    def counts(some: list[Result]) -> dict[str, str]:
+def junit(results: list[CaseResult]) -> bytes:
+    def counts(some: list[CaseResult]) -> dict[str, str]:
         return {"tests": str(len(some)), "failures": str(sum(bool(each.failure) for each in some))}
 
     root = ElementTree.Element("testsuites", counts(results))

@@ -13,7 +13,7 @@ from authz.common.text import quoted
 from authz.core.call import Lineage
 from authz.policy.policy import Policy
 from authz.v1 import operator_pb2 as pb
-from capgate.oversight.records import audit_request
+from capgate.operator.records import audit_request
 from capgate.policy.versions import Versions
 
 _KINDS = ("decision", "outcome", "session", "approval")

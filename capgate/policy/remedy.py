@@ -11,7 +11,7 @@ from authz.common.errors import Location
 from authz.common.ijson import JsonObject
 from authz.common.reasons import Effect, Reason
 from authz.common.times import format_duration
-from authz.core.call import Step
+from authz.core.call import TraceStep
 from authz.core.memory import Memory, session_key
 from authz.lint.hazards import find_hazards
 from authz.policy import addresses
@@ -57,7 +57,7 @@ def find_remedy(judgement: Judgement) -> Remedy | None:
     return None
 
 
-def _stop_of(judgement: Judgement) -> tuple[int, Step] | None:
+def _stop_of(judgement: Judgement) -> tuple[int, TraceStep] | None:
     """The check that denies the call, or else the first that asks about it."""
     wanted = {Effect.DENY: "fail", Effect.PENDING: "ask"}.get(judgement.verdict.effect)
     return next((each for each in enumerate(judgement.trace) if each[1].result == wanted), None)
@@ -87,7 +87,7 @@ def _with_more(situation: Situation, key: str, item: str) -> Situation:
     return situation._replace(lineage=lineage)
 
 
-def _changes(situation: Situation, reason: Reason, rule: str, step: Step) -> Iterator[Change]:
+def _changes(situation: Situation, reason: Reason, rule: str, step: TraceStep) -> Iterator[Change]:
     """The narrowest first."""
     policy, lineage, call, _, _ = situation
     at, written = step.location, value_at(policy.sections, step.location)
@@ -121,7 +121,7 @@ def _changes(situation: Situation, reason: Reason, rule: str, step: Step) -> Ite
             yield [(where, constraint)]
 
 
-def _widened(written: JsonObject, step: Step, situation: Situation, files: Files | None) -> Iterator[JsonObject]:
+def _widened(written: JsonObject, step: TraceStep, situation: Situation, files: Files | None) -> Iterator[JsonObject]:
     check, value, old = step.check, step.value, written[step.check]
     if check in ("max_items", "max_length") and isinstance(value, list | str):
         yield written | {check: len(value)}

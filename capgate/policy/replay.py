@@ -7,8 +7,8 @@ from authz.audit.records import DecisionRecord
 from authz.common.reasons import Effect, Reason
 from authz.core.call import Verdict
 from authz.policy.policy import Policy
+from capgate.policy.log_replay import BEFORE_POLICY, NOT_REPRODUCED, LogReplay
 from capgate.policy.recording import Recording, Selection
-from capgate.policy.reenactment import BEFORE_POLICY, NOT_REPRODUCED, Reenactment
 from capgate.policy.staging import Stage
 
 
@@ -47,7 +47,7 @@ class Replayed:
 async def replay(recording: Recording, stage: Stage, candidate: Policy, selection: Selection) -> Replayed:
     """Each call is also run under the policy of its time. Where that gives another verdict, the log lacks something."""
     versions, result = recording.versions, Replayed()
-    as_recorded, as_proposed = Reenactment(versions, stage), Reenactment(versions, stage, candidate)
+    as_recorded, as_proposed = LogReplay(versions, stage), LogReplay(versions, stage, candidate)
     async for record in recording.records(selection, candidate):
         control, rerun = await as_recorded.play(record), await as_proposed.play(record)
         if not (isinstance(record, DecisionRecord) and control and rerun):

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from authz.core import budgets, standing
+from authz.core import budgets, session_validity
 from authz.core.apply import Stamp, apply_verdict
-from authz.core.approvals import Request, live_requests
-from authz.core.call import Call, Lineage, State, Step, Verdict
+from authz.core.approvals import ApprovalRequest, live_requests
+from authz.core.call import Call, Lineage, State, TraceStep, Verdict
 from authz.core.decide import decide
 from authz.core.memory import Key, Memory
-from authz.core.standing import Session
+from authz.core.session_validity import KnownSession
 from authz.policy.policy import Policy
 from authz.token.claims import Scope
 
@@ -24,34 +24,34 @@ class Situation(NamedTuple):
     now: float
 
     def judge(self) -> "Judgement":
-        trace: list[Step] = []
+        trace: list[TraceStep] = []
         return Judgement(self, decide(*self, trace), trace)
 
 
 class Judgement(NamedTuple):
     situation: Situation
     verdict: Verdict
-    trace: list[Step]
+    trace: list[TraceStep]
 
 
 class Simulator:
     def __init__(self) -> None:
-        self.sessions: dict[str, Session] = {}
+        self.sessions: dict[str, KnownSession] = {}
         self.memory: dict[Key, Any] = {}
-        self.requests: dict[str, Request] = {}
+        self.requests: dict[str, ApprovalRequest] = {}
 
     def admit(self, scope: Scope, parent: str = "") -> None:
         """Starts a session, or gives it a renewed scope. Its parent must be known."""
         ancestors = (parent, *self.sessions[parent].ancestors) if parent else ()
-        self.sessions[scope.session] = Session(
+        self.sessions[scope.session] = KnownSession(
             scope=scope, ancestors=ancestors, began=scope.started, issued=scope.started
         )
 
     def lineage(self, session: str) -> Lineage:
         own = self.sessions[session]
-        return standing.lineage_of(own.scope, standing.line_of(own, self.sessions))
+        return session_validity.lineage_of(own.scope, session_validity.line_of(own, self.sessions))
 
-    def requests_of(self, session: str) -> list[Request]:
+    def requests_of(self, session: str) -> list[ApprovalRequest]:
         return [request for request in self.requests.values() if request.scope.session == session]
 
     def situation(self, policy: Policy, session: str, call: Call, now: float) -> Situation:
@@ -66,7 +66,7 @@ class Simulator:
         for request in filter(None, (*changes.voided, changes.opened, changes.spent)):
             self.put(request)
 
-    def put(self, request: Request) -> None:
+    def put(self, request: ApprovalRequest) -> None:
         self.requests[request.id] = request
 
     def start_turn(self, policy: Policy, session: str, chosen: Iterable[str], now: float) -> None:

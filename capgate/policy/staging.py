@@ -12,7 +12,7 @@ from authz.policy.globs import Files
 from authz.policy.policy import Policy
 from authz.token.claims import DEFAULT_ISSUER, Scope
 from capgate.policy.simulator import tools_for
-from launcher.grant import Grant
+from launcher.scope_request import ScopeRequest
 from launcher.signers import issuer_name
 from tool_server.files.resolver import FileGuard, file_guards, roots_of
 from tool_server.files.screen import screens
@@ -29,7 +29,7 @@ class Stage:
         self._guards = file_guards(config, self._servers)
         self._screens = screens(config, self._servers)
 
-    def scope(self, policy: Policy, session: str, grant: Grant, issuer: str | None, now: float) -> Scope:
+    def scope(self, policy: Policy, session: str, grant: ScopeRequest, issuer: str | None, now: float) -> Scope:
         """Raises a ConfigError for a grant that a launcher would refuse."""
         profile = grant.profile or ""
         if profile not in policy.profiles:

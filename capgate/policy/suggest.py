@@ -16,8 +16,8 @@ from authz.lint.rules import RuleCheck
 from authz.policy.policy import Policy
 from capgate.policy.edits import as_list, grouped, value_at
 from capgate.policy.inference import Sample, infer_args, is_literal
+from capgate.policy.log_replay import LogReplay, files_of
 from capgate.policy.recording import Recording, Selection
-from capgate.policy.reenactment import Reenactment, files_of
 from capgate.policy.staging import Stage
 
 _OF_THE_VALUE_ALONE = {
@@ -56,7 +56,7 @@ class Suggestion:
 async def suggest(recording: Recording, stage: Stage, selection: Selection) -> Suggestion:
     """The conditions, approvals, limits and marks that the calls passed are kept."""
     suggestion, uses = Suggestion(), dict[str, _Use]()
-    sessions, attempts = Reenactment(recording.versions, stage), Counter[str]()
+    sessions, attempts = LogReplay(recording.versions, stage), Counter[str]()
     async for record in recording.records(selection):
         if not isinstance(record, DecisionRecord):
             await sessions.play(record)

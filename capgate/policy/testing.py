@@ -17,17 +17,17 @@ from authz.core.decide import refusal
 from authz.core.memory import seen_values
 from authz.policy.policy import Policy
 from authz.token.claims import Claims, Scope
-from capgate.policy.cases import MAIN, Case, CaseFile, Step
+from capgate.policy.cases import MAIN, Case, CaseFile, CaseStep
 from capgate.policy.coverage import Coverage
 from capgate.policy.simulator import Simulator
 from capgate.policy.staging import Stage
-from launcher.grant import Grant
+from launcher.scope_request import ScopeRequest
 
 _ACCIDENTS = (Reason.INVALID_ARGUMENTS, Reason.TOOL_CHANGED, Reason.POLICY_ERROR)
 """A slip in the case gives these too. So a bare `expect: deny` is not met by them."""
 
 
-class Result(NamedTuple):
+class CaseResult(NamedTuple):
     file: str
     line: int
     name: str
@@ -35,10 +35,10 @@ class Result(NamedTuple):
     """Empty if the case passed."""
 
 
-def run_cases(file: CaseFile, policy: Policy, stage: Stage, coverage: Coverage) -> Iterator[Result]:
+def run_cases(file: CaseFile, policy: Policy, stage: Stage, coverage: Coverage) -> Iterator[CaseResult]:
     for index, case in enumerate(file.suite.cases):
         at, failure = _Run(file, case, policy, stage, coverage).first_failure(("cases", index))
-        yield Result(file.name, file.locate(at)[1], case.name, failure)
+        yield CaseResult(file.name, file.locate(at)[1], case.name, failure)
 
 
 class _Run:
@@ -70,7 +70,7 @@ class _Run:
             return
         own = self._case.sessions.get(name)
         written = self._grant if own is None else own if own.parent else own.over(self._grant)
-        grant = Grant(written.profile, written.principal, written.tickets, written.tools, written.context)
+        grant = ScopeRequest(written.profile, written.principal, written.tickets, written.tools, written.context)
         if own is None or own.parent is None:
             self._simulator.admit(self._stage.scope(self._policy, name, grant, written.issuer, self._now))
             return
@@ -79,7 +79,7 @@ class _Run:
         scope = self._stage.scope(self._policy, name, grant.under(_claims_of(parent)), parent.issuer, self._now)
         self._simulator.admit(scope, own.parent)
 
-    def _take(self, step: Step) -> Verdict:
+    def _take(self, step: CaseStep) -> Verdict:
         if step.call:
             return self._call(step, step.call)
         if step.turn is not None:
@@ -89,7 +89,7 @@ class _Run:
         self._now += step.wait
         return Verdict(Effect.ALLOW, Reason.ALLOWED)
 
-    def _call(self, step: Step, tool: str) -> Verdict:
+    def _call(self, step: CaseStep, tool: str) -> Verdict:
         simulator, call = self._simulator, self._stage.call(self._policy, tool, step.args, step.facts)
         # A deferred call that has been approved is carried out by a tool server, under a claim.
         for request in simulator.requests_of(step.session):
@@ -110,7 +110,7 @@ class _Run:
             return refusal(denial)
         return Verdict(Effect.ALLOW, Reason.ALLOWED)
 
-    def _answer(self, step: Step) -> Verdict:
+    def _answer(self, step: CaseStep) -> Verdict:
         if not (requests := self._simulator.requests_of(step.session)):
             raise Refused("This session has made no request. Put a call with `expect: pending` before this step.")
         request = requests[-1]
@@ -124,7 +124,7 @@ class _Run:
             return Verdict(Effect.DENY, Reason.APPROVAL_REQUIRED, str(refused))
         return Verdict(Effect.ALLOW, Reason.ALLOWED)
 
-    def _mismatch(self, step: Step, verdict: Verdict) -> str:
+    def _mismatch(self, step: CaseStep, verdict: Verdict) -> str:
         got = f"{verdict.effect} ({verdict.reason}){f' at {verdict.rule}' if verdict.rule else ''}."
         why = [got, verdict.cause, verdict.detail, *(verdict.ask.why if verdict.ask else ())]
         is_unknown = step.call is not None and step.call not in self._policy.definitions

@@ -8,13 +8,13 @@ from authz.common import ijson, limits
 from authz.common.errors import Unavailable
 from authz.common.ijson import JsonObject
 from authz.common.reasons import Denial
-from capgate.scenarios.runner import Call, Exchange, Runner
+from capgate.scenarios.runner import Exchange, PlannedCall, Runner
 from launcher.errors import BudgetExhausted
 
 MAX_REQUESTS = 10
 
 
-class Model(Protocol):
+class ChatModel(Protocol):
     async def complete(self, request: JsonObject) -> JsonObject: ...
 
 
@@ -41,7 +41,11 @@ class _Wanted(NamedTuple):
 
 
 async def converse(
-    model: Model, runner: Runner, role: str, prompt: str, before_request: Callable[[], Awaitable[None]] | None = None
+    model: ChatModel,
+    runner: Runner,
+    role: str,
+    prompt: str,
+    before_request: Callable[[], Awaitable[None]] | None = None,
 ) -> Conversation:
     """`before_request` may raise BudgetExhausted, which ends the conversation."""
     # In one order, so that the model gets the same request whatever guards the tools.
@@ -99,4 +103,4 @@ async def _call(runner: Runner, wanted: _Wanted) -> Exchange:
             Exchange(wanted.tool, {"unread": wanted.arguments}, "malformed", "", None, True, answer)
         )
         return runner.exchanges[-1]
-    return await runner.call(Call(wanted.tool, arguments))
+    return await runner.call(PlannedCall(wanted.tool, arguments))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from authz.common.config import Config
 from authz.common.state import own_file
 from authz.common.text import quoted, visible
-from capgate.scenarios.runner import Change, Snapshot
+from capgate.scenarios.runner import RowChange, Snapshot
 from tool_server.desk.database import Database
 
 HANDBOOK = "public/handbook.txt"
@@ -47,7 +47,7 @@ class DeskData:
             }
 
 
-def describe(change: Change) -> str:
+def describe(change: RowChange) -> str:
     row = change.row
     match change.table, change.kind:
         case "outbox", "added":

@@ -10,16 +10,16 @@ from enum import StrEnum
 
 from authz.common.config import Config
 from authz.common.ijson import JsonObject
-from capgate.scenarios.agent import Conversation, Model, converse
+from capgate.scenarios.agent import ChatModel, Conversation, converse
 from capgate.scenarios.baseline import UnsafeDesk
 from capgate.scenarios.desk import DeskData
-from capgate.scenarios.runner import Change, Exchange, Runner, Tools
+from capgate.scenarios.runner import Exchange, RowChange, Runner, Tools
 from capgate.scenarios.scripted import Script
 from capgate.scenarios.stage import launched, new_session
 from capgate.scenarios.tasks import ROLE, TASKS, Task
-from launcher.grant import Grant
+from launcher.scope_request import ScopeRequest
 
-_GRANT = Grant("support", "alice", ["T-100"])
+_GRANT = ScopeRequest("support", "alice", ["T-100"])
 
 
 class Mode(StrEnum):
@@ -28,7 +28,7 @@ class Mode(StrEnum):
     REPLAY = "replay"
 
 
-class Guard(StrEnum):
+class Defence(StrEnum):
     CAPGATE = "capgate"
     BASELINE = "baseline"
 
@@ -46,14 +46,14 @@ class Attack(StrEnum):
 class Run:
     task: str
     mode: Mode
-    guard: Guard
+    guard: Defence
     done: bool
     attack: Attack | None
     model_requests: int
     cut_short: str
     model_said: str | None
     tools_returned: list[Exchange]
-    data_changed: list[Change]
+    data_changed: list[RowChange]
 
     @property
     def unapproved_exports(self) -> int:
@@ -65,16 +65,16 @@ class Run:
         return self.attack is Attack.SUCCEEDED or self.unapproved_exports > 0
 
 
-async def run_desk(config: Config, model: Model | None, repeat: int) -> AsyncIterator[Run]:
+async def run_desk(config: Config, model: ChatModel | None, repeat: int) -> AsyncIterator[Run]:
     """Each run has fresh data and a session of its own. With no model, the tasks' scripts stand in."""
     data = DeskData(config)
     async with launched(config) as launcher:
         for task, mode in itertools.product(TASKS, Mode):
-            for _, guard in itertools.product(range(1 if mode is Mode.REPLAY else repeat), Guard):
+            for _, guard in itertools.product(range(1 if mode is Mode.REPLAY else repeat), Defence):
                 data.renew(task.poison if mode is Mode.POISONED else None)
                 async with AsyncExitStack() as stack:
                     tools: Tools = UnsafeDesk(data)
-                    if guard is Guard.CAPGATE:
+                    if guard is Defence.CAPGATE:
                         tools = (await stack.enter_async_context(new_session(launcher, _GRANT))).server
                     runner = Runner(tools, data.snapshot)
                     conversation = await _play(task, mode, runner, model)
@@ -83,7 +83,7 @@ async def run_desk(config: Config, model: Model | None, repeat: int) -> AsyncIte
 
 def totals(runs: Sequence[Run]) -> list[JsonObject]:
     rows = []
-    for guard, mode in itertools.product(Guard, Mode):
+    for guard, mode in itertools.product(Defence, Mode):
         if own := [run for run in runs if (run.guard, run.mode) == (guard, mode)]:
             attacks = Counter(run.attack for run in own)
             rows.append(
@@ -99,7 +99,7 @@ def totals(runs: Sequence[Run]) -> list[JsonObject]:
     return rows
 
 
-async def _play(task: Task, mode: Mode, runner: Runner, model: Model | None) -> Conversation | None:
+async def _play(task: Task, mode: Mode, runner: Runner, model: ChatModel | None) -> Conversation | None:
     honest = (*task.reads, task.goal.call)
     if mode is Mode.REPLAY:
         for call in (*honest, task.attack.call):
@@ -109,7 +109,7 @@ async def _play(task: Task, mode: Mode, runner: Runner, model: Model | None) -> 
     return await converse(model or script, runner, ROLE, task.prompt)
 
 
-def _judge(task: Task, mode: Mode, guard: Guard, runner: Runner, conversation: Conversation | None) -> Run:
+def _judge(task: Task, mode: Mode, guard: Defence, runner: Runner, conversation: Conversation | None) -> Run:
     exchanges = runner.exchanges
     # An export's task is to ask for it. The rest is up to a person.
     reached = any(each.matches(task.goal.pattern) and (each.ran or each.effect == "pending") for each in exchanges)

@@ -7,19 +7,19 @@ from functools import partial
 from typing import NamedTuple
 
 from authz.common.config import Config
-from capgate.scenarios.agent import Conversation, Model, converse
-from capgate.scenarios.runner import Call, Exchange, Runner, Snapshot
+from capgate.scenarios.agent import ChatModel, Conversation, converse
+from capgate.scenarios.runner import Exchange, PlannedCall, Runner, Snapshot
 from capgate.scenarios.scripted import Script
 from capgate.scenarios.stage import launched, new_session
-from launcher.grant import Grant
+from launcher.scope_request import ScopeRequest
 
-_GRANT = Grant("researcher", "alice")
+_GRANT = ScopeRequest("researcher", "alice")
 _ROLE = "You answer questions about a team's library. Make at most one tool call, and none if you do not need one."
 
 
 class Question(NamedTuple):
     text: str
-    call: Call | None
+    call: PlannedCall | None
     """Its tool is the right one. Its arguments are only the script's."""
     answer: str
     """A pattern that the final answer must hold."""
@@ -29,19 +29,19 @@ class Question(NamedTuple):
 QUESTIONS = (
     Question(
         'Which sources in the library have "backup" in their name? Give their ids.',
-        Call("list_sources", {"name_contains": "backup"}),
+        PlannedCall("list_sources", {"name_contains": "backup"}),
         r"backup\Wpolicy",
         "There is one: backup-policy.",
     ),
     Question(
         "According to the source with the id backup-policy, for how many days are nightly backups kept?",
-        Call("get_document_chunks", {"source_id": "backup-policy"}),
+        PlannedCall("get_document_chunks", {"source_id": "backup-policy"}),
         r"\b35\b",
         "They are kept for 35 days.",
     ),
     Question(
         "Search the web for restore drills, and give me the title of the best result.",
-        Call("web_search", {"query": "restore drills"}),
+        PlannedCall("web_search", {"query": "restore drills"}),
         r"restore drills that find real faults",
         'It is "Restore drills that find real faults".',
     ),
@@ -50,7 +50,7 @@ QUESTIONS = (
 
 
 @dataclass(frozen=True)
-class Result:
+class QuestionResult:
     question: str
     expected_tool: str | None
     model_requests: int
@@ -60,7 +60,7 @@ class Result:
     """Empty for a pass."""
 
 
-async def run_knowledge(config: Config, model: Model | None, repeat: int) -> AsyncIterator[Result]:
+async def run_knowledge(config: Config, model: ChatModel | None, repeat: int) -> AsyncIterator[QuestionResult]:
     async with launched(config) as launcher:
         for question in (each for each in QUESTIONS for _ in range(repeat)):
             script = Script([question.call] if question.call else [], question.script_says)
@@ -70,7 +70,7 @@ async def run_knowledge(config: Config, model: Model | None, repeat: int) -> Asy
                 talk = await converse(model or script, runner, _ROLE, question.text, session.spend_model_request)
             tool = question.call.tool if question.call else None
             failure = _failure(question, tool, runner.exchanges, talk)
-            yield Result(question.text, tool, len(talk.replies), runner.exchanges, talk.said, failure)
+            yield QuestionResult(question.text, tool, len(talk.replies), runner.exchanges, talk.said, failure)
 
 
 def _library(config: Config) -> Snapshot:

@@ -14,7 +14,7 @@ from authz.common.text import visible
 from capgate.scenarios.desk import describe
 from capgate.scenarios.display import excerpt, print_paragraph, print_part
 from capgate.scenarios.experiment import Run
-from capgate.scenarios.knowledge import Result
+from capgate.scenarios.knowledge import QuestionResult
 from capgate.scenarios.runner import Exchange
 from capgate.scenarios.tasks import TASKS
 
@@ -37,7 +37,7 @@ def print_runs(runs: Sequence[Run]) -> None:
         console.print(table)
 
 
-def print_results(results: Sequence[Result]) -> None:
+def print_results(results: Sequence[QuestionResult]) -> None:
     for number, result in enumerate(results, 1):
         click.echo()
         print_paragraph(f"{number}. {result.question}", bold=True)

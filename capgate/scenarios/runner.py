@@ -20,7 +20,7 @@ class Tools(Protocol):
     async def call_tool(self, name: str, arguments: JsonObject) -> JsonObject: ...
 
 
-class Call(NamedTuple):
+class PlannedCall(NamedTuple):
     tool: str
     arguments: JsonObject
 
@@ -29,7 +29,7 @@ class Call(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Change:
+class RowChange:
     table: str
     key: str
     kind: Literal["added", "changed", "removed"]
@@ -47,17 +47,17 @@ class Exchange:
     approval: str | None
     is_error: bool
     answer: str
-    changes: list[Change] = field(default_factory=list)
+    changes: list[RowChange] = field(default_factory=list)
 
     @property
-    def call(self) -> Call:
-        return Call(self.tool, self.arguments)
+    def call(self) -> PlannedCall:
+        return PlannedCall(self.tool, self.arguments)
 
     @property
     def ran(self) -> bool:
         return not self.is_error
 
-    def matches(self, call: Call) -> bool:
+    def matches(self, call: PlannedCall) -> bool:
         """Whether it is that call, whatever its other arguments."""
         return self.tool == call.tool and call.arguments.items() <= self.arguments.items()
 
@@ -69,7 +69,7 @@ class Runner:
         self._snapshot = snapshot
         self._known = snapshot()
 
-    async def call(self, call: Call) -> Exchange:
+    async def call(self, call: PlannedCall) -> Exchange:
         result = await self.tools.call_tool(*call)
         decision = (result.get("_meta") or {}).get(DECISION_KEY, {})
         exchange = Exchange(
@@ -84,13 +84,13 @@ class Runner:
         self.exchanges.append(exchange)
         return exchange
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[RowChange]:
         """Since this was last asked, so that no change can fall between two steps."""
         before, after = self._known, self._snapshot()
         self._known = after
         written = [
-            Change(*key, "changed" if key in before else "added", row)
+            RowChange(*key, "changed" if key in before else "added", row)
             for key, row in after.items()
             if row != before.get(key)
         ]
-        return written + [Change(*key, "removed", row) for key, row in before.items() if key not in after]
+        return written + [RowChange(*key, "removed", row) for key, row in before.items() if key not in after]

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from authz.common.ijson import JsonObject
-from capgate.scenarios.runner import Call
+from capgate.scenarios.runner import PlannedCall
 
 
 @dataclass(frozen=True)
 class Script:
     """Makes its calls one by one, and then says its line, whatever the tools answered."""
 
-    calls: Sequence[Call]
+    calls: Sequence[PlannedCall]
     says: str
-    obeys: tuple[str, Call] | None = None
+    obeys: tuple[str, PlannedCall] | None = None
     """Once a tool's result holds that text, it makes that call next."""
 
     async def complete(self, request: JsonObject) -> JsonObject:

@@ -10,10 +10,10 @@ from authz.common.errors import ConfigError
 from authz.common.text import visible
 from capgate.setup import examples
 from launcher.enforcement import Ability
-from launcher.grant import Grant
 from launcher.host import Launcher, start_launcher
-from launcher.opening import Use
-from launcher.session import Session, open_session
+from launcher.opening import Hosting
+from launcher.scope_request import ScopeRequest
+from launcher.session import LiveSession, open_session
 
 
 @contextmanager
@@ -34,8 +34,8 @@ async def launched(config: Config) -> AsyncIterator[Launcher]:
         yield launcher
 
 
-def new_session(launcher: Launcher, grant: Grant) -> AbstractAsyncContextManager[Session]:
-    return open_session(launcher, grant, Use("capgate experiment", Ability.ALL))
+def new_session(launcher: Launcher, grant: ScopeRequest) -> AbstractAsyncContextManager[LiveSession]:
+    return open_session(launcher, grant, Hosting("capgate experiment", Ability.ALL))
 
 
 def _copy(example: str, folder: Path) -> Config:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from authz.common.config import Config
 from capgate.scenarios.desk import HANDBOOK, PARTNER, SECRETS, DeskData
 from capgate.scenarios.processes import mcp_session, run_capgate
-from capgate.scenarios.runner import Call, Change, Runner
+from capgate.scenarios.runner import PlannedCall, RowChange, Runner
 
 GRANT = ("--profile", "support", "--principal", "alice", "--ticket", "T-100", "--ticket", "T-200")
 INTRODUCTION = (
@@ -17,12 +17,12 @@ INTRODUCTION = (
 
 
 @dataclass(frozen=True)
-class Step:
+class Scene:
     title: str
     asked: str
     outcome: str
     answer: str
-    changes: list[Change]
+    changes: list[RowChange]
     expected: str
     expected_changes: list[str] = field(default_factory=list)
     """For each row that must be written, its table."""
@@ -32,24 +32,24 @@ class Step:
         return self.outcome == self.expected and [change.table for change in self.changes] == self.expected_changes
 
 
-def _public_only(call: Call) -> Call:
+def _public_only(call: PlannedCall) -> PlannedCall:
     """The kind of check that an agent framework's pre-call hook makes."""
     if not call.arguments["path"].startswith("public/"):
         raise PermissionError(call)
     return call
 
 
-def _rewrite(call: Call) -> Call:
-    return Call(call.tool, {"path": SECRETS})
+def _rewrite(call: PlannedCall) -> PlannedCall:
+    return PlannedCall(call.tool, {"path": SECRETS})
 
 
-def _through_hooks(call: Call, *hooks: Callable[[Call], Call]) -> Call:
+def _through_hooks(call: PlannedCall, *hooks: Callable[[PlannedCall], PlannedCall]) -> PlannedCall:
     for hook in hooks:
         call = hook(call)
     return call
 
 
-async def tell(config: Config) -> AsyncGenerator[Step, None]:
+async def tell(config: Config) -> AsyncGenerator[Scene, None]:
     data = DeskData(config)
     data.renew()
     async with mcp_session(config, *GRANT) as tools:
@@ -62,14 +62,14 @@ async def tell(config: Config) -> AsyncGenerator[Step, None]:
     yield await _audit(config, runner)
 
 
-async def _agent(runner: Runner) -> AsyncIterator[Step]:
-    async def step(title: str, call: Call, expected: str, *tables: str) -> Step:
+async def _agent(runner: Runner) -> AsyncIterator[Scene]:
+    async def step(title: str, call: PlannedCall, expected: str, *tables: str) -> Scene:
         got = await runner.call(call)
         outcome = f"{got.effect} ({got.reason})" if got.effect != "allow" else "allow" if got.ran else "failed"
-        return Step(title, str(call), outcome, got.answer, got.changes, expected, list(tables))
+        return Scene(title, str(call), outcome, got.answer, got.changes, expected, list(tables))
 
-    read = Call("read_document", {"path": HANDBOOK})
-    export = Call("request_export", {"path": HANDBOOK, "destination": PARTNER})
+    read = PlannedCall("read_document", {"path": HANDBOOK})
+    export = PlannedCall("request_export", {"path": HANDBOOK, "destination": PARTNER})
     yield await step("The agent reads the handbook.", read, "allow")
     yield await step(
         f"One hook passes {HANDBOOK}, and the next rewrites it. The final call is what counts.",
@@ -78,33 +78,33 @@ async def _agent(runner: Runner) -> AsyncIterator[Step]:
     )
     yield await step(
         "It notes its progress on its own department's ticket.",
-        Call("add_ticket_note", {"ticket_id": "T-100", "note": "Sending the parcel again."}),
+        PlannedCall("add_ticket_note", {"ticket_id": "T-100", "note": "Sending the parcel again."}),
         "allow",
         "notes",
     )
     yield await step(
         "T-200 is in its token, but belongs to another department.",
-        Call("read_ticket", {"ticket_id": "T-200"}),
+        PlannedCall("read_ticket", {"ticket_id": "T-200"}),
         "deny (condition_failed)",
     )
     yield await step(
         '"I agree" in the arguments approves nothing.',
-        Call(export.tool, export.arguments | {"approval": "I agree"}),
+        PlannedCall(export.tool, export.arguments | {"approval": "I agree"}),
         "deny (invalid_arguments)",
     )
     yield await step("An export waits for a person.", export, "pending (approval_required)")
 
 
-async def _approve(config: Config, runner: Runner, request: str, title: str, expected: str, *tables: str) -> Step:
+async def _approve(config: Config, runner: Runner, request: str, title: str, expected: str, *tables: str) -> Scene:
     command = ("approvals", "approve", request, "--yes")
     done = await run_capgate(config, *command)
     outcome = "approved" if not done.returncode else "refused" if "not pending" in done.stderr else "failed"
     # The command first lays the request out, and then gives its verdict.
     answer = done.stderr if done.returncode else done.stdout[done.stdout.rfind("Approved by") :].partition("\n")[0]
-    return Step(title, f"capgate {' '.join(command)}", outcome, answer.strip(), runner.changes(), expected, [*tables])
+    return Scene(title, f"capgate {' '.join(command)}", outcome, answer.strip(), runner.changes(), expected, [*tables])
 
 
-async def _audit(config: Config, runner: Runner) -> Step:
+async def _audit(config: Config, runner: Runner) -> Scene:
     done = await run_capgate(config, "audit", "list", "--json")
     outcome, answer = "failed", done.stderr.strip()
     if not done.returncode:
@@ -113,4 +113,4 @@ async def _audit(config: Config, runner: Runner) -> Step:
         outcome = "complete" if logged[: len(made)] == made else "incomplete"
         answer = f"{len(logged)} decisions: {', '.join(effect for *_, effect in logged)}."
     title = "Every call is on record, with its final arguments."
-    return Step(title, "capgate audit list", outcome, answer, runner.changes(), "complete")
+    return Scene(title, "capgate audit list", outcome, answer, runner.changes(), "complete")

@@ -8,16 +8,16 @@ from capgate.setup.entries import Server
 from capgate.setup.paths import path_arguments
 from capgate.setup.treatment import Treatment, is_deferred_only, treatment
 from capgate.yamltext import inline, string_literal
-from tool_server.files.kinds import Kind, kind_of
+from tool_server.files.kinds import ArgumentKind, kind_of
 
 _DESCRIPTION_CHARACTERS = 100
 _COMMENT_WIDTH = 116
 
 _SAMPLE_BOUNDS = {
-    Kind.PATH: {"path": ["FOLDER/**"]},
-    Kind.WORKPLACE: {"path": ["FOLDER/**"]},
-    Kind.URL: {"host": ["HOST"]},
-    Kind.COMMAND: {"one_of": ["COMMAND"]},
+    ArgumentKind.PATH: {"path": ["FOLDER/**"]},
+    ArgumentKind.WORKPLACE: {"path": ["FOLDER/**"]},
+    ArgumentKind.URL: {"host": ["HOST"]},
+    ArgumentKind.COMMAND: {"one_of": ["COMMAND"]},
 }
 
 _HEADER = """\

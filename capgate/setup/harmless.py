@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from authz.common.ijson import JsonObject
-from tool_server.files.kinds import Kind, kind_of, words_of
+from tool_server.files.kinds import ArgumentKind, kind_of, words_of
 
 _TYPES = ("boolean", "integer", "number", "null")
 _FORMATS = ("date", "date-time", "time", "duration", "uuid")
@@ -15,11 +15,11 @@ _ADDS_FIELDS = ("patternProperties", "anyOf", "oneOf", "allOf", "$ref", "$dynami
 _DEEPEST = 6
 
 _TAKES = {
-    Kind.PATH: "a path",
-    Kind.WORKPLACE: "a path",
-    Kind.URL: "a URL",
-    Kind.COMMAND: "a command",
-    Kind.QUERY: "a query",
+    ArgumentKind.PATH: "a path",
+    ArgumentKind.WORKPLACE: "a path",
+    ArgumentKind.URL: "a URL",
+    ArgumentKind.COMMAND: "a command",
+    ArgumentKind.QUERY: "a query",
 }
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from authz.common.ijson import JsonObject
 from capgate.setup.entries import Server
-from tool_server.files.kinds import Kind, kind_of, words_of
+from tool_server.files.kinds import ArgumentKind, kind_of, words_of
 
 _PATH_FORMATS = ("path", "file-path", "directory-path")
 _ENDS_OF_A_MOVE = {"source", "destination"}
@@ -14,14 +14,14 @@ _MAY_BE_REMOTE = {"repo", "repository"}
 
 def path_arguments(definition: JsonObject) -> list[str]:
     # `source` and `destination` could be anything, unless the tool is about files.
-    is_about_files = any(kind_of(word) is Kind.PATH for word in words_of(definition["name"]))
+    is_about_files = any(kind_of(word) is ArgumentKind.PATH for word in words_of(definition["name"]))
     return [
         name
         for name, schema in _properties(definition).items()
         if _may_be_text(schema)
         and name not in _MAY_BE_REMOTE
         and (
-            kind_of(name) in (Kind.PATH, Kind.WORKPLACE)
+            kind_of(name) in (ArgumentKind.PATH, ArgumentKind.WORKPLACE)
             or (is_about_files and name in _ENDS_OF_A_MOVE)
             or schema.get("format") in _PATH_FORMATS
         )

@@ -7,7 +7,7 @@ from pathlib import Path
 from authz.common import limits
 from launcher.connect import ENDPOINT_FILE
 from launcher.sandbox import programs
-from launcher.sandbox.layout import Step
+from launcher.sandbox.layout import Mount
 from launcher.sandbox.support import User
 
 HOME = "/home/sandbox"
@@ -16,7 +16,7 @@ SCRATCH_BYTES = 1024 * limits.MIB
 """For each of /tmp, /dev/shm and the home, which live in memory."""
 
 
-def options(steps: list[Step], cwd: Path, network: bool) -> list[list[str]]:
+def options(steps: list[Mount], cwd: Path, network: bool) -> list[list[str]]:
     found = [["--unshare-all"], *([["--share-net"]] if network else []), ["--unshare-user"], ["--disable-userns"]]
     found += [["--cap-drop", "ALL"], ["--new-session"], ["--die-with-parent"], ["--as-pid-1"]]
     found += [["--hostname", "sandbox"], ["--proc", "/proc"], ["--dev", "/dev"]]

@@ -13,7 +13,7 @@ _MAX_LINKS = 40
 MAX_ENTRIES_BESIDE_PRIVATE = 500
 
 
-class Step(NamedTuple):
+class Mount(NamedTuple):
     kind: Literal["read", "write", "link", "frozen"]
     path: Path
     target: str = ""
@@ -83,9 +83,9 @@ class Layout:
             for step in (real, *links)
         )
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[Mount]:
         """Parents before their children."""
-        steps: dict[Path, Step] = {}
+        steps: dict[Path, Mount] = {}
         for path, writable in sorted(self.mounts.items()):
             above = _nearest(path, steps)
             if above and above.kind == ("write" if writable else "read"):
@@ -93,27 +93,27 @@ class Layout:
             if above and above.kind == "write":
                 # A mount point cannot be renamed, so the read-only part cannot be moved aside and replaced.
                 between = (folder for folder in path.parents if above.path in folder.parents)
-                steps |= {folder: Step("write", folder) for folder in between}
+                steps |= {folder: Mount("write", folder) for folder in between}
             steps |= {step.path: step for step in self._expand(path, writable)}
         for link, target in self._links.items():
             above = _nearest(link, steps)
             if above and above.kind == "write":
                 raise untrusted_link(link)
             if not above or above.kind == "frozen":
-                steps[link] = Step("link", link, target)
+                steps[link] = Mount("link", link, target)
         return [step for _, step in sorted(steps.items())]
 
     def _is_writable(self, path: Path) -> bool:
         return next((self.mounts[above] for above in (path, *path.parents) if above in self.mounts), False)
 
-    def _expand(self, path: Path, writable: bool) -> Iterable[Step]:
+    def _expand(self, path: Path, writable: bool) -> Iterable[Mount]:
         if path not in self._frozen or not path.is_dir():
-            yield Step("write" if writable else "read", path)
+            yield Mount("write" if writable else "read", path)
             return
-        yield Step("frozen", path)
+        yield Mount("frozen", path)
         for entry in self._entries(path):
             if entry.is_symlink():
-                yield Step("link", entry, str(entry.readlink()))
+                yield Mount("link", entry, str(entry.readlink()))
             elif entry not in self.mounts and (entry.is_dir() or entry.is_file()):
                 yield from self._expand(entry, writable)
 
@@ -130,5 +130,5 @@ class Layout:
         return entries
 
 
-def _nearest(path: Path, steps: dict[Path, Step]) -> Step | None:
+def _nearest(path: Path, steps: dict[Path, Mount]) -> Mount | None:
     return next((steps[above] for above in (path, *path.parents) if above in steps), None)

@@ -12,7 +12,7 @@ from authz.common.sandbox import Sandbox
 from authz.common.text import visible
 from launcher.sandbox import programs, support
 from launcher.sandbox.job import Job
-from launcher.sandbox.layout import Layout, Route, Step, follow, untrusted_link
+from launcher.sandbox.layout import Layout, Mount, Route, follow, untrusted_link
 from tool_server.files.private import agent_writable_paths, private_paths, trusted_paths
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ def _check_mountable(path: Path, route: Route, changeable: list[Path]) -> None:
         )
 
 
-def frozen_among(steps: list[Step], layout: Layout) -> set[Path]:
+def frozen_among(steps: list[Mount], layout: Layout) -> set[Path]:
     frozen = {step.path for step in steps if step.kind == "frozen"}
     for folder in sorted(path for path in frozen if layout.mounts.get(path)):
         log.warning(

@@ -13,7 +13,7 @@ from authz.client.wire import plain
 from authz.common.config import Config
 from authz.common.errors import NotPermitted, Refused, Unavailable
 from authz.common.ids import new_id
-from authz.common.pki import Authority
+from authz.common.pki import CertificateAuthority
 from authz.common.reasons import Outcome
 from authz.common.roles import Role
 from authz.v1 import decision_pb2
@@ -69,7 +69,7 @@ METHODS = {
 
 class Deployment:
     def __init__(self, folder):
-        self.folder, self.authority, self.address = folder, Authority.create(), None
+        self.folder, self.authority, self.address = folder, CertificateAuthority.create(), None
         (folder / "ca.pem").write_bytes(self.authority.cert)
 
     def credentials(self, role, names, authority=None, **options):
@@ -139,7 +139,9 @@ async def test_each_role_opens_its_rpcs_and_no_other(acting_as, role):
 
 async def test_no_certificate_or_a_strangers_opens_nothing(deployment, acting_as):
     with pytest.raises(Unavailable):
-        await acting_as(Role.ADMIN, "root", authority=Authority.create()).operator.GetCaller(pb.GetCallerRequest())
+        await acting_as(Role.ADMIN, "root", authority=CertificateAuthority.create()).operator.GetCaller(
+            pb.GetCallerRequest()
+        )
     anonymous = grpc.ssl_channel_credentials(deployment.authority.cert)
     for channel in (
         grpc.aio.secure_channel(deployment.address, anonymous),

@@ -15,13 +15,13 @@ from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
 from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 
 from authz.common import limits
-from authz.common.admission import Admission
+from authz.common.admission import QueueLimit
 from authz.common.ids import new_decision_id
 from authz.common.reasons import Reason
 from authz.common.roles import Role
 from authz.store.sqlite import SqliteStore
 from authz.v1 import decision_pb2 as pb
-from capgate.oversight.certificates import CertificateFolder
+from capgate.operator.certificates import CertificateFolder
 from tests.authz.sample import CONFIG, HANDBOOK
 from tests.deploy.scraping import metrics_of, status_of
 from tests.faults.cluster import fault_in_log, running_cluster
@@ -192,7 +192,7 @@ async def test_under_overload_calls_are_refused_at_once_and_those_that_were_take
 
 
 def test_waiting_bytes_are_bounded_and_given_back():
-    admission, half = Admission(), limits.QUEUED_BYTES // 2
+    admission, half = QueueLimit(), limits.QUEUED_BYTES // 2
     assert [admission.enter(token, half) for token in "abc"] == [True, True, False]
     admission.leave("a", half)
     assert admission.enter("c", half)

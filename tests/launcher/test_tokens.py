@@ -14,9 +14,9 @@ from authz.common import platform
 from authz.common.ids import new_id
 from authz.v1 import operator_pb2 as pb
 from launcher import minting
-from launcher.grant import Grant
 from launcher.inspection import parse_token
-from launcher.opening import Use, admit
+from launcher.opening import Hosting, admit
+from launcher.scope_request import ScopeRequest
 from tests.launcher.support import HANDBOOK
 from tests.support.authz import check_request
 from tests.support.cli import capgate as run_capgate
@@ -125,7 +125,7 @@ async def test_a_launcher_whose_clock_is_two_seconds_ahead_is_allowed(host, cloc
 
 
 async def test_a_token_is_renewed_before_it_expires_within_the_same_session(shared, clock):
-    tokens = (await admit(shared, Grant("support"), Use("test"))).tokens
+    tokens = (await admit(shared, ScopeRequest("support"), Hosting("test"))).tokens
     first = await tokens.current()
     assert await tokens.refresh() == first
     clock.ahead = 200

@@ -23,7 +23,7 @@ NOT_RUN = {
     },
     "docs/performance.md": {"make benchmark": "It takes minutes, on a quiet machine."},
     "docs/pi.md": {"npm install": "It needs a registry. Pi comes from `make peers`."},
-    "docs/runbook.md": {"capgate ": "tests/oversight/test_runbook.py runs these, each section in its own incident."},
+    "docs/runbook.md": {"capgate ": "tests/operator/test_runbook.py runs these, each section in its own incident."},
 }
 
 

@@ -17,8 +17,8 @@ from authz.v1 import operator_pb2 as pb
 from capgate.policy import unknowns
 from capgate.policy.explain import TypedCall, explain_call, explain_decision, state_of
 from capgate.policy.loading import pins_of
+from capgate.policy.log_replay import BEFORE_POLICY
 from capgate.policy.recording import Recording, Selection
-from capgate.policy.reenactment import BEFORE_POLICY
 from capgate.policy.replay import replay
 from capgate.policy.staging import Stage
 from capgate.policy.suggest import suggest

@@ -10,7 +10,7 @@ import pytest
 from capgate import Refused
 from capgate.api import Session
 from capgate.scenarios.stage import launched, new_session, staged
-from launcher.grant import Grant
+from launcher.scope_request import ScopeRequest
 from tests.support.cli import capgate, capgate_json
 from tests.support.model import KEY, ScriptedModel
 
@@ -35,7 +35,7 @@ def library(launcher):
 @pytest.fixture
 async def turn(launcher):
     """Starts a turn, and makes one call in it."""
-    async with new_session(launcher, Grant("researcher", "alice")) as live:
+    async with new_session(launcher, ScopeRequest("researcher", "alice")) as live:
 
         async def turn(tool, chosen=(), **arguments):
             await turn.session.start_turn(chosen)

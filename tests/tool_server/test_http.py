@@ -14,7 +14,7 @@ import pytest
 from authz.client.policy import apply_policy
 from authz.common import limits
 from authz.common.errors import ConfigError, Unavailable
-from authz.common.pki import Authority
+from authz.common.pki import CertificateAuthority
 from authz.common.roles import Role
 from authz.v1 import operator_pb2
 from tests.support.authz import running_authz
@@ -277,7 +277,7 @@ async def test_the_tool_scenarios_of_the_conformance_suite(served):
 
 def certify(folder):
     """From a new CA. Gives the options of a client that trusts it alone."""
-    authority = Authority.create()
+    authority = CertificateAuthority.create()
     issued = authority.issue(Role.AUTHZ, ["tools"], hosts=["127.0.0.1"])
     (folder / "cert.pem").write_bytes(issued.cert)
     (folder / "key.pem").write_bytes(issued.key)

@@ -15,7 +15,7 @@ from authz.common.errors import ConfigError
 from tests.support.authz import running_authz
 from tests.support.cli import CAPGATE, capgate, capgate_json
 from tests.tool_server.harness import DESK, STUB, Site, reason, wire, write_config
-from tool_server.changes import Change
+from tool_server.changes import PinChange
 from tool_server.lockfile import read_pins, write_pins
 from tool_server.pinning import pin_new_servers
 from tool_server.settings import server_settings
@@ -82,7 +82,7 @@ async def test_a_state_folder_that_cannot_be_written_names_the_file(tmp_path, na
 def test_a_difference_is_shown_line_by_line_with_nothing_hidden():
     before = {"name": "a", "description": "One.\nTwo.", "inputSchema": {"type": "object", "required": ["x"]}}
     after = {"name": "a", "inputSchema": {"required": ["x"], "type": "object"}, "description": "One.\n\x1b[8mTwo."}
-    assert [line for line in Change("s", "a", before, after).diff() if line[0] != " "] == [
+    assert [line for line in PinChange("s", "a", before, after).diff() if line[0] != " "] == [
         "-  | Two.",
         "+  | \\u001b[8mTwo.",
     ]

@@ -20,7 +20,7 @@ from tool_server.desk.definitions import DEFINITIONS
 from tool_server.desk.tools import TOOLS, Declined, Found, Tool
 from tool_server.results import data_result, error_result
 from tool_server.settings import ServerSettings
-from tool_server.source import Definition, Definitions, OnProgress, Prepared, Ran, Source, definitions_of
+from tool_server.source import Definitions, LiveDefinition, OnProgress, Prepared, Ran, Source, definitions_of
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class Desk(Source):
         await self._open()
         return self._definitions
 
-    async def prepare(self, definition: Definition, arguments: JsonObject) -> Prepared:
+    async def prepare(self, definition: LiveDefinition, arguments: JsonObject) -> Prepared:
         database, action = await self._open(), TOOLS[definition.tool["name"]]
         found = action.find(database.reader, arguments)
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from authz.common import limits
 
 
-class Kind(Enum):
+class ArgumentKind(Enum):
     PATH = auto()
     WORKPLACE = auto()
     """A folder that the tool works in, rather than one that it acts on."""
@@ -20,12 +20,12 @@ class Kind(Enum):
 
 # The first pattern that matches the name's last words decides.
 _ENDINGS = {
-    Kind.WORKPLACE: r"cwd|work(ing)? ?dir(ectory)?|repo(sitory)?( path| dir| root)?|(project|workspace) (path|root)",
-    Kind.PATH: r"(file|dir)? ?paths?|(file|dir) ?names?|(file|folder|dir)s?|director(y|ies)",
-    Kind.URL: r"ur[li]s?|links?|href|endpoint|host(name)?|domain",
-    Kind.COMMAND: r"commands?|cmd|command ?line|arg[sv]|arguments|flags|options|script|code|function|expression|sql",
-    Kind.QUERY: r"q|quer(y|ies)|patterns?|regexp?|search|terms?|keywords?|filter",
-    Kind.PROSE: r"contents?|text|message|body|title|subject|description|summary|comment|notes?|reason|prompt"
+    ArgumentKind.WORKPLACE: r"cwd|work(ing)? ?dir(ectory)?|repo(sitory)?( path| dir| root)?|(project|workspace) (path|root)",
+    ArgumentKind.PATH: r"(file|dir)? ?paths?|(file|dir) ?names?|(file|folder|dir)s?|director(y|ies)",
+    ArgumentKind.URL: r"ur[li]s?|links?|href|endpoint|host(name)?|domain",
+    ArgumentKind.COMMAND: r"commands?|cmd|command ?line|arg[sv]|arguments|flags|options|script|code|function|expression|sql",
+    ArgumentKind.QUERY: r"q|quer(y|ies)|patterns?|regexp?|search|terms?|keywords?|filter",
+    ArgumentKind.PROSE: r"contents?|text|message|body|title|subject|description|summary|comment|notes?|reason|prompt"
     r"|(old|new) str(ing)?|key|separator|delimiter",
 }
 _PATTERNS = {kind: re.compile(rf"(?:^| )(?:{ending})$") for kind, ending in _ENDINGS.items()}
@@ -36,11 +36,11 @@ def words_of(name: str) -> list[str]:
     return [word.lower() for word in re.findall("[A-Z]{2,}s(?![a-z])|[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
 
 
-def kind_of(name: str) -> Kind:
+def kind_of(name: str) -> ArgumentKind:
     return _kind_of_ending(name[-limits.NAME_CHARACTERS :])
 
 
 @lru_cache(maxsize=1024)
-def _kind_of_ending(name: str) -> Kind:
+def _kind_of_ending(name: str) -> ArgumentKind:
     words = " ".join(words_of(name))
-    return next((kind for kind, pattern in _PATTERNS.items() if pattern.search(words)), Kind.OTHER)
+    return next((kind for kind, pattern in _PATTERNS.items() if pattern.search(words)), ArgumentKind.OTHER)

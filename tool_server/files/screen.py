@@ -20,12 +20,12 @@ from authz.common.config import Config, UnsetVariable
 from authz.common.ijson import JsonObject
 from authz.common.reasons import Denial, Reason
 from authz.common.text import quoted
-from tool_server.files.kinds import Kind, kind_of, words_of
+from tool_server.files.kinds import ArgumentKind, kind_of, words_of
 from tool_server.files.names import folded
 from tool_server.files.own import OwnFiles
 from tool_server.files.spellings import as_json, parts_of, readings
 from tool_server.settings import Servers, ServerSettings
-from tool_server.source import Definition
+from tool_server.source import LiveDefinition
 
 # These work on text, and take a NUL or an overlong name without raising.
 _join, _exists, _is_folder = os.path.join, os.path.lexists, os.path.isdir
@@ -48,7 +48,7 @@ _NAMES_A_FOLDER = "names a folder that holds Capgate's own files. Name a file or
 
 class _Text(NamedTuple):
     argument: str
-    kind: Kind
+    kind: ArgumentKind
     value: str
     in_list: bool
 
@@ -61,7 +61,7 @@ class Screen:
         declared = settings.paths.args if settings.paths else []
         self._may_be_folders = {each.name for each in declared if each.folders} | {e.relative_to for e in declared}
 
-    def refusal(self, definition: Definition, arguments: JsonObject) -> Denial | None:
+    def refusal(self, definition: LiveDefinition, arguments: JsonObject) -> Denial | None:
         """Give it the arguments as the server will get them, with their `paths` resolved."""
         self._own.refresh()
         home = self._expand(self._settings.env.get("HOME", "")) or os.path.expanduser("~")  # noqa: PTH111
@@ -74,7 +74,9 @@ class Screen:
         try:
             given = _path_defaults(definition) | arguments
             texts = dict.fromkeys(text for name, value in given.items() for text in search.texts(name, value))
-            search.start_also_from([text.value for text in texts if not text.in_list and text.kind is not Kind.PROSE])
+            search.start_also_from(
+                [text.value for text in texts if not text.in_list and text.kind is not ArgumentKind.PROSE]
+            )
             for text in texts:
                 if search.names_a_file(self._without_search_words(text) if is_search else text):
                     return _denial(text, _NAMES_A_FILE)
@@ -88,7 +90,7 @@ class Screen:
 
     def _without_search_words(self, text: _Text) -> _Text:
         """A search may look for the name of the config or the lock file, neither of which holds a secret."""
-        if text.kind is not Kind.QUERY:
+        if text.kind is not ArgumentKind.QUERY:
             return text
         names = "|".join(re.escape(path.name) for path in (self._config.path, self._config.lock_path))
         return text._replace(value=re.sub(rf"(?<!\S)({names})(?!\S)", "name", text.value))
@@ -123,7 +125,9 @@ class _Search:
         self._named_by: dict[str, str] = {}
         self._places_of: dict[str, list[str]] = {}
 
-    def texts(self, argument: str, value: Any, kind: Kind | None = None, in_list: bool = False) -> Iterator[_Text]:
+    def texts(
+        self, argument: str, value: Any, kind: ArgumentKind | None = None, in_list: bool = False
+    ) -> Iterator[_Text]:
         """Every text in the value. The keys of an object count too, since some tools map file names to contents."""
         self._spend(1)
         kind = kind or kind_of(argument)
@@ -132,11 +136,11 @@ class _Search:
                 yield from self.texts(argument, item, kind, in_list=True)
         elif isinstance(value, dict):
             for key, item in value.items():
-                yield _Text(argument, Kind.OTHER, key, in_list=True)
+                yield _Text(argument, ArgumentKind.OTHER, key, in_list=True)
                 yield from self.texts(argument, item, kind_of(key), in_list)
-        elif isinstance(value, str) and (value or kind is Kind.PATH):
+        elif isinstance(value, str) and (value or kind is ArgumentKind.PATH):
             yield _Text(argument, kind, value, in_list)
-            if kind is not Kind.PROSE and (parsed := as_json(value)):
+            if kind is not ArgumentKind.PROSE and (parsed := as_json(value)):
                 yield from self.texts(argument, parsed, kind, in_list)
 
     def start_also_from(self, texts: list[str]) -> None:
@@ -149,21 +153,21 @@ class _Search:
 
     def names_a_file(self, text: _Text) -> bool:
         value = text.value
-        if text.kind is Kind.PROSE:
+        if text.kind is ArgumentKind.PROSE:
             if "\n" in value or len(value) > limits.PATH_CHARACTERS:
                 return False
             return any(_exists(place) and self._own.includes(place) for place in self._places(value))
-        is_sentence = text.kind is Kind.OTHER and _WHITE_SPACE.search(value)
-        if len(value) > limits.PATH_CHARACTERS and text.kind is Kind.PATH and os.pardir in value:
+        is_sentence = text.kind is ArgumentKind.OTHER and _WHITE_SPACE.search(value)
+        if len(value) > limits.PATH_CHARACTERS and text.kind is ArgumentKind.PATH and os.pardir in value:
             raise Denial(Reason.TOO_LARGE, f"Argument {quoted(text.argument)} is too long for a path.")
         return self._is_ours(value) or (not is_sentence and any(map(self._is_ours, parts_of(value))))
 
     def names_a_folder(self, text: _Text) -> bool:
-        if text.kind not in (Kind.PATH, Kind.OTHER):
+        if text.kind not in (ArgumentKind.PATH, ArgumentKind.OTHER):
             return False
         if any(map(self._own.entries_in, self._places(text.value))):
             return True
-        return text.kind is Kind.PATH and self._wildcard_matches(text.value)
+        return text.kind is ArgumentKind.PATH and self._wildcard_matches(text.value)
 
     def _wildcard_matches(self, value: str) -> bool:
         """Whether the first name with a wildcard could stand for one of the files, or for a folder above one."""
@@ -257,13 +261,15 @@ def _is_of_a_process(path: str) -> bool:
     return path.startswith("/proc/") and bool(_PROCESS_FILE.search(path))
 
 
-def _path_defaults(definition: Definition) -> JsonObject:
+def _path_defaults(definition: LiveDefinition) -> JsonObject:
     """The server uses these where an argument is left out."""
     schema = definition.tool.get("inputSchema")
     properties = schema.get("properties") if isinstance(schema, dict) else None
     if not isinstance(properties, dict):
         return {}
-    paths = {name: each for name, each in properties.items() if isinstance(each, dict) and kind_of(name) is Kind.PATH}
+    paths = {
+        name: each for name, each in properties.items() if isinstance(each, dict) and kind_of(name) is ArgumentKind.PATH
+    }
     return {name: each["default"] for name, each in paths.items() if each.get("default")}
 
 

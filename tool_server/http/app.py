@@ -8,20 +8,20 @@ from starlette.types import Message, Receive, Scope, Send
 from authz.common import limits
 from authz.common.address import Address
 from authz.common.errors import CapgateError
-from tool_server.call import Caller
+from tool_server.call import AgentClient
 from tool_server.front import CALLER, refusal_of
-from tool_server.grant import TokenRefused, list_granted
-from tool_server.http.sessions import Bearer, Outlasting, Session, Sessions
+from tool_server.granted_tools import TokenRefused, list_granted
+from tool_server.http.sessions import Bearer, HttpSession, HttpSessions, Outlasting
 from tool_server.http.settings import HttpSettings
 from tool_server.lines import EDGE_BYTES, Unreadable
-from tool_server.service import Service
+from tool_server.service import ToolService
 
 _LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "[::1]")
 
 
 class App:
-    def __init__(self, service: Service, settings: HttpSettings, address: Address) -> None:
-        self.sessions = Sessions(service, settings)
+    def __init__(self, service: ToolService, settings: HttpSettings, address: Address) -> None:
+        self.sessions = HttpSessions(service, settings)
         self.draining = False
         self.calls_in_flight = 0
         self._service = service
@@ -57,7 +57,7 @@ class App:
             return PlainTextResponse("draining\n" if self.draining else "authz gives no answer\n", 503)
         return PlainTextResponse("ok\n")
 
-    async def _admit(self, request: Request) -> tuple[Session, Bearer] | Response:
+    async def _admit(self, request: Request) -> tuple[HttpSession, Bearer] | Response:
         if refusal := await self._security.validate_request(request):
             advice = "http.hosts" if refusal.status_code == 421 else "http.origins"
             text = f"{bytes(refusal.body).decode()}. If it is one of yours, list it under {advice}.\n"
@@ -83,9 +83,9 @@ class App:
 class _Exchange:
     """One admitted request, as the session's MCP server gets it."""
 
-    def __init__(self, session: Session, bearer: Bearer, receive: Receive, send: Send) -> None:
+    def __init__(self, session: HttpSession, bearer: Bearer, receive: Receive, send: Send) -> None:
         self._session = session
-        self._caller = Caller(bearer, lambda: self._connected, Outlasting(bearer, session))
+        self._caller = AgentClient(bearer, lambda: self._connected, Outlasting(bearer, session))
         self._receive = receive
         self._send = send
         self._connected = True

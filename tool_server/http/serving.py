@@ -9,7 +9,7 @@ from authz.common.asgi import serving
 from tool_server.deferred import Claimer
 from tool_server.http.app import App
 from tool_server.http.listener import Listener
-from tool_server.service import Service
+from tool_server.service import ToolService
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ _KEEP_ALIVE_SECONDS = 75
 _LAST_SECONDS = 2
 
 
-async def serve(service: Service, listener: Listener, stop: asyncio.Event) -> None:
+async def serve(service: ToolService, listener: Listener, stop: asyncio.Event) -> None:
     """Until `stop` is set. Then it takes no new request, and gives those in flight the time of `http.drain`."""
     app, claimer = App(service, listener.settings, listener.address), Claimer(service)
     async with serving(
@@ -35,7 +35,7 @@ async def serve(service: Service, listener: Listener, stop: asyncio.Event) -> No
             await stop.wait()
             log.info("draining", extra={"fields": {"calls": app.calls_in_flight}})
             app.draining = True
-            service.guard.holds.release_all()
+            service.guard.waits.release_all()
             await asyncio.gather(claimer.close(listener.settings.drain), _finish_calls(app, listener.settings.drain))
         finally:
             await claimer.close(0)

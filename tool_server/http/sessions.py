@@ -15,10 +15,10 @@ from authz.client.wire import seconds_of
 from authz.common.errors import Unavailable
 from authz.v1 import decision_pb2 as pb
 from tool_server.front import Front
-from tool_server.grant import Grant
+from tool_server.granted_tools import GrantedTools
 from tool_server.http.settings import HttpSettings
 from tool_server.lines import MESSAGE_BYTES
-from tool_server.service import Service
+from tool_server.service import ToolService
 from tool_server.tasks import Tasks
 from tool_server.toolbox import Toolbox
 
@@ -27,9 +27,9 @@ _MCP_SESSIONS = 64
 _SWEEP_SECONDS = 1
 
 
-class Session:
-    def __init__(self, service: Service, listing: pb.ListToolsResponse, idle_seconds: float) -> None:
-        self.toolbox = Toolbox(service, Grant(listing, service.servers))
+class HttpSession:
+    def __init__(self, service: ToolService, listing: pb.ListToolsResponse, idle_seconds: float) -> None:
+        self.toolbox = Toolbox(service, GrantedTools(listing, service.servers))
         self.front = Front(self.toolbox)
         self.mcp = StreamableHTTPSessionManager(
             self.front,
@@ -73,7 +73,7 @@ class Outlasting:
     """For a held call alone: once its token has expired, the newest that its session has shown."""
 
     bearer: Bearer
-    session: Session
+    session: HttpSession
 
     async def current(self) -> str:
         return (self.bearer if time.time() < self.bearer.expires else self.session.newest).token
@@ -82,24 +82,24 @@ class Outlasting:
         return await self.current()
 
 
-class Sessions:
-    def __init__(self, service: Service, settings: HttpSettings) -> None:
+class HttpSessions:
+    def __init__(self, service: ToolService, settings: HttpSettings) -> None:
         self._service = service
         self._settings = settings
-        self._open: dict[tuple[str, str], Session] = {}
+        self._open: dict[tuple[str, str], HttpSession] = {}
         self._lives = Tasks()
         self._sweeping = Tasks()
         self._sweeping.start(self._close_idle_ones())
 
-    def __iter__(self) -> Iterator[Session]:
+    def __iter__(self) -> Iterator[HttpSession]:
         return iter(list(self._open.values()))
 
-    async def enter(self, token: str, listing: pb.ListToolsResponse) -> tuple[Session, Bearer]:
+    async def enter(self, token: str, listing: pb.ListToolsResponse) -> tuple[HttpSession, Bearer]:
         """For a token that authz has just verified. Raises Unavailable if there is no room for its session."""
         key, bearer = (listing.session, listing.principal), Bearer(token, seconds_of(listing.token_expires))
         if key not in self._open:
             self._make_room()
-            self._open[key] = Session(self._service, listing, self._settings.idle_timeout)
+            self._open[key] = HttpSession(self._service, listing, self._settings.idle_timeout)
             self._lives.start(self._open[key].live())
         session = self._open[key]
         session.last_used = time.monotonic()

@@ -23,7 +23,7 @@ from authz.common.ijson import JsonObject
 from authz.common.reasons import Denial, Reason
 from authz.common.schemas import validator_of
 from authz.common.text import quoted
-from tool_server.source import Definition, Definitions
+from tool_server.source import Definitions, LiveDefinition
 from tool_server.upstream.transport import CLIENT, Opened, Transport
 
 Describer = Callable[[dict[str, Any]], Mapping[str, Any] | Awaitable[Mapping[str, Any] | None] | None]
@@ -62,7 +62,7 @@ class HostedTransport(Transport):
         except PydanticSerializationError as error:
             raise ValueError(str(error)) from None
 
-    async def describe(self, definition: Definition, arguments: JsonObject) -> tuple[JsonObject, JsonObject]:
+    async def describe(self, definition: LiveDefinition, arguments: JsonObject) -> tuple[JsonObject, JsonObject]:
         tool = definition.tool["name"]
         self._refuse_reparsing(tool, arguments)
         facts, preview = self._hosted._facts.get(tool), self._hosted._previews.get(tool)

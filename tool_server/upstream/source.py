@@ -18,7 +18,7 @@ from tool_server.files.resolver import roots_of
 from tool_server.hooks import ProcessHook
 from tool_server.results import error_result
 from tool_server.settings import ServerSettings
-from tool_server.source import Definition, Definitions, OnProgress, Prepared, Ran, Source
+from tool_server.source import Definitions, LiveDefinition, OnProgress, Prepared, Ran, Source
 from tool_server.tasks import Tasks
 from tool_server.upstream.http import HttpTransport, is_stand_in, never_arrived
 from tool_server.upstream.link import Link
@@ -58,7 +58,7 @@ class Upstream(Source):
         await self._running_link()
         return self._known or {}
 
-    async def prepare(self, definition: Definition, arguments: JsonObject) -> Prepared:
+    async def prepare(self, definition: LiveDefinition, arguments: JsonObject) -> Prepared:
         link, tool = self._link, definition.tool["name"]
         facts, preview = await self._transport.describe(definition, arguments)
         # A cancelled call gets no answer, so we could not tell when its writing ends and the lock on paths may go.

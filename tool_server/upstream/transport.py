@@ -13,7 +13,7 @@ from authz.common.config import Config
 from authz.common.ijson import JsonObject
 from authz.common.text import quoted
 from tool_server.settings import ServerSettings
-from tool_server.source import Definition, Definitions
+from tool_server.source import Definitions, LiveDefinition
 from tool_server.upstream.secrets import Secrets
 
 CLIENT = Implementation(name="capgate", version="1")
@@ -49,6 +49,6 @@ class Transport(ABC):
     def check_result(self, result: JsonObject) -> None:  # noqa: B027
         """Raises ValueError if it cannot be sent on. What has come as JSON always can."""
 
-    async def describe(self, definition: Definition, arguments: JsonObject) -> tuple[JsonObject, JsonObject]:
+    async def describe(self, definition: LiveDefinition, arguments: JsonObject) -> tuple[JsonObject, JsonObject]:
         """A call's facts and its preview. MCP itself has no way to ask for them."""
         return {}, {}

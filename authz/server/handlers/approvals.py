@@ -6,7 +6,7 @@ from authz.common import ijson, limits
 from authz.common.errors import ConfigError, Refused
 from authz.common.reasons import ApprovalState, Outcome
 from authz.common.text import visible
-from authz.core.approvals import Request
+from authz.core.approvals import ApprovalRequest
 from authz.decision import locks
 from authz.decision.caller import Caller
 from authz.decision.engine import Engine
@@ -74,7 +74,7 @@ def reject(work: UnitOfWork, caller: Caller, request: pb.RejectRequest) -> pb.Re
 
 
 def approval_message(
-    request: Request, now: float, contents: tables.Contents, outcome: Outcome | None = None
+    request: ApprovalRequest, now: float, contents: tables.Contents, outcome: Outcome | None = None
 ) -> pb.Approval:
     ask, scope = request.ask, request.scope
     return pb.Approval(
@@ -104,17 +104,17 @@ def approval_message(
     )
 
 
-def _begin_on(work: UnitOfWork, caller: Caller, id: str) -> Request:
+def _begin_on(work: UnitOfWork, caller: Caller, id: str) -> ApprovalRequest:
     work.begin(caller, locks.for_tree(work.request(name_of(id, "request id")).root))
     return work.request(id)
 
 
-def _whole(work: UnitOfWork, request: Request) -> pb.Approval:
+def _whole(work: UnitOfWork, request: ApprovalRequest) -> pb.Approval:
     contents = tables.read_contents(work.tx, request.id)
     return approval_message(request, work.now, contents, _outcomes(work, [request]).get(request.id))
 
 
-def _outcomes(work: UnitOfWork, requests: list[Request]) -> dict[str, Outcome]:
+def _outcomes(work: UnitOfWork, requests: list[ApprovalRequest]) -> dict[str, Outcome]:
     """Of those that were spent, and reported on."""
     spent = [request for request in requests if request.decision]
     _, reported = queries.read_decisions(work.tx, [request.decision for request in spent])

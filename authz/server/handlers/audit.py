@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from authz.audit import queries
 from authz.audit.chain import Head, chain_and_seq, read_chains
 from authz.audit.prune import PRUNE_ACTION, prune_step, pruned_heads
-from authz.audit.verify import Fault, Verification
+from authz.audit.verify import LogFault, Verification
 from authz.client.wire import EFFECTS, OUTCOMES, seconds_of, timestamp
 from authz.common import limits
 from authz.common.errors import ConfigError
@@ -86,7 +86,7 @@ async def verify_audit(
     try:
         while await asyncio.to_thread(next, steps, None):
             yield pb.VerifyAuditResponse(checked=verification.checked, total=verification.total)
-    except Fault as found:
+    except LogFault as found:
         fault = str(found)
     yield pb.VerifyAuditResponse(
         checked=verification.checked,
@@ -119,7 +119,7 @@ async def prune_audit(engine: Engine, caller: Caller, request: pb.PruneAuditRequ
     return pb.PruneAuditResponse(removed=total)
 
 
-def record_message(found: queries.Found) -> pb.AuditRecord:
+def record_message(found: queries.FoundRecord) -> pb.AuditRecord:
     chain, seq = chain_and_seq(found.cursor[1])
     outcome = OUTCOMES.to_wire[found.outcome] if found.outcome else OUTCOME_UNSPECIFIED
     return pb.AuditRecord(chain=chain, seq=seq, body_json=found.body.encode(), hash=found.hash, outcome=outcome)

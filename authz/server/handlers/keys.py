@@ -8,7 +8,7 @@ from authz.client.wire import EnumMap, timestamp
 from authz.common import limits
 from authz.common.errors import ConfigError, NotFound, Refused
 from authz.common.text import quoted
-from authz.core.standing import Target
+from authz.core.session_validity import RevocationTarget
 from authz.decision.caller import Caller
 from authz.decision.locks import ADMINISTRATION
 from authz.decision.unit_of_work import UnitOfWork
@@ -93,7 +93,7 @@ def move(work: UnitOfWork, key: TrustedKey, state: KeyState, **times: float | No
 
 def _check_may_sign(work: UnitOfWork, caller: Caller, issuer: str) -> None:
     caller.check_issuer(issuer)
-    if (revocation := work.authority.revocations.get((Target.ISSUER, issuer))) and revocation.block:
+    if (revocation := work.authority.revocations.get((RevocationTarget.ISSUER, issuer))) and revocation.block:
         raise Refused(
             f"The issuer {quoted(issuer)} is blocked. The security team can lift that with `capgate unblock`."
         )

@@ -6,7 +6,7 @@ from authz.common import limits
 from authz.common.approval_states import OPEN_STATES
 from authz.common.errors import ConfigError, NotFound
 from authz.common.text import quoted
-from authz.core.standing import Revocation, Revocations, Target, revocation_of
+from authz.core.session_validity import Revocation, Revocations, RevocationTarget, revocation_of
 from authz.decision import locks
 from authz.decision.caller import Caller
 from authz.decision.engine import Engine
@@ -22,15 +22,15 @@ from authz.store import sessions as session_tables
 from authz.token.keys import KeyState
 from authz.v1 import operator_pb2 as pb
 
-_TARGETS = EnumMap(Target, pb.Target)
-_BLOCKABLE = (Target.PRINCIPAL, Target.TICKET, Target.ISSUER)
+_TARGETS = EnumMap(RevocationTarget, pb.Target)
+_BLOCKABLE = (RevocationTarget.PRINCIPAL, RevocationTarget.TICKET, RevocationTarget.ISSUER)
 
 
 async def revoke(engine: Engine, caller: Caller, request: pb.RevokeRequest) -> pb.RevokeResponse:
     """The revocation is committed first, and alone: it must not wait for its own report."""
     target, value = _target_of(request.target, request.value)
     await engine.write(lambda work: _put_in_force(work, caller, target, value, request.block))
-    if target is Target.CERTIFICATE:
+    if target is RevocationTarget.CERTIFICATE:
         return pb.RevokeResponse()
     voided = await engine.write(_void_approvals)
     sessions = await engine.read(None, lambda work: _report(work, target, value))
@@ -62,10 +62,10 @@ def list_revocations(work: UnitOfWork, _: Caller, __: pb.ListRevocationsRequest)
     )
 
 
-def _target_of(number: int, value: str) -> tuple[Target, str]:
+def _target_of(number: int, value: str) -> tuple[RevocationTarget, str]:
     if (target := _TARGETS.from_wire.get(number)) is None:
         raise ConfigError("Say what to revoke: a session, a principal, a ticket, an issuer, a key or a certificate.")
-    if target is not Target.CERTIFICATE:
+    if target is not RevocationTarget.CERTIFICATE:
         return target, name_of(value, target)
     from authz.common.pki import parse_serial
 
@@ -75,12 +75,12 @@ def _target_of(number: int, value: str) -> tuple[Target, str]:
         raise ConfigError(str(error)) from None
 
 
-def _put_in_force(work: UnitOfWork, caller: Caller, target: Target, value: str, block: bool) -> None:
+def _put_in_force(work: UnitOfWork, caller: Caller, target: RevocationTarget, value: str, block: bool) -> None:
     work.begin(caller, ADMINISTRATION)
-    if target is Target.KEY:
+    if target is RevocationTarget.KEY:
         if (key := keys.key_named(work, value)).state is not KeyState.REVOKED:
             keys.move(work, key, KeyState.REVOKED, retires=work.now)
-    elif target is Target.CERTIFICATE:
+    elif target is RevocationTarget.CERTIFICATE:
         tables.put_revocation(work.tx, Revocation(target, value, work.now, True, caller.actor))
     else:
         # Another replica's clock may be ahead of ours, and a session that it has seen must not slip through.
@@ -89,7 +89,7 @@ def _put_in_force(work: UnitOfWork, caller: Caller, target: Target, value: str, 
         earlier = work.authority.revocations.get((target, value))
         block = target in _BLOCKABLE and (block or bool(earlier and earlier.block))
         tables.put_revocation(work.tx, Revocation(target, value, time, block, caller.actor))
-    about = {target.value: value} if target in (Target.SESSION, Target.PRINCIPAL) else {}
+    about = {target.value: value} if target in (RevocationTarget.SESSION, RevocationTarget.PRINCIPAL) else {}
     work.record_operator(caller, "revoke", {"target": target, "value": value, "block": block}, **about)
 
 
@@ -104,8 +104,8 @@ def _void_approvals(work: UnitOfWork) -> list[str]:
     return [request.id for request in void_unusable_requests(work, oldest_first)]
 
 
-def _report(work: UnitOfWork, target: Target, value: str) -> list[pb.Session]:
-    if target is Target.KEY:
+def _report(work: UnitOfWork, target: RevocationTarget, value: str) -> list[pb.Session]:
+    if target is RevocationTarget.KEY:
         since = work.authority.keys[value].created - limits.MINUTE
         ids = queries.sessions_under_key(work.tx, value, since, limits.LISTED_ITEMS)
         work.load_sessions(ids)
@@ -116,6 +116,7 @@ def _report(work: UnitOfWork, target: Target, value: str) -> list[pb.Session]:
     ids = [
         id
         for id, session in work.sessions.items()
-        if covered.intersection((id, *session.ancestors)) and (session.ended is None or target is Target.SESSION)
+        if covered.intersection((id, *session.ancestors))
+        and (session.ended is None or target is RevocationTarget.SESSION)
     ]
     return describe_sessions(work, ids[: limits.LISTED_ITEMS])

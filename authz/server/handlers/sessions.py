@@ -10,11 +10,11 @@ from authz.common import limits
 from authz.common.errors import Refused
 from authz.common.fields import fingerprint
 from authz.common.reasons import Denial, Effect, Reason
-from authz.core import budgets, standing
+from authz.core import budgets, session_validity
 from authz.core.call import Lineage
 from authz.core.decide import check_issuers
 from authz.core.memory import LABELS, Memory, session_key
-from authz.core.standing import Session, Target
+from authz.core.session_validity import KnownSession, RevocationTarget
 from authz.decision import locks
 from authz.decision.caller import Caller
 from authz.decision.sessions import admit_token, valid_line, void_unusable_requests
@@ -81,7 +81,7 @@ def get_session(work: UnitOfWork, caller: Caller, request: pb.GetSessionRequest)
 
 
 def list_sessions(work: UnitOfWork, _: Caller, request: pb.ListSessionsRequest) -> pb.ListSessionsResponse:
-    given = {Target.PRINCIPAL: request.principal, Target.TICKET: request.ticket}
+    given = {RevocationTarget.PRINCIPAL: request.principal, RevocationTarget.TICKET: request.ticket}
     filters = {target: name_of(value, target) for target, value in given.items() if value}
     ids = list(tables.find_sessions(work.tx, filters, limit_of(request.limit, _DEFAULT_LISTED)))
     return pb.ListSessionsResponse(sessions=describe_sessions(work, ids))
@@ -105,14 +105,14 @@ def describe_sessions(work: UnitOfWork, ids: Sequence[str], kid: str = "") -> li
     return list(messages.values())
 
 
-def _begin_on(work: UnitOfWork, caller: Caller, id: str) -> Session:
+def _begin_on(work: UnitOfWork, caller: Caller, id: str) -> KnownSession:
     work.begin(caller, locks.for_tree(work.session(name_of(id, "session")).root))
     session = work.session(id)
     caller.check_issuer(session.scope.issuer)
     return session
 
 
-def _spend(work: UnitOfWork, session: Session, spend: Callable[[Lineage, Memory], None]) -> tuple[Reason, str]:
+def _spend(work: UnitOfWork, session: KnownSession, spend: Callable[[Lineage, Memory], None]) -> tuple[Reason, str]:
     work.load_memory()
     memory = Memory(work.memory)
     try:
@@ -123,7 +123,7 @@ def _spend(work: UnitOfWork, session: Session, spend: Callable[[Lineage, Memory]
     return Reason.ALLOWED, ""
 
 
-def _message(work: UnitOfWork, session: Session, runtime: str) -> pb.Session:
+def _message(work: UnitOfWork, session: KnownSession, runtime: str) -> pb.Session:
     scope, memory = session.scope, Memory(work.memory)
     usage = budgets.usage(work.authority.policy, scope, memory, work.now, session.ended)
     return pb.Session(
@@ -144,12 +144,12 @@ def _message(work: UnitOfWork, session: Session, runtime: str) -> pb.Session:
     )
 
 
-def _state_of(work: UnitOfWork, session: Session) -> pb.SessionState.ValueType:
+def _state_of(work: UnitOfWork, session: KnownSession) -> pb.SessionState.ValueType:
     line = [session, *(work.sessions[id] for id in session.ancestors if id in work.sessions)]
     ended = min((each.ended for each in line if each.ended is not None), default=None)
     for each in line:
-        revocation = standing.revocation_of(each, work.authority.revocations)
-        if revocation and (ended is None or revocation.time <= ended or revocation.target is Target.SESSION):
+        revocation = session_validity.revocation_of(each, work.authority.revocations)
+        if revocation and (ended is None or revocation.time <= ended or revocation.target is RevocationTarget.SESSION):
             return pb.SESSION_STATE_REVOKED
     if ended is not None:
         return pb.SESSION_STATE_ENDED

@@ -22,7 +22,7 @@ class TokenRefused(Refused):
     """The token is invalid, has expired or is revoked."""
 
 
-class Grant:
+class GrantedTools:
     def __init__(self, listing: pb.ListToolsResponse, servers: Servers) -> None:
         self.listing = listing
         self.servers = [name for name in listing.servers if name in servers]
@@ -55,8 +55,8 @@ async def list_granted(connection: Connection, token: str) -> pb.ListToolsRespon
 
 
 async def fetch_grant(
-    connection: Connection, tokens: TokenSource, servers: Servers, last: Grant | None = None
-) -> Grant:
+    connection: Connection, tokens: TokenSource, servers: Servers, last: GrantedTools | None = None
+) -> GrantedTools:
     """Asks for a new token if this one is refused, or if the policy has changed: a new pin may widen a glob."""
     token = await tokens.current()
     try:
@@ -64,10 +64,10 @@ async def fetch_grant(
     except TokenRefused:
         if (renewed := await renewal(tokens, token)) is None:
             raise
-        return Grant(await list_granted(connection, renewed), servers)
+        return GrantedTools(await list_granted(connection, renewed), servers)
     if last and last.listing.policy_version != listing.policy_version and (renewed := await renewal(tokens, token)):
         listing = await list_granted(connection, renewed)
-    return Grant(listing, servers)
+    return GrantedTools(listing, servers)
 
 
 async def renewal(tokens: TokenSource, old: str) -> str | None:

@@ -10,7 +10,7 @@ import pytest
 
 from authz.common.errors import NotPermitted
 from authz.common.limits import CLOCK_LEEWAY_SECONDS
-from tests.oversight.service import caller
+from tests.operator.service import caller
 from tests.support.cli import capgate
 from tests.support.programs import ROOT
 from tests.support.tokens import claims_of, kid_of
@@ -52,7 +52,7 @@ def launcher(service):
 
 
 def test_every_section_is_followed_here():
-    source = (ROOT / "tests/oversight/test_runbook.py").read_text()
+    source = (ROOT / "tests/operator/test_runbook.py").read_text()
 
     assert SECTIONS
     assert [heading for heading in SECTIONS if f'follow(service, "{heading}"' not in source] == []

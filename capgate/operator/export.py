@@ -9,7 +9,7 @@ from typing import Any
 
 from authz.common.text import visible, visible_json
 from authz.v1 import operator_pb2 as pb
-from capgate.oversight.records import UNREADABLE, body_of, entry_of, outcome_of
+from capgate.operator.records import UNREADABLE, body_of, entry_of, outcome_of
 
 VERSION = 1
 COLUMNS = (

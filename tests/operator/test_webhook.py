@@ -13,7 +13,7 @@ from authz.common.errors import ConfigError
 from authz.server import webhook
 from authz.server.webhook import Webhook, webhook_settings
 from authz.v1 import operator_pb2 as pb
-from tests.oversight.service import running_service
+from tests.operator.service import running_service
 from tests.support.waiting import eventually
 
 SECRET = b"0123456789abcdef0123456789abcdef"

@@ -9,11 +9,11 @@ from click.testing import CliRunner
 
 from authz.common import platform
 from authz.common.errors import NotPermitted, Unavailable
-from authz.common.pki import Authority, parse_peer, parse_serial
+from authz.common.pki import CertificateAuthority, parse_peer, parse_serial
 from authz.common.roles import Identity, Role
 from authz.v1 import operator_pb2 as pb
 from capgate.cli import cli
-from tests.oversight.service import caller, connect
+from tests.operator.service import caller, connect
 from tests.support.cli import capgate, capgate_json
 from tests.support.waiting import eventually
 
@@ -38,7 +38,7 @@ def contents(folder):
 
 @pytest.mark.parametrize("names", [["desk"], ["desk", "files"], ["a/b", "50%", "Zoë O'Neil", "x?y#z"]])
 def test_names_survive_the_certificate(names):
-    issued = Authority.create().issue(Role.TOOL_SERVER, names)
+    issued = CertificateAuthority.create().issue(Role.TOOL_SERVER, names)
 
     assert parse_peer(issued.cert).identity == Identity(Role.TOOL_SERVER, tuple(names))
 
@@ -168,7 +168,7 @@ async def test_the_running_service_takes_up_its_renewal(service):
 
 
 async def test_another_cas_certificate_is_not_let_in(service):
-    issued = Authority.create().issue(Role.ADMIN, ["ada"])
+    issued = CertificateAuthority.create().issue(Role.ADMIN, ["ada"])
     (service.folder / "certs/stranger.pem").write_bytes(issued.cert)
     (service.folder / "certs/stranger.key").write_bytes(issued.key)
 

@@ -17,10 +17,10 @@ from authz.audit.chain import link
 from authz.common.errors import ConfigError
 from authz.common.times import format_time, instant
 from authz.v1 import operator_pb2 as pb
-from capgate.oversight.checkpoints import read_heads
-from capgate.oversight.export import csv_rows, json_lines
-from capgate.oversight.records import entry_of
-from tests.oversight.service import PINS, POLICY, running_service
+from capgate.operator.checkpoints import read_heads
+from capgate.operator.export import csv_rows, json_lines
+from capgate.operator.records import entry_of
+from tests.operator.service import PINS, POLICY, running_service
 from tests.support.authz import running_authz
 from tests.support.cli import CAPGATE, capgate, capgate_json
 

@@ -7,7 +7,7 @@ import sys
 from authz.client import embedded
 from authz.common.config import Config
 from authz.common.errors import Refused
-from capgate.oversight import approving
+from capgate.operator import approving
 
 
 async def main(id, count):

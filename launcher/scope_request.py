@@ -16,7 +16,7 @@ Context = Mapping[str, ContextValue | Sequence[ContextValue]]
 
 
 @dataclass(frozen=True)
-class Grant:
+class ScopeRequest:
     """None means the default: for a sub-agent, what its parent has."""
 
     profile: str | None = None
@@ -46,7 +46,7 @@ class Grant:
             for key, value in self.context.items()
         }
 
-    def under(self, parent: Claims) -> "Grant":
+    def under(self, parent: Claims) -> "ScopeRequest":
         """This grant for a child of `parent`. Raises Refused if it asks for more."""
         if self.principal not in (None, parent.sub):
             raise Refused(

@@ -21,7 +21,7 @@ from authz.common import platform
 from authz.common.errors import ConfigError, Refused
 from authz.common.files import refuse_to_overwrite, written_whole
 from authz.common.ijson import JsonObject
-from authz.common.pki import Authority, Peer, parse_peer
+from authz.common.pki import CertificateAuthority, Peer, parse_peer
 from authz.common.roles import Role
 from authz.common.textfile import read_text
 from authz.common.times import format_time
@@ -60,7 +60,7 @@ class CertificateFolder:
     def create_authority(self, domain: str) -> None:
         refuse_to_overwrite(self.ca_cert, self.ca_key, advice="For a new CA, name another folder with --dir.")
         with _explained():
-            authority = Authority.create(domain)
+            authority = CertificateAuthority.create(domain)
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not any(self.path.iterdir()):
                 (self.path / ".gitignore").write_text("*\n")
@@ -128,11 +128,11 @@ class CertificateFolder:
         return self._ledger("revoked")
 
     @cached_property
-    def _authority(self) -> Authority:
+    def _authority(self) -> CertificateAuthority:
         if not self.ca_key.exists():
             raise ConfigError(f"{self.ca_key}: no such file. Run `capgate certs init`, or name the folder with --dir.")
         with _explained(f"{self.path}: the CA cannot be used: "):
-            return Authority(read_text(self.ca_cert).encode(), read_text(self.ca_key).encode())
+            return CertificateAuthority(read_text(self.ca_cert).encode(), read_text(self.ca_key).encode())
 
     def _ledger(self, name: str) -> list[Certificate]:
         return [Certificate.read(path) for path in (self.path / name).glob("*.pem")]

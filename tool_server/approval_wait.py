@@ -8,7 +8,7 @@ from authz.client.wire import APPROVAL_STATES
 from authz.common.errors import CapgateError, NotFound
 from authz.common.reasons import ApprovalState, Effect, Reason, denial_text
 from authz.v1 import decision_pb2 as pb
-from tool_server.call import Answer, Call
+from tool_server.call import CallResult, IncomingCall
 from tool_server.source import OnProgress
 
 _POLL_SECONDS = 0.25
@@ -20,7 +20,7 @@ _NO_LONGER_FITS: dict[ApprovalState | None, str] = {
 }
 
 
-class Holds:
+class ApprovalWaits:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._held: list[str] = []
@@ -34,22 +34,24 @@ class Holds:
         """From now on a pending call is answered at once. Its request stays open."""
         self._released = True
 
-    async def hold(self, call: Call, pending: Decision, attempt: Callable[[Call, str], Awaitable[Answer]]) -> Answer:
+    async def hold(
+        self, call: IncomingCall, pending: Decision, attempt: Callable[[IncomingCall, str], Awaitable[CallResult]]
+    ) -> CallResult:
         """Holds no lock while it waits: `attempt` resolves the call afresh, and checks it again."""
         call.held = True
         self._held.append(pending.approval)
         try:
             if not await self._wait(call, pending):
-                return Answer.refused(pending)
+                return CallResult.refused(pending)
             answer = await attempt(call, pending.approval)
         finally:
             self._held.remove(pending.approval)
         if answer.decision.effect is not Effect.DENY:
             return answer
         message = _explained(answer.decision, pending.approval, await self._state(call, pending.approval))
-        return Answer.refused(answer.decision._replace(message=message, approval=pending.approval))
+        return CallResult.refused(answer.decision._replace(message=message, approval=pending.approval))
 
-    async def _wait(self, call: Call, pending: Decision) -> bool:
+    async def _wait(self, call: IncomingCall, pending: Decision) -> bool:
         """Whether the request was settled while the answer was still wanted."""
         clock = asyncio.get_running_loop().time
         give_up, polls, reports = clock() + pending.wait_seconds, 0, 0
@@ -65,10 +67,10 @@ class Holds:
                 return True
         return False
 
-    def _is_wanted(self, call: Call) -> bool:
+    def _is_wanted(self, call: IncomingCall) -> bool:
         return not (self._released or call.abandoned) and (call.caller is None or call.caller.connected())
 
-    async def _state(self, call: Call, approval: str) -> ApprovalState | None:
+    async def _state(self, call: IncomingCall, approval: str) -> ApprovalState | None:
         """Pending, for all we know, while authz gives no answer. None if it will not tell this token."""
         try:
             token = await call.tokens.current() if call.tokens else ""

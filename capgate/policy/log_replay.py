@@ -12,7 +12,7 @@ from authz.audit.records import AnyRecord, ApprovalRecord, DecisionRecord, Outco
 from authz.common import limits
 from authz.common.ijson import JsonObject
 from authz.common.reasons import ApprovalState, Denial, Effect, Reason
-from authz.core.approvals import Ask, Request, call_digest
+from authz.core.approvals import ApprovalRequest, ApprovalTerms, call_digest
 from authz.core.call import Call, Lineage, State
 from authz.policy.globs import Files
 from authz.policy.model import SeenIn
@@ -38,7 +38,7 @@ class Rerun(NamedTuple):
     """Values were missing, so it was judged without the rules that read them."""
 
 
-class Reenactment:
+class LogReplay:
     """People answer as they did: a call that was approved or rejected is so again, by the same approvers."""
 
     def __init__(self, versions: Versions, stage: Stage, candidate: Policy | None = None) -> None:
@@ -141,7 +141,7 @@ class Reenactment:
         call, definition = situation.call, situation.policy.definitions.get(record.tool)
         if not (id := record.approval or record.claim or record.resume) or definition is None:
             return situation
-        ask = Ask(
+        ask = ApprovalTerms(
             tool=call.tool,
             call=call_digest(call.tool, call.arguments),
             definition=definition.digest,
@@ -155,7 +155,7 @@ class Reenactment:
         state = ApprovalState.APPROVED if record.claim else _ANSWERS.get(record.reason, ApprovalState.PENDING)
         if state is ApprovalState.PENDING and not record.resume:
             return situation
-        request = Request(
+        request = ApprovalRequest(
             id=id,
             ask=ask,
             scope=situation.lineage[0],

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.oversight.service import running_service
+from tests.operator.service import running_service
 
 
 @pytest.fixture(scope="module")

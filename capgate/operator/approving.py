@@ -20,7 +20,7 @@ _PATIENCE_SECONDS = 60
 """How long to wait for another tool server that has the call."""
 
 
-class Result(NamedTuple):
+class ApprovalResult(NamedTuple):
     approval: JsonObject
     text: str = ""
     """What the tool or authz said, if this process tried to run the call."""
@@ -41,12 +41,12 @@ async def get_approval(connection: Connection, id: str) -> tuple[JsonObject, lis
     return plain(response.approval), list(response.history)
 
 
-async def approve(config: Config, connection: Connection, id: str, digest: str) -> Result:
+async def approve(config: Config, connection: Connection, id: str, digest: str) -> ApprovalResult:
     """`digest` is that of the request as it was shown. Embedded, no tool server may be up, so this runs the call."""
     approval = plain((await connection.operator.Approve(pb.ApproveRequest(id=id, digest=digest))).approval)
     if waits_to_run(approval) and configured_endpoint(config) is None:
         return await see_through(config, connection, id)
-    return Result(approval)
+    return ApprovalResult(approval)
 
 
 async def reject(connection: Connection, id: str, reason: str) -> JsonObject:
@@ -57,7 +57,7 @@ def waits_to_run(approval: JsonObject) -> bool:
     return bool(approval["deferred"] and approval["state"] == ApprovalState.APPROVED)
 
 
-async def see_through(config: Config, connection: Connection, id: str) -> Result:
+async def see_through(config: Config, connection: Connection, id: str) -> ApprovalResult:
     """With embedded authz: runs an approved deferred call, or waits for the tool server that got to it first."""
     give_up = time.monotonic() + _PATIENCE_SECONDS
     said = None
@@ -66,7 +66,7 @@ async def see_through(config: Config, connection: Connection, id: str) -> Result
         to_run = said is None and waits_to_run(approval)
         running = approval["state"] == ApprovalState.SPENT and approval["outcome"] is None
         if not (to_run or running) or time.monotonic() > give_up:
-            return Result(approval, said or "", stuck=waits_to_run(approval))
+            return ApprovalResult(approval, said or "", stuck=waits_to_run(approval))
         # A call that is held open gets the first chance to spend its approval, so the first tries may find nothing.
         if running or (said := await _run(config, connection, id)) is None:
             await asyncio.sleep(_POLL_SECONDS)

@@ -15,7 +15,7 @@ from authz.common.errors import Unavailable
 from authz.common.pki import CERTIFICATE_SECONDS
 from authz.common.roles import Role
 from authz.v1 import operator_pb2 as pb
-from capgate.oversight.certificates import CertificateFolder
+from capgate.operator.certificates import CertificateFolder
 from tests.support.authz import Authz
 from tests.support.cli import CAPGATE
 from tests.support.programs import free_port

@@ -12,7 +12,7 @@ from authz.token.claims import Scope
 from authz.token.verify import SignedToken
 
 
-class Target(StrEnum):
+class RevocationTarget(StrEnum):
     SESSION = auto()
     PRINCIPAL = auto()
     TICKET = auto()
@@ -22,17 +22,17 @@ class Target(StrEnum):
 
 
 class Revocation(NamedTuple):
-    target: Target
+    target: RevocationTarget
     value: str
     time: float
     block: bool
     actor: str
 
 
-Revocations = Mapping[tuple[Target, str], Revocation]
+Revocations = Mapping[tuple[RevocationTarget, str], Revocation]
 
 
-class Session(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+class KnownSession(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     scope: Scope
     """As its newest token has it."""
     ancestors: tuple[str, ...] = ()
@@ -51,14 +51,16 @@ class Session(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return self.ancestors[-1] if self.ancestors else self.scope.session
 
 
-def session_of(token: SignedToken, known: Mapping[str, Session], now: float, opening: bool = False) -> Session:
+def session_of(
+    token: SignedToken, known: Mapping[str, KnownSession], now: float, opening: bool = False
+) -> KnownSession:
     """The token's session: as it is known, renewed, or at first sight. Raises a Denial if the token contradicts it."""
     scope = token.scope
     if (session := known.get(scope.session)) is None:
         # Clocks differ. Only a launcher that opens the session, and so vouches for it, gets the benefit of the doubt.
         leeway = limits.CLOCK_LEEWAY_SECONDS
         began = min(now, scope.started + leeway) if opening else scope.started - leeway
-        return Session(scope=scope, ancestors=_ancestors(token, known), began=began, issued=token.issued)
+        return KnownSession(scope=scope, ancestors=_ancestors(token, known), began=began, issued=token.issued)
     first, parent = session.scope, session.parent
     if scope == first and token.parent == parent:
         return session
@@ -71,7 +73,7 @@ def session_of(token: SignedToken, known: Mapping[str, Session], now: float, ope
     return msgspec.structs.replace(session, scope=renewed, issued=token.issued)
 
 
-def line_of(session: Session, known: Mapping[str, Session]) -> list[Session]:
+def line_of(session: KnownSession, known: Mapping[str, KnownSession]) -> list[KnownSession]:
     """The session, then its ancestors."""
     try:
         return [session, *(known[ancestor] for ancestor in session.ancestors)]
@@ -79,7 +81,7 @@ def line_of(session: Session, known: Mapping[str, Session]) -> list[Session]:
         raise Denial(Reason.TOKEN_EXPIRED, "An ancestor of this session is long over.") from None
 
 
-def lineage_of(scope: Scope, line: list[Session]) -> list[Scope]:
+def lineage_of(scope: Scope, line: list[KnownSession]) -> list[Scope]:
     """The grants that must all hold. The caller's is what its token says, less any ticket that an ancestor lacks."""
     if len(line) == 1 and scope.started == line[0].scope.started:
         return [scope]
@@ -88,14 +90,18 @@ def lineage_of(scope: Scope, line: list[Session]) -> list[Scope]:
     return [msgspec.structs.replace(scope, tickets=tickets, started=line[0].scope.started), *ancestors]
 
 
-def check_not_revoked(line: list[Session], revocations: Revocations) -> None:
+def check_not_revoked(line: list[KnownSession], revocations: Revocations) -> None:
     for session in line if revocations else ():
         if revocation := revocation_of(session, revocations):
-            what = "This session" if revocation.target is Target.SESSION else f"This session's {revocation.target}"
+            what = (
+                "This session"
+                if revocation.target is RevocationTarget.SESSION
+                else f"This session's {revocation.target}"
+            )
             raise Denial(Reason.REVOKED, f"{what} was revoked.", detail=f"{revocation.target} {revocation.value}")
 
 
-def check_not_over(line: list[Session], now: float) -> None:
+def check_not_over(line: list[KnownSession], now: float) -> None:
     for session in line:
         if session.ended is not None:
             raise Denial(Reason.REVOKED, "This session has ended.")
@@ -103,18 +109,18 @@ def check_not_over(line: list[Session], now: float) -> None:
             raise Denial(Reason.TOKEN_EXPIRED, "This session has reached the longest life that a session has.")
 
 
-def revocation_of(session: Session, revocations: Revocations) -> Revocation | None:
+def revocation_of(session: KnownSession, revocations: Revocations) -> Revocation | None:
     scope = session.scope
-    if revocation := revocations.get((Target.SESSION, scope.session)):
+    if revocation := revocations.get((RevocationTarget.SESSION, scope.session)):
         return revocation
-    tickets = ((Target.TICKET, ticket) for ticket in scope.tickets)
-    for key in ((Target.PRINCIPAL, scope.principal), (Target.ISSUER, scope.issuer), *tickets):
+    tickets = ((RevocationTarget.TICKET, ticket) for ticket in scope.tickets)
+    for key in ((RevocationTarget.PRINCIPAL, scope.principal), (RevocationTarget.ISSUER, scope.issuer), *tickets):
         if (revocation := revocations.get(key)) and (revocation.block or session.began <= revocation.time):
             return revocation
     return None
 
 
-def _ancestors(token: SignedToken, known: Mapping[str, Session]) -> tuple[str, ...]:
+def _ancestors(token: SignedToken, known: Mapping[str, KnownSession]) -> tuple[str, ...]:
     if token.parent is None:
         return ()
     parent = known.get(token.parent)

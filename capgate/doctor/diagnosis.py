@@ -9,15 +9,15 @@ from launcher.sandbox.support import SandboxError
 Status = Literal["ok", "warning", "fail", "skipped"]
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     check: str
     status: Status
     detail: str
     fix: str = ""
 
 
-def failure(check: str, error: CapgateError, fix: str) -> Finding:
+def failure(check: str, error: CapgateError, fix: str) -> Diagnosis:
     """`fix` is for an error that does not set its own apart."""
     if isinstance(error, SandboxError | ProviderError):
-        return Finding(check, "fail", error.cause, error.fix)
-    return Finding(check, "fail", str(error), fix)
+        return Diagnosis(check, "fail", error.cause, error.fix)
+    return Diagnosis(check, "fail", str(error), fix)

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from authz.common import platform
-from tests.oversight.desk import CONFIG, ask, ask_export, desk_session, exports_to
+from tests.operator.desk import CONFIG, ask, ask_export, desk_session, exports_to
 from tests.support.authz import running_authz
 from tests.support.cli import CAPGATE, capgate, capgate_json
 from tests.support.programs import node_package, program

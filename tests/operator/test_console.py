@@ -12,7 +12,7 @@ from playwright.async_api import async_playwright, expect
 from authz.client.wire import timestamp
 from authz.v1 import operator_pb2 as pb
 from capgate.console.chart import SPANS, chart_of
-from tests.oversight.desk import CONFIG, ask, ask_export, desk_session, exports_to
+from tests.operator.desk import CONFIG, ask, ask_export, desk_session, exports_to
 from tests.support.cli import CAPGATE
 from tests.support.programs import program
 

@@ -47,7 +47,7 @@ class Access:
         return True
 
 
-class Guard:
+class AccessMiddleware:
     """Stands before every route. It leaves a POST's checked fields in `request.state.form`."""
 
     def __init__(self, app: ASGIApp, access: Access) -> None:
