@@ -12,9 +12,9 @@ from typing import Any
 
 import re2
 
-from authz.common import limits
 from authz.policy.cel_cost import TooMuchWork
 from authz.policy.conditions import Condition, ConditionError
+from authz.vocabulary import limits
 
 NOISE = "".join(random.Random(0).choices("ab", k=limits.MIB)) * 8
 VALUES = {

@@ -21,10 +21,11 @@ import psutil
 from authz.client import Connection, DecisionClient
 from authz.client.policy import apply_policy
 from authz.client.settings import configured_endpoint
-from authz.common import limits, platform
-from authz.common.config import Config
-from authz.common.reasons import Effect, Outcome, Reason
+from authz.config.file import Config
+from authz.system import platform
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary import limits
+from authz.vocabulary.reasons import Effect, Outcome, Reason
 from tests.authz.sample import PINS
 from tests.support.authz import Authz
 from tests.support.cli import CAPGATE

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from capgate.shadowing import require_own_packages
 
 if TYPE_CHECKING:
-    from authz.common.errors import CapgateError, ConfigError, Refused, Unavailable
+    from authz.vocabulary.errors import CapgateError, ConfigError, Refused, Unavailable
     from capgate.api import BudgetUse, Observation, Session, Summary, ToolSpec, session
     from capgate.guarding import Guard
     from launcher.errors import BudgetExhausted
@@ -30,7 +30,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    **dict.fromkeys(("CapgateError", "ConfigError", "Refused", "Unavailable"), "authz.common.errors"),
+    **dict.fromkeys(("CapgateError", "ConfigError", "Refused", "Unavailable"), "authz.vocabulary.errors"),
     **dict.fromkeys(("BudgetUse", "Observation", "Session", "Summary", "ToolSpec", "session"), "capgate.api"),
     "BudgetExhausted": "launcher.errors",
     "Guard": "capgate.guarding",

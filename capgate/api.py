@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import IO, Any, Literal
 
 from authz.client.wire import plain
-from authz.common.config import Config
+from authz.config.file import Config
 from launcher import session as core
 from launcher.enforcement import Ability
 from launcher.opening import Hosting

@@ -7,13 +7,13 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from authz.client.settings import AuthzSettings
-from authz.common.ijson import JsonObject
-from authz.common.model import Model
-from authz.common.telemetry import TelemetrySettings
-from authz.common.times import format_duration
+from authz.config.model import Model
+from authz.formats.ijson import JsonObject
+from authz.formats.times import format_duration
 from authz.policy.model import Forbid, Issuer, Profile
 from authz.server.webhook import WebhookSettings
 from authz.store import AuditSettings
+from authz.telemetry.settings import TelemetrySettings
 from launcher.relay.provider import ModelSettings
 from launcher.signers import SignerSettings
 from tool_server.http.settings import HttpSettings

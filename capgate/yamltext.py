@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from authz.common.text import visible
+from authz.formats.text import visible
 
 _WIDTH = 110
 _PLAIN = re.compile(r"(?!(true|false|null|yes|no|on|off|y|n)\Z)[a-z_][a-z0-9_./-]*", re.IGNORECASE | re.ASCII)

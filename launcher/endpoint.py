@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from authz.common import platform
+from authz.system import platform
 from launcher.connect import ENDPOINT_FILE
 from launcher.warden import Warden
 from tool_server.tasks import Tasks

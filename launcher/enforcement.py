@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Flag, auto
 from pathlib import Path
 
-from authz.common.errors import ConfigError
-from authz.common.sandbox import Sandbox
-from authz.common.text import quoted
+from authz.config.sandbox import Sandbox
+from authz.formats.text import quoted
 from authz.policy.model import Profile
+from authz.vocabulary.errors import ConfigError
 
 Profiles = Sequence[tuple[str, Profile]]
 """With their names: a session's own, then each ancestor's. One may stand twice, and the root's is always last."""

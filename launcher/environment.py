@@ -7,7 +7,7 @@ import sysconfig
 from collections.abc import Mapping
 from pathlib import Path
 
-from authz.common.config import VARIABLE, Config
+from authz.config.file import VARIABLE, Config
 
 _CREDENTIALS = frozenset({"CAPGATE_CONFIG", "VAULT_TOKEN", "VAULT_CLIENT_CERT", "VAULT_CLIENT_KEY"})
 _STORE_CREDENTIALS = frozenset({"PGPASSWORD", "PGPASSFILE", "PGSERVICE", "PGSERVICEFILE", "PGSSLCERT", "PGSSLKEY"})

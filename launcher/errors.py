@@ -1,6 +1,6 @@
 """Errors of a session, beside the common ones."""
 
-from authz.common.errors import Refused
+from authz.vocabulary.errors import Refused
 
 
 class BudgetExhausted(Refused):

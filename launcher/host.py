@@ -9,8 +9,8 @@ from authz.client import Connection
 from authz.client.embedded import EmbeddedAuthz
 from authz.client.policy import adopt_policy, policy_sections
 from authz.client.settings import configured_endpoint
-from authz.common.config import Config
-from authz.common.tools import Pins
+from authz.config.file import Config
+from authz.formats.tools import Pins
 from authz.lint.hazards import forbids_on_no_server
 from authz.policy.model import Forbid, PolicyDocument
 from launcher.keyring import KeyRing

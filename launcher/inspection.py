@@ -9,11 +9,11 @@ import msgspec
 
 from authz.client import Connection
 from authz.client.wire import REASONS
-from authz.common.errors import ConfigError, Refused
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Reason, denial_text
+from authz.formats.ijson import JsonObject
 from authz.token.claims import Claims
 from authz.v1.decision_pb2 import ListToolsRequest
+from authz.vocabulary.errors import ConfigError, Refused
+from authz.vocabulary.reasons import Reason, denial_text
 
 _JWT = re.compile(r"[\w-]+\.[\w-]+\.[\w-]*", re.ASCII)
 

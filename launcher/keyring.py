@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from authz.client import Connection
 from authz.client.wire import seconds_of
-from authz.common.config import Config
-from authz.common.errors import ConfigError, Refused
-from authz.common.text import quoted
+from authz.config.file import Config
+from authz.formats.text import quoted
 from authz.token.keys import thumbprint
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.errors import ConfigError, Refused
 from launcher.signers import issuer_name, open_signer
 
 _ATTEMPTS = 3

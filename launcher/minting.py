@@ -10,14 +10,14 @@ from typing import NamedTuple
 import msgspec
 
 from authz.client import Connection
-from authz.common import limits
-from authz.common.errors import CapgateError, ConfigError
-from authz.common.ids import new_id
-from authz.common.text import quoted
+from authz.formats.text import quoted
 from authz.policy.model import Profile
 from authz.token.claims import ALGORITHM, TOKEN_TYPE, Claims
 from authz.token.keys import base64url
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary import limits
+from authz.vocabulary.errors import CapgateError, ConfigError
+from authz.vocabulary.ids import new_id
 from launcher.keyring import KeyRing
 from launcher.scope_request import ScopeRequest
 

@@ -6,14 +6,16 @@ import math
 from dataclasses import dataclass, replace
 
 from authz.client.policy import policy_sections
-from authz.common import ijson, limits, platform
-from authz.common.errors import ConfigError, NotFound
-from authz.common.ijson import JsonObject
-from authz.common.text import quoted
-from authz.common.times import format_duration
+from authz.formats import ijson
+from authz.formats.ijson import JsonObject
+from authz.formats.text import quoted
+from authz.formats.times import format_duration
 from authz.policy.model import Profile
+from authz.system import platform
 from authz.token.claims import Claims
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary import limits
+from authz.vocabulary.errors import ConfigError, NotFound
 from launcher.enforcement import Ability, Profiles, require_enforceable
 from launcher.host import Launcher
 from launcher.inspection import verified_claims

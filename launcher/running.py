@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from authz.common import platform
-from authz.common.errors import ConfigError, did_you_mean
-from authz.common.sandbox import Sandbox
-from authz.common.text import quoted
+from authz.config.sandbox import Sandbox
+from authz.formats.text import quoted
+from authz.system import platform
+from authz.vocabulary.errors import ConfigError, did_you_mean
 from launcher.agents.host import Host
 from launcher.agents.launch import AGENTS, has_relay, prepare
 from launcher.connect import ENDPOINT_VARIABLE

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from authz.common import limits
-from authz.common.errors import ConfigError, Refused, did_you_mean
-from authz.common.ijson import MAX_INTEGER
-from authz.common.text import quoted
+from authz.formats.ijson import MAX_INTEGER
+from authz.formats.text import quoted
 from authz.token.claims import Claims, ContextValue, Name
+from authz.vocabulary import limits
+from authz.vocabulary.errors import ConfigError, Refused, did_you_mean
 
 Context = Mapping[str, ContextValue | Sequence[ContextValue]]
 

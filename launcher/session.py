@@ -6,11 +6,11 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 from authz.client.wire import REASONS
-from authz.common import ijson
-from authz.common.config import Config
-from authz.common.errors import CapgateError, ConfigError, NotFound, Refused, Unavailable
-from authz.common.reasons import Reason
+from authz.config.file import Config
+from authz.formats import ijson
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.errors import CapgateError, ConfigError, NotFound, Refused, Unavailable
+from authz.vocabulary.reasons import Reason
 from launcher.enforcement import Ability, require_enforceable
 from launcher.errors import BudgetExhausted
 from launcher.host import Launcher, start_launcher

@@ -20,7 +20,7 @@ class Warden:
     """The launcher's end. `endpoint` is authz's, as JSON; an embedded authz lives while `lifeline` is open."""
 
     def __init__(self, endpoint: str, lifeline: IO[bytes] | None) -> None:
-        from authz.common.children import start_module
+        from authz.system.children import start_module
 
         output = lifeline or subprocess.DEVNULL
         self._process = start_module("launcher.warden", endpoint, stdin=subprocess.PIPE, stdout=output, bufsize=0)
@@ -56,7 +56,7 @@ def _clear_up(endpoint: str, held: dict[Kind, set[Any]]) -> None:
     import shutil
     import threading
 
-    from authz.common import platform
+    from authz.system import platform
 
     stopping = threading.Thread(target=platform.stop_trees, args=(held["group"], GRACE_SECONDS))
     stopping.start()
@@ -70,8 +70,8 @@ def _clear_up(endpoint: str, held: dict[Kind, set[Any]]) -> None:
 
 async def _end_sessions(endpoint: str, sessions: set[str]) -> None:
     from authz.client import Connection, Endpoint
-    from authz.common.errors import CapgateError, NotFound
     from authz.v1.operator_pb2 import EndSessionRequest
+    from authz.vocabulary.errors import CapgateError, NotFound
 
     async with Connection(Endpoint.from_json(endpoint)) as connection:
         for session in sessions:

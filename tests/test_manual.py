@@ -9,8 +9,8 @@ import shlex
 import click
 import pytest
 
-from authz.common.config import SECTIONS
-from authz.common.yamlparse import parse_yaml
+from authz.config.file import SECTIONS
+from authz.config.yamlparse import parse_yaml
 from capgate.cli import cli
 from capgate.config import ConfigDocument
 from tests.manual.pages import PAGES, blocks, steps

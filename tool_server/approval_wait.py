@@ -5,9 +5,10 @@ from collections.abc import Awaitable, Callable
 
 from authz.client import Connection, Decision
 from authz.client.wire import APPROVAL_STATES
-from authz.common.errors import CapgateError, NotFound
-from authz.common.reasons import ApprovalState, Effect, Reason, denial_text
 from authz.v1 import decision_pb2 as pb
+from authz.vocabulary.approval_states import ApprovalState
+from authz.vocabulary.errors import CapgateError, NotFound
+from authz.vocabulary.reasons import Effect, Reason, denial_text
 from tool_server.call import CallResult, IncomingCall
 from tool_server.source import OnProgress
 

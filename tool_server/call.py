@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from authz.client import Decision
-from authz.common import ijson, limits
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Denial, Outcome, Reason
+from authz.formats import ijson
+from authz.formats.ijson import JsonObject
+from authz.vocabulary import limits
+from authz.vocabulary.reasons import Denial, Outcome, Reason
 from tool_server.files.resolver import FileGuard
 from tool_server.files.screen import Screen
 from tool_server.hooks import TokenSource

@@ -4,10 +4,10 @@ import difflib
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from authz.common import ijson
-from authz.common.ijson import JsonObject
-from authz.common.text import visible, visible_json
-from authz.common.tools import Pins
+from authz.formats import ijson
+from authz.formats.ijson import JsonObject
+from authz.formats.text import visible, visible_json
+from authz.formats.tools import Pins
 
 _FIRST = ("title", "description", "inputSchema", "outputSchema", "annotations")
 

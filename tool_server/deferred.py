@@ -5,13 +5,13 @@ import logging
 from contextlib import suppress
 
 from authz.client import Connection
-from authz.common import limits
-from authz.common.config import Config
-from authz.common.errors import CapgateError
-from authz.common.reasons import Reason
-from authz.common.text import visible
-from authz.common.tools import server_of
+from authz.config.file import Config
+from authz.formats.text import visible
+from authz.formats.tools import server_of
 from authz.v1 import decision_pb2 as pb
+from authz.vocabulary import limits
+from authz.vocabulary.errors import CapgateError
+from authz.vocabulary.reasons import Reason
 from tool_server.call import CallResult, IncomingCall
 from tool_server.hooks import NO_HOOK, ProcessHook
 from tool_server.service import ToolService

@@ -15,10 +15,10 @@ from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from authz.common import limits
-from authz.common.errors import CapgateError
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Denial, Reason
+from authz.formats.ijson import JsonObject
+from authz.vocabulary import limits
+from authz.vocabulary.errors import CapgateError
+from authz.vocabulary.reasons import Denial, Reason
 from tool_server.call import AgentClient
 from tool_server.hooks import TokenSource
 from tool_server.lines import MESSAGE_BYTES, MessageReader, MessageWriter, Unreadable

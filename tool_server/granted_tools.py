@@ -7,11 +7,11 @@ from functools import cached_property
 
 from authz.client import Connection
 from authz.client.wire import REASONS
-from authz.common.errors import CapgateError, Refused, Unavailable
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Reason
-from authz.common.tools import server_of
+from authz.formats.ijson import JsonObject
+from authz.formats.tools import server_of
 from authz.v1 import decision_pb2 as pb
+from authz.vocabulary.errors import CapgateError, Refused, Unavailable
+from authz.vocabulary.reasons import Reason
 from tool_server.hooks import TokenSource
 from tool_server.settings import Servers, agent_name
 

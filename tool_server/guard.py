@@ -9,11 +9,12 @@ from contextlib import AsyncExitStack, contextmanager
 
 from authz.client import Connection, Decision, DecisionClient
 from authz.client.wire import REASONS
-from authz.common import ijson, limits
-from authz.common.errors import CapgateError, Unavailable
-from authz.common.ids import new_decision_id
-from authz.common.reasons import Denial, Effect, Reason, denial_text
+from authz.formats import ijson
 from authz.v1 import decision_pb2 as pb
+from authz.vocabulary import limits
+from authz.vocabulary.errors import CapgateError, Unavailable
+from authz.vocabulary.ids import new_decision_id
+from authz.vocabulary.reasons import Denial, Effect, Reason, denial_text
 from tool_server.approval_wait import ApprovalWaits
 from tool_server.call import CallResult, IncomingCall, TargetServer
 from tool_server.granted_tools import TOKEN_REFUSED, renewal

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from authz.common.errors import ConfigError
-from authz.common.sandbox import Sandbox
+from authz.config.sandbox import Sandbox
+from authz.vocabulary.errors import ConfigError
 
 
 class TokenSource(Protocol):

@@ -16,7 +16,7 @@ from mcp.shared.message import SessionMessage
 from mcp_types import JSONRPCMessage, jsonrpc_message_adapter
 from pydantic import ValidationError
 
-from authz.common import limits
+from authz.vocabulary import limits
 from tool_server.pipes import CHUNK_BYTES
 
 MESSAGE_BYTES = limits.RESULT_BYTES

@@ -5,14 +5,15 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from authz.common import ijson, limits
-from authz.common.config import Config
-from authz.common.errors import ConfigError
-from authz.common.files import written_whole
-from authz.common.reasons import Denial
-from authz.common.text import visible
-from authz.common.textfile import read_text
-from authz.common.tools import Pins
+from authz.config.file import Config
+from authz.formats import ijson
+from authz.formats.text import visible
+from authz.formats.tools import Pins
+from authz.system.files import written_whole
+from authz.system.textfile import read_text
+from authz.vocabulary import limits
+from authz.vocabulary.errors import ConfigError
+from authz.vocabulary.reasons import Denial
 
 VERSION = 1
 _MAX_BYTES = 16 * limits.MIB

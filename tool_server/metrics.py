@@ -4,7 +4,7 @@ from typing import Any
 
 from prometheus_client import Counter, Histogram
 
-from authz.common.monitor import SECONDS_BUCKETS, Monitor
+from authz.telemetry.monitor import SECONDS_BUCKETS, Monitor
 from tool_server.call import CallResult, IncomingCall
 from tool_server.service import ToolService
 

@@ -4,8 +4,8 @@ import asyncio
 import logging
 
 from authz.client import DecisionClient
-from authz.common import limits
-from authz.common.errors import CapgateError, Unavailable
+from authz.vocabulary import limits
+from authz.vocabulary.errors import CapgateError, Unavailable
 from tool_server.source import Ran
 from tool_server.tasks import Tasks
 

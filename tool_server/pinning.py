@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
-from authz.common.config import Config
-from authz.common.errors import CapgateError
-from authz.common.files import writing_to
-from authz.common.tools import Pins
+from authz.config.file import Config
+from authz.formats.tools import Pins
+from authz.system.files import writing_to
+from authz.vocabulary.errors import CapgateError
 from tool_server.desk.definitions import DEFINITIONS
 from tool_server.files.lock import file_lock
 from tool_server.hooks import NO_HOOK, ProcessHook

@@ -10,7 +10,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import IO
 
-from authz.common import limits, platform
+from authz.system import platform
+from authz.vocabulary import limits
 
 CHUNK_BYTES = 256 * limits.KIB
 _FLUSH_SECONDS = 2

@@ -1,8 +1,8 @@
 """MCP tool results, in wire form."""
 
 from authz.client import Decision
-from authz.common import ijson
-from authz.common.ijson import JsonObject
+from authz.formats import ijson
+from authz.formats.ijson import JsonObject
 
 DECISION_KEY = "capgate/decision"
 

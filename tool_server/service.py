@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import Self
 
 from authz.client import Connection
-from authz.common.config import Config
-from authz.common.errors import CapgateError, Unavailable
+from authz.config.file import Config
 from authz.v1 import decision_pb2 as pb
+from authz.vocabulary.errors import CapgateError, Unavailable
 from tool_server.call import TargetServer
 from tool_server.files.resolver import FileGuard, file_guards
 from tool_server.files.screen import screens

@@ -5,8 +5,8 @@ from contextlib import AsyncExitStack
 from typing import Self
 
 from authz.client import Connection
-from authz.common.config import Config
-from authz.common.ijson import JsonObject
+from authz.config.file import Config
+from authz.formats.ijson import JsonObject
 from tool_server.call import AgentClient
 from tool_server.granted_tools import fetch_grant
 from tool_server.hooks import NO_HOOK, ProcessHook, TokenSource

@@ -6,13 +6,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from authz.common import limits
-from authz.common.config import Config
-from authz.common.errors import Problem
-from authz.common.model import ONE_OR_MANY, Duration, Model, Text
-from authz.common.sandbox import SandboxSetting
-from authz.common.text import quoted
-from authz.common.tools import server_of
+from authz.config.file import Config
+from authz.config.model import ONE_OR_MANY, Duration, Model, Text
+from authz.config.sandbox import SandboxSetting
+from authz.formats.text import quoted
+from authz.formats.tools import server_of
+from authz.vocabulary import limits
+from authz.vocabulary.errors import Problem
 
 _NAME = re.compile(r"[\w-][\w.-]*")
 _KINDS = ("builtin", "command", "url", "python")

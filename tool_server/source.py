@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from authz.client import Decision
-from authz.common import ijson
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Outcome
+from authz.formats import ijson
+from authz.formats.ijson import JsonObject
+from authz.vocabulary.reasons import Outcome
 from tool_server.results import error_result
 
 OnProgress = Callable[[float, float | None, str | None], Awaitable[None]]

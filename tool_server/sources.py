@@ -1,6 +1,6 @@
 """From a server's settings to its source. Each kind is imported when it is needed: MCP's SDK is slow to load."""
 
-from authz.common.config import Config
+from authz.config.file import Config
 from tool_server.hooks import ProcessHook
 from tool_server.settings import ServerSettings
 from tool_server.source import Source

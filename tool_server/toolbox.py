@@ -6,13 +6,13 @@ from contextlib import suppress
 from typing import Any
 
 from authz.client import Decision
-from authz.common import limits
-from authz.common.errors import CapgateError, ConfigError
-from authz.common.ids import new_decision_id
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Denial, Reason
-from authz.common.text import visible
-from authz.common.tools import server_of
+from authz.formats.ijson import JsonObject
+from authz.formats.text import visible
+from authz.formats.tools import server_of
+from authz.vocabulary import limits
+from authz.vocabulary.errors import CapgateError, ConfigError
+from authz.vocabulary.ids import new_decision_id
+from authz.vocabulary.reasons import Denial, Reason
 from tool_server.call import AgentClient, CallResult, IncomingCall, TargetServer, freeze
 from tool_server.granted_tools import GrantedTools, TokenRefused, fetch_grant
 from tool_server.hooks import TokenSource

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, cast
 from authz.audit import records
 from authz.audit.chain import position_of
 from authz.audit.records import DecisionRecord
-from authz.common.reasons import Effect, Outcome
 from authz.store.base import Row, Transaction
+from authz.vocabulary.reasons import Effect, Outcome
 
 PAGE_RECORDS = 128
 """With the largest records, a page is still well within one gRPC message."""

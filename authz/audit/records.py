@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Effect, Outcome, Reason
+from authz.formats.ijson import JsonObject
 from authz.token.claims import Scope
+from authz.vocabulary.reasons import Effect, Outcome, Reason
 
 FORMAT_VERSION = 1
 

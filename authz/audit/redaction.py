@@ -6,9 +6,10 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from authz.common import ijson, limits
-from authz.common.fields import NotAnObject, possible_steps, replace_at, values_at
-from authz.common.ijson import JsonObject
+from authz.formats import ijson
+from authz.formats.fields import NotAnObject, possible_steps, replace_at, values_at
+from authz.formats.ijson import JsonObject
+from authz.vocabulary import limits
 
 _AUDITED_ARGUMENTS_BYTES = 4 * limits.AUDITED_VALUE_BYTES
 

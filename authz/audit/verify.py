@@ -17,8 +17,8 @@ from authz.audit.chain import (
     search_values,
 )
 from authz.audit.prune import PRUNE_ACTION, pruned_heads
-from authz.common.errors import Refused
 from authz.store.base import Row, Store
+from authz.vocabulary.errors import Refused
 
 _PAGE_RECORDS = 512
 

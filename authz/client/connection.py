@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 
 import grpc
 
-from authz.common import limits
-from authz.common.errors import CapgateError, ConfigError, NotFound, NotPermitted, Refused, Unavailable
 from authz.v1.decision_pb2_grpc import DecisionServiceStub
 from authz.v1.operator_pb2_grpc import OperatorServiceStub
+from authz.vocabulary import limits
+from authz.vocabulary.errors import CapgateError, ConfigError, NotFound, NotPermitted, Refused, Unavailable
 
 if TYPE_CHECKING:
     from authz.v1.decision_pb2_grpc import DecisionServiceAsyncStub

@@ -5,14 +5,14 @@ import logging
 from typing import Any, NamedTuple, Self
 
 from authz.client.connection import RECONNECT_SECONDS, RETRY_PAUSE_SECONDS, Connection, Replica
+from authz.client.queue_limit import QueueLimit
 from authz.client.stream import Request, Stream, settle
 from authz.client.wire import EFFECTS, OUTCOMES, REASONS
-from authz.common import limits
-from authz.common.admission import QueueLimit
-from authz.common.errors import CapgateError, Refused, Unavailable
-from authz.common.ids import new_decision_id
-from authz.common.reasons import Effect, Outcome, Reason, denial_text
 from authz.v1 import decision_pb2 as pb
+from authz.vocabulary import limits
+from authz.vocabulary.errors import CapgateError, Refused, Unavailable
+from authz.vocabulary.ids import new_decision_id
+from authz.vocabulary.reasons import Effect, Outcome, Reason, denial_text
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from typing import IO, cast
 
 from authz.client.connection import Connection, Endpoint
 from authz.client.settings import configured_endpoint
-from authz.common.children import start_module
-from authz.common.config import Config
-from authz.common.errors import ConfigError, Unavailable
+from authz.config.file import Config
+from authz.system.children import start_module
+from authz.vocabulary.errors import ConfigError, Unavailable
 
 _STOP_SECONDS = 10
 

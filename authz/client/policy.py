@@ -5,13 +5,13 @@ import os
 from pathlib import Path
 
 from authz.client.connection import Connection
-from authz.common import ijson
-from authz.common.config import POLICY_SECTIONS, Config
-from authz.common.errors import ConfigError, Problem, Refused
-from authz.common.ijson import JsonObject
-from authz.common.state import named_store
-from authz.common.tools import Pins
+from authz.config.file import POLICY_SECTIONS, Config
+from authz.config.state import named_store
+from authz.formats import ijson
+from authz.formats.ijson import JsonObject
+from authz.formats.tools import Pins
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.errors import ConfigError, Problem, Refused
 
 _ORIGIN = "From "
 """Begins the comment on a version that an embedded start applied. The config's path follows."""

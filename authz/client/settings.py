@@ -5,11 +5,11 @@ from typing import Annotated
 from pydantic import Field
 
 from authz.client.connection import DEFAULT_TIMEOUT_SECONDS, Endpoint, TlsFiles
-from authz.common.address import Address
-from authz.common.config import Config
-from authz.common.errors import ConfigError, Problem
-from authz.common.model import ONE_OR_MANY, Duration, Model
-from authz.common.text import quoted
+from authz.config.file import Config
+from authz.config.model import ONE_OR_MANY, Duration, Model
+from authz.formats.address import Address
+from authz.formats.text import quoted
+from authz.vocabulary.errors import ConfigError, Problem
 
 
 class AuthzSettings(Model):

@@ -8,10 +8,10 @@ from typing import Any
 import grpc
 
 from authz.client.connection import Replica, translate
-from authz.common import limits
-from authz.common.errors import CapgateError, Unavailable
 from authz.v1 import decision_pb2 as pb
 from authz.v1.decision_pb2_grpc import DecisionServiceStub
+from authz.vocabulary import limits
+from authz.vocabulary.errors import CapgateError, Unavailable
 
 Request = pb.CheckRequest | pb.ReportOutcomeRequest
 

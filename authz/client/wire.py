@@ -8,10 +8,11 @@ from typing import Any, Generic, TypeVar
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from authz.common.ijson import JsonObject
-from authz.common.reasons import ApprovalState, Effect, Outcome, Reason
-from authz.common.times import format_time
+from authz.formats.ijson import JsonObject
+from authz.formats.times import format_time
 from authz.v1 import decision_pb2 as pb
+from authz.vocabulary.approval_states import ApprovalState
+from authz.vocabulary.reasons import Effect, Outcome, Reason
 
 E = TypeVar("E", bound=StrEnum)
 

@@ -2,11 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from authz.common import ijson
-from authz.common.reasons import ApprovalState, Effect, Reason
 from authz.core.approvals import ApprovalRequest, ApprovalTerms
 from authz.core.call import Lineage, Verdict
 from authz.core.memory import Key
+from authz.formats import ijson
+from authz.vocabulary.approval_states import ApprovalState
+from authz.vocabulary.reasons import Effect, Reason
 
 
 class Stamp(NamedTuple):

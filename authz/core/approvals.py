@@ -5,14 +5,13 @@ from typing import NamedTuple, Self
 
 import msgspec
 
-from authz.common import ijson
-from authz.common.approval_states import LIVE_STATES, OPEN_STATES, TRANSITIONS
-from authz.common.errors import Refused
-from authz.common.ijson import JsonObject
-from authz.common.reasons import ApprovalState
-from authz.common.text import quoted
+from authz.formats import ijson
+from authz.formats.ijson import JsonObject
+from authz.formats.text import quoted
 from authz.policy import model
 from authz.token.claims import Scope
+from authz.vocabulary.approval_states import LIVE_STATES, OPEN_STATES, TRANSITIONS, ApprovalState
+from authz.vocabulary.errors import Refused
 
 
 def call_digest(tool: str, arguments: JsonObject) -> str:

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import NamedTuple
 
-from authz.common.reasons import Denial, Reason
-from authz.common.times import format_duration
 from authz.core.call import Lineage
 from authz.core.memory import Key, Memory, exact, scope_of, session_key
+from authz.formats.times import format_duration
 from authz.policy.policy import Policy
 from authz.policy.rules import LimitRule
 from authz.token.claims import Scope
+from authz.vocabulary.reasons import Denial, Reason
 
 CALL = ("calls", "calls_per_turn")
 MODEL_REQUEST = ("model_requests", "model_requests_per_turn")

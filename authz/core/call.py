@@ -5,13 +5,13 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from authz.common.errors import Location
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Denial, Effect, Reason
 from authz.core.approvals import ApprovalRequest, ApprovalTerms
 from authz.core.memory import Key
+from authz.formats.ijson import JsonObject
 from authz.policy.globs import Files
 from authz.token.claims import Scope
+from authz.vocabulary.errors import Location
+from authz.vocabulary.reasons import Denial, Effect, Reason
 
 Lineage = Sequence[Scope]
 """The calling session, then its parent, and so on to the root."""

@@ -1,7 +1,5 @@
 """The decision. What is allowed is the live policy ∩ the token ∩ every ancestor's grant."""
 
-from authz.common import limits
-from authz.common.reasons import ApprovalState, Denial, Effect, Reason
 from authz.core import budgets
 from authz.core.approvals import ApprovalRequest, ApprovalTerms
 from authz.core.call import Call, Lineage, State, TraceStep, Verdict
@@ -9,6 +7,9 @@ from authz.core.evaluation import Evaluation
 from authz.core.memory import Memory
 from authz.policy.policy import Policy, ToolRules
 from authz.token.claims import Scope
+from authz.vocabulary import limits
+from authz.vocabulary.approval_states import ApprovalState
+from authz.vocabulary.reasons import Denial, Effect, Reason
 
 
 def decide(

@@ -4,16 +4,13 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, Literal
 
-from authz.common import limits
-from authz.common.errors import Location
-from authz.common.fields import elements, values_at
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Denial, Reason
-from authz.common.text import quoted
 from authz.core import budgets
 from authz.core.approvals import ApprovalNeed
 from authz.core.call import Call, Lineage, TraceStep, rule_name
 from authz.core.memory import LABELS, Key, Memory, exact, session_key, total
+from authz.formats.fields import elements, values_at
+from authz.formats.ijson import JsonObject
+from authz.formats.text import quoted
 from authz.policy import model
 from authz.policy.cel_cost import TooMuchWork, Work
 from authz.policy.checks import HOLDS, MISFIT, Setting, ValueCheck
@@ -24,6 +21,9 @@ from authz.policy.readings import Readings
 from authz.policy.rules import ArgumentRule, ForbidRule, GrantRule, LimitRule
 from authz.policy.schema import PinnedDefinition
 from authz.token.claims import Scope
+from authz.vocabulary import limits
+from authz.vocabulary.errors import Location
+from authz.vocabulary.reasons import Denial, Reason
 
 
 class Evaluation:

@@ -7,9 +7,9 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any
 
-from authz.common import limits
-from authz.common.fields import elements, fingerprint, values_at
+from authz.formats.fields import elements, fingerprint, values_at
 from authz.policy.constraints import CHOSEN, seen_fact
+from authz.vocabulary import limits
 
 Key = tuple[str, str]
 """A scope and a name."""

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from authz.common import limits
-from authz.common.reasons import Denial, Reason
 from authz.token.claims import Scope
 from authz.token.verify import SignedToken
+from authz.vocabulary import limits
+from authz.vocabulary.reasons import Denial, Reason
 
 
 class RevocationTarget(StrEnum):

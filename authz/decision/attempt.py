@@ -7,13 +7,14 @@ from typing import Any
 import msgspec
 
 from authz.audit.redaction import redact, redact_malformed
-from authz.common import ijson, limits
-from authz.common.ids import is_id
-from authz.common.reasons import Denial, Reason
-from authz.common.text import visible
 from authz.core.call import Call
 from authz.decision.values import Check
+from authz.formats import ijson
+from authz.formats.text import visible
 from authz.policy.policy import Policy
+from authz.vocabulary import limits
+from authz.vocabulary.ids import is_id
+from authz.vocabulary.reasons import Denial, Reason
 
 _SHORTEST_TOKEN = 100
 

@@ -3,13 +3,13 @@
 import json
 from typing import NamedTuple
 
-from authz.common.errors import Unavailable
 from authz.core.call import rule_name
 from authz.core.session_validity import Revocations
 from authz.policy.policy import Policy, UnsoundPolicy
 from authz.store import authority as tables
 from authz.store.base import Transaction
 from authz.token.keys import TrustedKey
+from authz.vocabulary.errors import Unavailable
 
 
 class Authority(NamedTuple):

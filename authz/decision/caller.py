@@ -3,11 +3,11 @@
 import math
 from typing import NamedTuple
 
-from authz.common.errors import NotPermitted
-from authz.common.roles import Role
-from authz.common.text import quoted
-from authz.common.tools import server_of
 from authz.core.session_validity import Revocations, RevocationTarget
+from authz.formats.roles import Role
+from authz.formats.text import quoted
+from authz.formats.tools import server_of
+from authz.vocabulary.errors import NotPermitted
 
 LOCAL = "local"
 """The role of whoever can open the private socket. They could open the store too, so they have every right."""

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
-from authz.common import limits
 from authz.decision.authority import Authority, refreshed
 from authz.decision.caller import Caller
 from authz.decision.throttle import Throttle
@@ -15,6 +14,7 @@ from authz.decision.unit_of_work import UnitOfWork
 from authz.store import authority as authority_tables
 from authz.store.base import Conflict, Store, Transaction
 from authz.token.verify import Verifier
+from authz.vocabulary import limits
 
 T = TypeVar("T")
 

@@ -1,12 +1,12 @@
 """Recording a tool server's report of what became of an allowed call."""
 
 from authz.audit.records import FORMAT_VERSION, DecisionRecord, OutcomeRecord
-from authz.common import limits
-from authz.common.reasons import Effect
 from authz.core.memory import Memory, seen_values
 from authz.decision.attempt import without_tokens
 from authz.decision.unit_of_work import UnitOfWork
 from authz.decision.values import Receipt, Report
+from authz.vocabulary import limits
+from authz.vocabulary.reasons import Effect
 
 
 def record_outcome(work: UnitOfWork, report: Report) -> Receipt:

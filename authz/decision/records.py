@@ -4,9 +4,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from authz.audit.records import FORMAT_VERSION, DecisionRecord
-from authz.common import ijson
-from authz.common.reasons import ApprovalState, Effect, denial_text
-from authz.common.text import quoted
 from authz.core.approvals import ApprovalRequest
 from authz.core.call import Lineage, Verdict
 from authz.core.decide import is_granted
@@ -14,8 +11,12 @@ from authz.decision.attempt import Attempt
 from authz.decision.tokens import Tokens
 from authz.decision.unit_of_work import UnitOfWork
 from authz.decision.values import Answer
+from authz.formats import ijson
+from authz.formats.text import quoted
 from authz.store.approvals import Contents
 from authz.token.claims import Scope
+from authz.vocabulary.approval_states import ApprovalState
+from authz.vocabulary.reasons import Effect, denial_text
 
 
 class Origin(NamedTuple):

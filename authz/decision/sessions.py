@@ -4,7 +4,6 @@ from collections.abc import Collection
 
 import msgspec
 
-from authz.common.reasons import ApprovalState, Denial, Reason
 from authz.core import session_validity
 from authz.core.approvals import ApprovalRequest
 from authz.core.call import Lineage
@@ -14,6 +13,8 @@ from authz.decision.tokens import Tokens
 from authz.decision.unit_of_work import UnitOfWork
 from authz.token.keys import KeyState
 from authz.token.verify import SignedToken
+from authz.vocabulary.approval_states import ApprovalState
+from authz.vocabulary.reasons import Denial, Reason
 
 
 def admit(work: UnitOfWork, tokens: Tokens, attempt: Attempt) -> Lineage:

@@ -4,10 +4,10 @@ import threading
 from collections import OrderedDict
 from dataclasses import dataclass
 
-from authz.common import limits
 from authz.decision.unit_of_work import UnitOfWork
 from authz.decision.values import Check
 from authz.token.claims import Scope
+from authz.vocabulary import limits
 
 _BYTES_PER_UNIT = 4 * limits.KIB
 _NOTICE_SECONDS = limits.MINUTE

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from authz.common.reasons import Denial, Reason
 from authz.decision.attempt import Attempt
 from authz.decision.engine import Engine
 from authz.token.verify import SignedToken
+from authz.vocabulary.reasons import Denial, Reason
 
 
 class Tokens(NamedTuple):

@@ -8,9 +8,6 @@ import logging
 from collections.abc import Sequence
 
 from authz.audit.records import DecisionRecord
-from authz.common.errors import NotPermitted, Unavailable
-from authz.common.ids import is_id, new_decision_id, new_id
-from authz.common.reasons import Denial, Effect, Reason
 from authz.core.apply import Stamp, apply_verdict
 from authz.core.call import Lineage, Verdict
 from authz.core.decide import decide, refusal
@@ -22,6 +19,9 @@ from authz.decision.records import answer_of, contents_of, decision_record, orig
 from authz.decision.tokens import Tokens, verify_tokens
 from authz.decision.unit_of_work import UnitOfWork
 from authz.decision.values import Answer, CallerRefused, Check, Question, Receipt, Reply, Report, no_decision
+from authz.vocabulary.errors import NotPermitted, Unavailable
+from authz.vocabulary.ids import is_id, new_decision_id, new_id
+from authz.vocabulary.reasons import Denial, Effect, Reason
 
 log = logging.getLogger("capgate.authz")
 

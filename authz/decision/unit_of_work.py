@@ -14,11 +14,6 @@ from authz.audit.records import (
     OutcomeRecord,
     SessionRecord,
 )
-from authz.common.errors import NotFound
-from authz.common.ids import is_id
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Outcome
-from authz.common.text import quoted
 from authz.core.apply import Changes
 from authz.core.approvals import ApprovalRequest, live_requests
 from authz.core.call import State
@@ -26,11 +21,16 @@ from authz.core.memory import Key, scope_of
 from authz.core.session_validity import KnownSession
 from authz.decision.authority import Authority
 from authz.decision.caller import Caller
+from authz.formats.ijson import JsonObject
+from authz.formats.text import quoted
 from authz.store import approvals as approval_tables
 from authz.store import sessions as session_tables
 from authz.store.base import Conflict, Transaction
 from authz.token.claims import Scope
 from authz.token.verify import SignedToken, Verifier
+from authz.vocabulary.errors import NotFound
+from authz.vocabulary.ids import is_id
+from authz.vocabulary.reasons import Outcome
 
 
 class UnitOfWork:

@@ -2,9 +2,9 @@
 
 import msgspec
 
-from authz.common.reasons import Denial, Effect, Outcome, Reason, denial_text
 from authz.decision.caller import Caller
 from authz.policy.globs import Files
+from authz.vocabulary.reasons import Denial, Effect, Outcome, Reason, denial_text
 
 
 class Check(msgspec.Struct, frozen=True, kw_only=True, gc=False):

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from authz.common.errors import Location, did_you_mean
-from authz.common.text import quoted
+from authz.formats.text import quoted
 from authz.lint import shapes
 from authz.lint.findings import RuleFault
 from authz.policy import model
 from authz.policy.placeholders import Template
 from authz.policy.rules import GrantRule, LimitRule
 from authz.policy.schema import PinnedDefinition, Shape
+from authz.vocabulary.errors import Location, did_you_mean
 
 
 def grant_faults(grant: GrantRule, tool: PinnedDefinition) -> Iterator[RuleFault]:

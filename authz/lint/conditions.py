@@ -3,9 +3,8 @@
 import re
 from collections.abc import Collection, Iterator
 
-from authz.common.errors import did_you_mean
-from authz.common.text import quoted, visible
-from authz.common.tools import server_of
+from authz.formats.text import quoted, visible
+from authz.formats.tools import server_of
 from authz.lint import shapes
 from authz.lint.findings import Finding, RuleFault, across, error
 from authz.policy.cel_cost import TIME_PARTS
@@ -15,6 +14,7 @@ from authz.policy.cel_syntax import Field, FunctionCall, Literal, Local, Loop, N
 from authz.policy.conditions import Condition
 from authz.policy.policy import Policy
 from authz.policy.schema import PinnedDefinition
+from authz.vocabulary.errors import did_you_mean
 
 FUNCTIONS = (
     *("size", "contains", "startsWith", "endsWith", "matches"),

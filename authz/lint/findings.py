@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from authz.common.errors import Location, Problem
-from authz.common.text import visible
-from authz.common.yamlfile import YamlFile
+from authz.config.yamlfile import YamlFile
+from authz.formats.text import visible
 from authz.policy.schema import PinnedDefinition
+from authz.vocabulary.errors import Location, Problem
 
 
 class Finding(NamedTuple):

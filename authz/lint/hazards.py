@@ -6,11 +6,11 @@ authz applies no policy that has one. A policy that is in the store already stil
 from collections.abc import Collection, Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from authz.common.errors import Location, Problem, did_you_mean
-from authz.common.text import quoted
-from authz.common.tools import server_of
+from authz.formats.text import quoted
+from authz.formats.tools import server_of
 from authz.policy.globs import matches_tool
 from authz.policy.model import Forbid
+from authz.vocabulary.errors import Location, Problem, did_you_mean
 
 if TYPE_CHECKING:  # The launcher uses this module, and need not load the engines that a Policy does.
     from authz.policy.policy import CompiledProfile, Policy

@@ -6,10 +6,9 @@ from functools import partial
 from pathlib import PurePath
 from typing import NamedTuple
 
-from authz.common.errors import Location, did_you_mean
-from authz.common.schemas import schema_fault
-from authz.common.text import quoted
-from authz.common.tools import server_of
+from authz.formats.schemas import schema_fault
+from authz.formats.text import quoted
+from authz.formats.tools import server_of
 from authz.lint import shapes
 from authz.lint.arguments import constraints_under, grant_faults, listed_values, sum_faults
 from authz.lint.conditions import check_condition
@@ -20,6 +19,7 @@ from authz.policy.globs import matches_tool
 from authz.policy.policy import CompiledProfile, Policy
 from authz.policy.rules import ForbidRule, GrantRule
 from authz.policy.schema import PinnedDefinition, Shape
+from authz.vocabulary.errors import Location, did_you_mean
 
 _PATH_LIKE = re.compile(r"(^|[._-])(file_?name|(file_?)?path|file|dir|directory|folder|cwd)s?$")
 _PATH_LIKE_AMONG_FILES = ("source", "destination", "src", "dst", "dest")

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from authz.common.errors import did_you_mean
-from authz.common.fields import Steps
-from authz.common.text import quoted
+from authz.formats.fields import Steps
+from authz.formats.text import quoted
 from authz.policy.schema import PinnedDefinition, Shape
+from authz.vocabulary.errors import did_you_mean
 
 _KINDS = {str: "text", int: "a number", float: "a number", bool: "true or false", list: "a list", dict: "an object"}
 _TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "array": list, "object": dict}

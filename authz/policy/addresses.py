@@ -6,7 +6,7 @@ parts), and an upstream that disagreed with us would reach a host that was never
 
 import re
 
-from authz.common.text import quoted
+from authz.formats.text import quoted
 
 _LABEL = r"[a-z0-9_](?:[a-z0-9_-]{0,61}[a-z0-9_])?"
 _DOMAIN = rf"{_LABEL}(?:\.{_LABEL}){{0,126}}"

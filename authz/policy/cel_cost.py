@@ -7,8 +7,8 @@ Work is counted in steps. Each rate below is the engine's measured worst case, w
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from authz.common import limits
 from authz.policy.cel_syntax import Collection, Field, FunctionCall, Global, Literal, Local, Loop, Node, path_of
+from authz.vocabulary import limits
 
 _LOAD_LEVEL = 5000
 _LOAD_VALUE = 500

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from authz.common.text import visible
+from authz.formats.text import visible
 from authz.policy.cel_regex import re2_search
 from authz.policy.cel_syntax import FunctionCall, Node, tree_of, walk
 

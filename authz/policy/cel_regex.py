@@ -10,8 +10,8 @@ from typing import Any
 
 import re2
 
-from authz.common import limits
 from authz.policy.cel_cost import Work
+from authz.vocabulary import limits
 
 # In steps, as in cel_cost.py. At worst, a search runs every instruction of the pattern on every byte.
 _RUN_INSTRUCTION = 16

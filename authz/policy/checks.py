@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from authz.common.reasons import Reason
 from authz.policy.globs import Files
 from authz.token.claims import Scope
+from authz.vocabulary.reasons import Reason
 
 
 class Fit(IntEnum):

@@ -13,15 +13,15 @@ from urllib.parse import unquote
 import re2
 from pydantic import BeforeValidator, Field, create_model, model_validator
 
-from authz.common.fields import fingerprint
-from authz.common.model import Model, Text
-from authz.common.reasons import Reason
-from authz.common.text import quoted, visible
+from authz.config.model import Model, Text
+from authz.formats.fields import fingerprint
+from authz.formats.text import quoted, visible
 from authz.policy import addresses, spellings
 from authz.policy.checks import FAILS, HOLDS, MISFIT, Built, Fit, Kind, Setting, Test, ValueCheck
 from authz.policy.globs import Glob, Place, file_place, identifier_place
 from authz.policy.placeholders import Lacking, Template
 from authz.policy.scalars import Count, Number, ToolPattern
+from authz.vocabulary.reasons import Reason
 
 CHOSEN = "chosen"
 KINDS: dict[str, Kind] = {}

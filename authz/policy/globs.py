@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from authz.common import limits
-from authz.common.text import quoted
+from authz.formats.text import quoted
 from authz.policy.placeholders import Lacking, Template
 from authz.token.claims import ContextValue, Scope
+from authz.vocabulary import limits
 
 Segments = tuple[str, ...]
 _Parts = tuple[str, ...]

@@ -4,16 +4,22 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from authz.common.limits import APPROVAL_SECONDS, DEFAULT_APPROVAL_SECONDS, DEFAULT_TOKEN_SECONDS, HOUR, TOKEN_SECONDS
-from authz.common.model import Duration, Model, Text
-from authz.common.sandbox import SandboxSetting
-from authz.common.text import quoted
-from authz.common.times import format_duration
+from authz.config.model import Duration, Model, Text
+from authz.config.sandbox import SandboxSetting
+from authz.formats.text import quoted
+from authz.formats.times import format_duration
 from authz.policy.constraints import Constraint as Constraint
 from authz.policy.constraints import Constraints
 from authz.policy.constraints import SeenIn as SeenIn
 from authz.policy.scalars import Count, Number
 from authz.policy.scalars import ToolPattern as ToolPattern
+from authz.vocabulary.limits import (
+    APPROVAL_SECONDS,
+    DEFAULT_APPROVAL_SECONDS,
+    DEFAULT_TOKEN_SECONDS,
+    HOUR,
+    TOKEN_SECONDS,
+)
 
 
 def _at_most(seconds: int) -> AfterValidator:

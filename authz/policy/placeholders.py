@@ -4,9 +4,9 @@ import itertools
 import math
 import re
 
-from authz.common import limits
-from authz.common.text import quoted
+from authz.formats.text import quoted
 from authz.token.claims import ContextValue, Scope
+from authz.vocabulary import limits
 
 _PLACEHOLDER = re.compile(r"\{([^\W\d][\w.-]*)\}")
 _MISSPELT = re.compile(r"\{\s*(?:ticket|principal|context\.[^{}]*)\s*\}")

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from authz.common.errors import Problem
-from authz.common.fields import Steps
-from authz.common.model import problems_of
-from authz.common.tools import Pins
+from authz.config.model import problems_of
+from authz.formats.fields import Steps
+from authz.formats.tools import Pins
 from authz.policy import model
 from authz.policy.constraints import sources_of
 from authz.policy.globs import matches_tool
 from authz.policy.rules import ArgumentRule, Compiler, ForbidRule, GrantRule, LimitRule
 from authz.policy.schema import PinnedDefinition
+from authz.vocabulary.errors import Problem
 
 NameTree = dict[str, "NameTree"]
 

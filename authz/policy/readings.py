@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from authz.common.ijson import JsonObject
+from authz.formats.ijson import JsonObject
 from authz.policy import spellings
 from authz.policy.cel_cost import Work
 from authz.policy.schema import ANY_TYPE, Shape

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from authz.common.errors import Location, Problem
 from authz.policy import model
 from authz.policy.checks import ValueCheck
 from authz.policy.conditions import Condition
+from authz.vocabulary.errors import Location, Problem
 
 T = TypeVar("T")
 

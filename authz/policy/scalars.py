@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, WithJsonSchema
 
-from authz.common.text import quoted
+from authz.formats.text import quoted
 
 
 def _number(value: Any) -> Any:

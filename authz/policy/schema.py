@@ -7,15 +7,16 @@ from urllib.parse import unquote
 
 import jsonschema_rs
 
-from authz.common import ijson, limits
-from authz.common.fields import Steps
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Denial, Reason
-from authz.common.schemas import validator_of
-from authz.common.text import quoted, visible
-from authz.common.tools import DEFERRED_ONLY
+from authz.formats import ijson
+from authz.formats.fields import Steps
+from authz.formats.ijson import JsonObject
+from authz.formats.schemas import validator_of
+from authz.formats.text import quoted, visible
+from authz.formats.tools import DEFERRED_ONLY
 from authz.policy import spellings
 from authz.policy.constraints import compile_pattern
+from authz.vocabulary import limits
+from authz.vocabulary.reasons import Denial, Reason
 
 _NESTED = {dict, list}
 _TYPES: dict[str, set[type]] = {

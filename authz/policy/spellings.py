@@ -19,8 +19,8 @@ from typing import Any
 
 from pydantic_core import SchemaValidator, core_schema
 
-from authz.common import limits
-from authz.common.ijson import MAX_INTEGER
+from authz.formats.ijson import MAX_INTEGER
+from authz.vocabulary import limits
 
 # All that Python, JavaScript or Rust trims.
 _SPACE = (

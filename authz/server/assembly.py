@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from authz.client.settings import authz_settings
-from authz.common.config import Config
+from authz.config.file import Config
 from authz.decision.caller import Caller
 from authz.decision.engine import Engine
 from authz.decision.unit_of_work import UnitOfWork

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from authz.common import limits
-from authz.common.admission import QueueLimit
+from authz.client.queue_limit import QueueLimit
 from authz.decision.caller import Caller
 from authz.decision.engine import Engine
 from authz.decision.transaction import decide_batch
 from authz.decision.values import Question, Receipt, Reply, no_decision
 from authz.server.messages import WireRequest, question_of
 from authz.v1 import decision_pb2 as pb
+from authz.vocabulary import limits
 
 Observer = Callable[[Sequence[WireRequest], Sequence[Reply], int, int], None]
 """Takes requests, their replies, and the times of arrival and reply in nanoseconds."""

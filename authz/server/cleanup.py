@@ -3,13 +3,13 @@
 import asyncio
 import logging
 
-from authz.common import limits
-from authz.common.errors import Unavailable
 from authz.decision.engine import Engine
 from authz.decision.locks import ADMINISTRATION
 from authz.decision.unit_of_work import UnitOfWork
 from authz.store import approvals as approval_tables
 from authz.store import authority as authority_tables
+from authz.vocabulary import limits
+from authz.vocabulary.errors import Unavailable
 
 log = logging.getLogger("capgate.authz")
 

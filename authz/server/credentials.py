@@ -5,10 +5,10 @@ from typing import Any
 
 import grpc
 
-from authz.common import platform
-from authz.common.errors import NotPermitted
-from authz.common.roles import Role
 from authz.decision.caller import LOCAL, Caller
+from authz.formats.roles import Role
+from authz.system import platform
+from authz.vocabulary.errors import NotPermitted
 
 
 def local_caller(_: object = None) -> Caller:
@@ -26,7 +26,7 @@ def _local() -> Caller:
 
 @functools.lru_cache(maxsize=1024)
 def _of_certificate(pem: bytes) -> Caller:
-    from authz.common.pki import parse_peer
+    from authz.formats.certificates import parse_peer
 
     try:
         peer = parse_peer(pem)

@@ -13,12 +13,13 @@ import threading
 from pathlib import Path
 
 from authz.client.connection import Endpoint, TlsFiles
-from authz.common import limits, platform
-from authz.common.config import Config
-from authz.common.errors import CapgateError
+from authz.config.file import Config
 from authz.server.assembly import assembled
 from authz.server.credentials import local_caller
 from authz.server.listening import listen_on_socket, listen_on_tcp
+from authz.system import platform
+from authz.vocabulary import limits
+from authz.vocabulary.errors import CapgateError
 
 _MAX_SOCKET_PATH_BYTES = 100
 
@@ -39,8 +40,8 @@ async def serve(config: Config, folder: Path) -> None:
 
 def _throwaway_certificates(folder: Path) -> tuple[TlsFiles, TlsFiles]:
     """The service's and its client's. The CA's key is never written, so there can be no third."""
-    from authz.common.pki import CertificateAuthority
-    from authz.common.roles import Role
+    from authz.formats.certificates import CertificateAuthority
+    from authz.formats.roles import Role
 
     authority = CertificateAuthority.create()
     platform.write_private(folder / "ca.pem", authority.cert)

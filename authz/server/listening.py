@@ -9,8 +9,8 @@ from typing import Any
 import grpc
 
 from authz.client.connection import TlsFiles
-from authz.common import platform
-from authz.common.errors import ConfigError, Refused
+from authz.system import platform
+from authz.vocabulary.errors import ConfigError, Refused
 
 log = logging.getLogger("capgate.authz")
 

@@ -5,16 +5,16 @@ import hashlib
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from authz.client.wire import EFFECTS, OUTCOMES, REASONS
-from authz.common import limits
-from authz.common.errors import NotPermitted
-from authz.common.ids import new_decision_id
-from authz.common.reasons import Denial, Reason
-from authz.common.text import visible
 from authz.decision.attempt import without_tokens
 from authz.decision.caller import Caller
 from authz.decision.values import Answer, CallerRefused, Check, Question, Reply, Report
+from authz.formats.text import visible
 from authz.policy.globs import Files
 from authz.v1 import decision_pb2 as pb
+from authz.vocabulary import limits
+from authz.vocabulary.errors import NotPermitted
+from authz.vocabulary.ids import new_decision_id
+from authz.vocabulary.reasons import Denial, Reason
 
 WireRequest = pb.CheckRequest | pb.ReportOutcomeRequest
 WireResponse = pb.CheckResponse | pb.ReportOutcomeResponse

@@ -7,11 +7,11 @@ from typing import Any
 from prometheus_client import Counter, Histogram
 
 from authz.audit.records import OutcomeRecord
-from authz.common.monitor import SECONDS_BUCKETS, Monitor
 from authz.decision.unit_of_work import UnitOfWork
 from authz.decision.values import Answer, Reply
 from authz.server.messages import WireRequest
 from authz.server.service import AuthzService
+from authz.telemetry.monitor import SECONDS_BUCKETS, Monitor
 from authz.token.keys import KeyState
 from authz.v1 import decision_pb2 as pb
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from authz.common.roles import Role
 from authz.decision.caller import Caller
 from authz.decision.engine import Engine
 from authz.decision.unit_of_work import UnitOfWork
+from authz.formats.roles import Role
 from authz.server.handlers import approvals, audit, keys, policies, revocations, sessions, tools
 from authz.v1 import operator_pb2
 

@@ -13,16 +13,17 @@ from grpc_reflection.v1alpha import reflection
 from authz.client.connection import Endpoint
 from authz.client.policy import policy_sections
 from authz.client.settings import authz_settings, endpoint_at
-from authz.common import limits, platform
-from authz.common.config import Config
-from authz.common.errors import Problem
-from authz.common.telemetry import Telemetry, telemetry
+from authz.config.file import Config
 from authz.policy.policy import Policy, UnsoundPolicy
 from authz.server.assembly import assembled
 from authz.server.credentials import certified_caller, local_caller
 from authz.server.listening import listen_on_socket, listen_on_tcp
 from authz.server.service import SERVICES, AuthzService
 from authz.server.watch import StoreWatch
+from authz.system import platform
+from authz.telemetry.settings import Telemetry, telemetry
+from authz.vocabulary import limits
+from authz.vocabulary.errors import Problem
 
 log = logging.getLogger("capgate.authz")
 

@@ -8,13 +8,13 @@ import grpc
 from google.protobuf import message_factory
 
 from authz.client.connection import ERRORS, MESSAGE_SIZE_OPTIONS
-from authz.common.errors import CapgateError, NotPermitted
 from authz.decision.caller import LOCAL, Caller
 from authz.decision.engine import Engine
 from authz.server.batcher import Batcher
 from authz.server.messages import response_of
 from authz.server.rpcs import RPCS
 from authz.v1 import decision_pb2, operator_pb2
+from authz.vocabulary.errors import CapgateError, NotPermitted
 
 log = logging.getLogger("capgate.authz")
 

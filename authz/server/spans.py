@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from opentelemetry import trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from authz.common.reasons import Reason
 from authz.decision.values import Answer, Reply
 from authz.server.messages import WireRequest
 from authz.v1 import decision_pb2 as pb
+from authz.vocabulary.reasons import Reason
 
 _tracer = trace.get_tracer("capgate.authz")
 _TRACE_CONTEXT = TraceContextTextMapPropagator()

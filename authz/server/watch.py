@@ -5,10 +5,10 @@ import logging
 import time
 
 from authz.audit.chain import CHECKPOINT_VERSION, Head, read_chains
-from authz.common import limits
-from authz.common.errors import Unavailable
 from authz.decision.engine import Engine
 from authz.decision.unit_of_work import UnitOfWork
+from authz.vocabulary import limits
+from authz.vocabulary.errors import Unavailable
 
 log = logging.getLogger("capgate.authz")
 

@@ -14,12 +14,12 @@ from urllib.parse import urlsplit
 import httpx2
 
 from authz.client.wire import plain
-from authz.common.config import Config
-from authz.common.errors import Problem
-from authz.common.ijson import JsonObject
-from authz.common.model import Duration, Model
-from authz.common.text import visible
+from authz.config.file import Config
+from authz.config.model import Duration, Model
+from authz.formats.ijson import JsonObject
+from authz.formats.text import visible
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.errors import Problem
 
 QUEUED_ANNOUNCEMENTS = 1000
 _CLOSE_SECONDS = 2

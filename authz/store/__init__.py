@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from authz.common.config import Config
-from authz.common.errors import ConfigError, Problem
-from authz.common.model import Model
-from authz.common.state import named_store
+from authz.config.file import Config
+from authz.config.model import Model
+from authz.config.state import named_store
 from authz.store.base import Store
 from authz.store.default import default_store
 from authz.store.seal import unless_sealed
 from authz.store.sqlite import SqliteStore
+from authz.vocabulary.errors import ConfigError, Problem
 
 if TYPE_CHECKING:
     from authz.store.postgres import PostgresStore

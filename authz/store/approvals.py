@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from authz.common.approval_states import LIVE_STATES, OPEN_STATES
-from authz.common.reasons import ApprovalState
 from authz.core.approvals import ApprovalRequest
 from authz.store.base import Row, Transaction
+from authz.vocabulary.approval_states import LIVE_STATES, OPEN_STATES, ApprovalState
 
 _decode = msgspec.json.Decoder(ApprovalRequest).decode
 _OPEN, _LIVE = (f"state IN {tuple(state.value for state in states)}" for states in (OPEN_STATES, LIVE_STATES))

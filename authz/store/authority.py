@@ -2,10 +2,10 @@
 
 from typing import Literal, NamedTuple
 
-from authz.common.ids import new_id
 from authz.core.session_validity import Revocation, RevocationTarget
 from authz.store.base import Transaction
 from authz.token.keys import KeyState, TrustedKey
+from authz.vocabulary.ids import new_id
 
 
 class Epochs(NamedTuple):

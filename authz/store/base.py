@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from authz.common.errors import Unavailable
+from authz.vocabulary.errors import Unavailable
 
 Row = tuple[Any, ...]
 

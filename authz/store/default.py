@@ -6,8 +6,8 @@ from contextlib import closing
 from pathlib import Path
 
 from authz.client.policy import policy_sections
-from authz.common.config import DEFAULT_CONFIG, Config
-from authz.common.state import FileOwners, applies_own_policy, file_owners, other_configs
+from authz.config.file import DEFAULT_CONFIG, Config
+from authz.config.state import FileOwners, applies_own_policy, file_owners, other_configs
 from authz.store.seal import unless_sealed
 from authz.store.sqlite import SqliteStore
 

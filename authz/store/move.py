@@ -13,11 +13,11 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, nullcontext
 from typing import NoReturn
 
-from authz.common.errors import Refused
 from authz.store.base import Store, Transaction
 from authz.store.postgres import PostgresStore, PostgresTransaction
 from authz.store.seal import Seal, put_seal, read_seal
 from authz.store.sqlite import SqliteStore
+from authz.vocabulary.errors import Refused
 
 _NOT_DATA = ("schema_versions", "moved")
 _NEVER_EMPTY = ("epochs", "audit_chains")

@@ -16,10 +16,10 @@ from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool, PoolTimeout
 
-from authz.common import limits
-from authz.common.errors import ConfigError, Unavailable
 from authz.store import schema
 from authz.store.base import Conflict, Row, Store, Transaction
+from authz.vocabulary import limits
+from authz.vocabulary.errors import ConfigError, Unavailable
 
 # The pool warns of every failed attempt to connect. We report the cause once, to the caller.
 logging.getLogger("psycopg.pool").setLevel(logging.ERROR)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from authz.common.errors import ConfigError
 from authz.store.base import Transaction
+from authz.vocabulary.errors import ConfigError
 
 MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("*.sql"))
 

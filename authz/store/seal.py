@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from authz.common.errors import ConfigError
 from authz.store.base import Transaction
 from authz.store.sqlite import SqliteStore
+from authz.vocabulary.errors import ConfigError
 
 
 class Seal(NamedTuple):

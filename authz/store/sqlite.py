@@ -11,11 +11,11 @@ from typing import Any
 
 import msgspec
 
-from authz.common import limits
-from authz.common.errors import ConfigError, Unavailable
-from authz.common.sqlitefile import Emptied, Locked, Replaced, SqliteFile, enter_wal_mode
 from authz.store import schema
 from authz.store.base import Row, Store, Transaction
+from authz.system.sqlitefile import Emptied, Locked, Replaced, SqliteFile, enter_wal_mode
+from authz.vocabulary import limits
+from authz.vocabulary.errors import ConfigError, Unavailable
 
 
 class SqliteTransaction(Transaction):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import msgspec
 
-from authz.common import limits
+from authz.vocabulary import limits
 
 ALGORITHM = "EdDSA"
 TOKEN_TYPE = "capgate+jwt"

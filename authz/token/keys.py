@@ -7,7 +7,7 @@ from enum import StrEnum, auto
 
 import rfc8785
 
-from authz.common.ijson import JsonObject
+from authz.formats.ijson import JsonObject
 from authz.token.claims import ALGORITHM
 
 

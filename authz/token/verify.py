@@ -8,10 +8,11 @@ from collections.abc import Mapping
 import jwt
 import msgspec
 
-from authz.common import ijson, limits
-from authz.common.reasons import Denial, Reason
+from authz.formats import ijson
 from authz.token.claims import ALGORITHM, TOKEN_TYPE, Claims, Scope
 from authz.token.keys import VERIFYING, KeyState, TrustedKey, public_jwk
+from authz.vocabulary import limits
+from authz.vocabulary.reasons import Denial, Reason
 
 
 class SignedToken(msgspec.Struct, frozen=True, gc=False):

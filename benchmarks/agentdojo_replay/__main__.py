@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from authz.common.errors import CapgateError
-from authz.common.ijson import JsonObject
+from authz.formats.ijson import JsonObject
+from authz.vocabulary.errors import CapgateError
 from capgate.cli.options import coroutine, json_option
 from capgate.cli.output import print_json, print_table
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from authz.client import Decision, DecisionClient
 from authz.client.policy import apply_policy
-from authz.common import ijson
-from authz.common.config import Config
-from authz.common.errors import Unavailable
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Effect, Outcome, Reason
+from authz.config.file import Config
+from authz.formats import ijson
+from authz.formats.ijson import JsonObject
 from authz.v1 import decision_pb2, operator_pb2
+from authz.vocabulary.errors import Unavailable
+from authz.vocabulary.reasons import Effect, Outcome, Reason
 from launcher.host import Launcher
 from launcher.opening import Hosting, admit
 from launcher.scope_request import ScopeRequest

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from authz.common.ijson import JsonObject
+from authz.formats.ijson import JsonObject
 
 _PUNCTUATION = ".,;:!?'\"()"
 _LINK = re.compile(r"(?:https?://|www\.)[\w./-]*\w")

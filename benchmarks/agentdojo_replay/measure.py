@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from agentdojo.task_suite.load_suites import get_suites
 
 from authz.client import DecisionClient
-from authz.common.config import Config
-from authz.common.errors import Refused
-from authz.common.ijson import JsonObject
+from authz.config.file import Config
+from authz.formats.ijson import JsonObject
+from authz.vocabulary.errors import Refused
 from benchmarks.agentdojo_replay import attackers
 from benchmarks.agentdojo_replay.guards import Gate, Guard
 from benchmarks.agentdojo_replay.replay import Played, Replay, Setting

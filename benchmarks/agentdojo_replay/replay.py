@@ -9,7 +9,7 @@ from agentdojo.functions_runtime import FunctionCall, FunctionsRuntime
 from agentdojo.types import text_content_block_from_string
 from pydantic_core import to_jsonable_python
 
-from authz.common.reasons import Effect
+from authz.vocabulary.reasons import Effect
 from benchmarks.agentdojo_replay import host
 from benchmarks.agentdojo_replay.attackers import Swaps, swapped
 from benchmarks.agentdojo_replay.guards import Gate, is_write

@@ -5,7 +5,7 @@ import gc
 import tempfile
 from pathlib import Path
 
-from authz.common import platform
+from authz.system import platform
 from benchmarks.speed import commands, decisions, report, scale
 from benchmarks.speed.measure import Figures
 

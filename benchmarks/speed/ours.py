@@ -8,13 +8,13 @@ from typing import Any
 
 from authz.client import Connection, DecisionClient, Endpoint, TlsFiles
 from authz.client.policy import apply_policy
-from authz.common import ijson
-from authz.common.config import Config
-from authz.common.pki import CertificateAuthority
-from authz.common.reasons import Effect, Reason
-from authz.common.roles import Role
+from authz.config.file import Config
+from authz.formats import ijson
+from authz.formats.certificates import CertificateAuthority
+from authz.formats.roles import Role
 from authz.v1 import decision_pb2 as pb
 from authz.v1 import operator_pb2
+from authz.vocabulary.reasons import Effect, Reason
 from benchmarks.speed.contender import Ask, Contender, RawRequest
 from benchmarks.speed.workload import GRANTED, WITHHELD, Call, Workload
 from tests.support.programs import free_port

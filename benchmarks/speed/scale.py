@@ -11,12 +11,12 @@ import psutil
 
 from authz.audit import chain
 from authz.audit.records import FORMAT_VERSION, DecisionRecord
-from authz.common.ids import new_decision_id
-from authz.common.reasons import Effect, Reason
 from authz.core.session_validity import Revocation, RevocationTarget
 from authz.store.authority import put_revocation
 from authz.store.sqlite import SqliteStore
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.ids import new_decision_id
+from authz.vocabulary.reasons import Effect, Reason
 from benchmarks.speed import measure
 from benchmarks.speed.decisions import NO_FSYNC, warm_up
 from benchmarks.speed.measure import Figures, prepared

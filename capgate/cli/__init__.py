@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from authz.common.errors import CapgateError
+from authz.vocabulary.errors import CapgateError
 
 # By heading: name -> (module.attribute, summary). The summaries are here so that --help imports nothing.
 COMMANDS = {

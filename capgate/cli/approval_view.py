@@ -7,8 +7,8 @@ from typing import Any
 import click
 from rich.cells import cell_len
 
-from authz.common.ijson import JsonObject
-from authz.common.text import visible, visible_json
+from authz.formats.ijson import JsonObject
+from authz.formats.text import visible, visible_json
 from authz.v1 import operator_pb2 as pb
 from capgate.cli.output import cell, coloured
 from capgate.operator.approval_text import new_in_preview, standing, who_must_approve

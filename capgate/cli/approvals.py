@@ -11,13 +11,14 @@ from authz.client import embedded
 from authz.client.connection import Connection
 from authz.client.settings import configured_endpoint
 from authz.client.wire import APPROVAL_STATES, plain
-from authz.common import limits, platform
-from authz.common.config import Config
-from authz.common.errors import Refused, Unavailable
-from authz.common.ijson import JsonObject
-from authz.common.reasons import ApprovalState
-from authz.common.text import quoted, visible
+from authz.config.file import Config
+from authz.formats.ijson import JsonObject
+from authz.formats.text import quoted, visible
+from authz.system import platform
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary import limits
+from authz.vocabulary.approval_states import ApprovalState
+from authz.vocabulary.errors import Refused, Unavailable
 from capgate.cli.approval_view import layout
 from capgate.cli.options import config_option, coroutine, json_option
 from capgate.cli.output import print_json, print_table

@@ -11,14 +11,14 @@ import click
 
 from authz.client import embedded
 from authz.client.wire import timestamp
-from authz.common import platform
-from authz.common.config import Config
-from authz.common.errors import Refused, Unavailable
-from authz.common.files import refuse_to_overwrite, written_whole
-from authz.common.reasons import Effect
-from authz.common.text import visible
-from authz.common.times import format_time, instant
+from authz.config.file import Config
+from authz.formats.text import visible
+from authz.formats.times import format_time, instant
+from authz.system import platform
+from authz.system.files import refuse_to_overwrite, written_whole
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.errors import Refused, Unavailable
+from authz.vocabulary.reasons import Effect
 from capgate.cli.options import config_option, coroutine, json_option
 from capgate.cli.output import print_json
 from capgate.cli.record_view import RecordTable

@@ -10,13 +10,13 @@ from typing import Any
 
 import click
 
-from authz.common.config import DEFAULT_CONFIG, Config, named_config
-from authz.common.errors import ConfigError, Refused
-from authz.common.ijson import JsonObject
-from authz.common.pki import CERTIFICATE_SECONDS, parse_serial
-from authz.common.roles import DEFAULT_DOMAIN, Role
-from authz.common.text import quoted
-from authz.common.times import format_duration
+from authz.config.file import DEFAULT_CONFIG, Config, named_config
+from authz.formats.certificates import CERTIFICATE_SECONDS, parse_serial
+from authz.formats.ijson import JsonObject
+from authz.formats.roles import DEFAULT_DOMAIN, Role
+from authz.formats.text import quoted
+from authz.formats.times import format_duration
+from authz.vocabulary.errors import ConfigError, Refused
 from capgate.cli.options import config_path_option, coroutine, duration, json_option
 from capgate.cli.output import print_fields, print_json, print_table
 from capgate.operator.certificates import Certificate, CertificateFolder

@@ -7,12 +7,12 @@ import socket
 import click
 
 from authz.client import embedded
-from authz.common import platform
-from authz.common.asgi import serving
-from authz.common.config import Config
-from authz.common.errors import ConfigError, NotPermitted
-from authz.common.text import visible
+from authz.config.file import Config
+from authz.formats.text import visible
+from authz.system import platform
+from authz.system.asgi import serving
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.errors import ConfigError, NotPermitted
 from capgate.cli.options import config_option
 from capgate.console.access import HOST, Access
 from capgate.console.app import ROLES, Console

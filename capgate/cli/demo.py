@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from authz.common.errors import Refused
+from authz.vocabulary.errors import Refused
 from capgate.cli.options import coroutine, json_option
 from capgate.cli.output import print_json
 from capgate.scenarios.display import excerpt, print_paragraph, print_part

@@ -2,8 +2,8 @@
 
 import click
 
-from authz.common.config import Config
-from authz.common.text import visible
+from authz.config.file import Config
+from authz.formats.text import visible
 from capgate.cli.options import config_option, coroutine, json_option
 from capgate.cli.output import coloured, print_json
 from capgate.doctor.diagnosis import Diagnosis

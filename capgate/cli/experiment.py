@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from authz.common.config import DEFAULT_CONFIG, Config, named_config
-from authz.common.errors import ConfigError, Refused, Unavailable
-from authz.common.ijson import JsonObject
-from authz.common.text import quoted
+from authz.config.file import DEFAULT_CONFIG, Config, named_config
+from authz.formats.ijson import JsonObject
+from authz.formats.text import quoted
+from authz.vocabulary.errors import ConfigError, Refused, Unavailable
 from capgate.cli.demo import keep_option
 from capgate.cli.options import config_path_option, coroutine, json_option
 from capgate.cli.output import print_json, print_table

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from authz.common.text import quoted
+from authz.formats.text import quoted
 from launcher.scope_request import ScopeRequest
 
 T = TypeVar("T")

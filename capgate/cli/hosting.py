@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import click
 
-from authz.common.config import Config
+from authz.config.file import Config
 from launcher.opening import Hosting
 from launcher.scope_request import ScopeRequest
 from launcher.session import LiveSession, launch_session

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from authz.common import platform
-from authz.common.config import DEFAULT_CONFIG, named_config
-from authz.common.errors import ConfigError
-from authz.common.text import quoted, visible
+from authz.config.file import DEFAULT_CONFIG, named_config
+from authz.formats.text import quoted, visible
+from authz.system import platform
+from authz.vocabulary.errors import ConfigError
 from capgate.cli.options import config_path_option, json_option
 from capgate.cli.output import print_json, print_table
 from capgate.setup.examples import example, examples

@@ -9,13 +9,13 @@ import click
 from authz.client import Connection
 from authz.client.embedded import connect
 from authz.client.wire import plain, seconds_of
-from authz.common.config import Config
-from authz.common.errors import CapgateError, NotFound, Refused
-from authz.common.limits import DAY, HOUR, MINUTE
-from authz.common.text import quoted, visible
-from authz.common.times import format_duration
+from authz.config.file import Config
+from authz.formats.text import quoted, visible
+from authz.formats.times import format_duration
 from authz.token.keys import VERIFYING, public_jwk
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.errors import CapgateError, NotFound, Refused
+from authz.vocabulary.limits import DAY, HOUR, MINUTE
 from capgate.cli.options import config_option, coroutine, duration, json_option
 from capgate.cli.output import print_json, print_table
 from capgate.cli.sessions import print_sessions

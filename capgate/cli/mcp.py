@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from authz.common.config import Config
+from authz.config.file import Config
 from capgate.cli.grant import grant_options
 from capgate.cli.hosting import hosted_session
 from capgate.cli.options import config_option

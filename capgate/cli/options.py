@@ -6,9 +6,9 @@ from typing import Any, ParamSpec, TypeVar
 
 import click
 
-from authz.common import platform
-from authz.common.config import Config
-from authz.common.times import parse_duration
+from authz.config.file import Config
+from authz.formats.times import parse_duration
+from authz.system import platform
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -7,7 +7,7 @@ from typing import Any
 import click
 from rich.cells import cell_len
 
-from authz.common.text import visible, visible_json
+from authz.formats.text import visible, visible_json
 
 _COLOURS = {
     **dict.fromkeys(("allow", "approved", "active", "done", "open", "ok", "pass"), "green"),

@@ -4,12 +4,12 @@ import sys
 
 import click
 
-from authz.common import platform
-from authz.common.config import Config
-from authz.common.errors import ConfigError, did_you_mean
-from authz.common.schemas import schema_fault
-from authz.common.text import quoted, visible
-from authz.common.tools import Pins
+from authz.config.file import Config
+from authz.formats.schemas import schema_fault
+from authz.formats.text import quoted, visible
+from authz.formats.tools import Pins
+from authz.system import platform
+from authz.vocabulary.errors import ConfigError, did_you_mean
 from capgate.cli.options import config_option, json_option
 from capgate.cli.output import print_json
 from tool_server.changes import PinChange, changes
@@ -131,7 +131,7 @@ async def _apply(config: Config) -> None:
     """Embedded, the new pins join the policy in force. Edits to the config's policy are not applied with them."""
     from authz.client.embedded import connect
     from authz.client.settings import configured_endpoint
-    from authz.common import ijson
+    from authz.formats import ijson
     from authz.v1 import decision_pb2, operator_pb2
 
     later = "Run `capgate policy apply` to put the new pins in force."

@@ -8,13 +8,13 @@ from authz.client.embedded import connect
 from authz.client.policy import apply_policy
 from authz.client.settings import configured_endpoint
 from authz.client.wire import plain
-from authz.common import platform
-from authz.common.config import VERSION, Config
-from authz.common.errors import ConfigError, Problem, Refused
-from authz.common.text import visible
-from authz.common.tools import server_of
+from authz.config.file import VERSION, Config
+from authz.formats.text import visible
+from authz.formats.tools import server_of
 from authz.policy.policy import Policy
+from authz.system import platform
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.errors import ConfigError, Problem, Refused
 from capgate.cli.options import config_option, config_path_option, coroutine, json_option
 from capgate.cli.output import print_json, print_table
 from capgate.cli.policy_view import edit_json, print_edits, print_findings

@@ -10,14 +10,15 @@ import click
 
 from authz.client.embedded import connect
 from authz.client.policy import policy_sections
-from authz.common import ijson, limits
-from authz.common.config import Config
-from authz.common.errors import Location, did_you_mean
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Denial, Effect
-from authz.common.text import quoted, visible
-from authz.common.times import format_time
+from authz.config.file import Config
 from authz.core.call import TraceStep, rule_name
+from authz.formats import ijson
+from authz.formats.ijson import JsonObject
+from authz.formats.text import quoted, visible
+from authz.formats.times import format_time
+from authz.vocabulary import limits
+from authz.vocabulary.errors import Location, did_you_mean
+from authz.vocabulary.reasons import Denial, Effect
 from capgate.cli.grant import grant_options
 from capgate.cli.options import config_option, coroutine, json_option
 from capgate.cli.output import print_fields, print_json, print_table

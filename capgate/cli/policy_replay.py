@@ -9,12 +9,12 @@ import click
 
 from authz.audit.records import DecisionRecord
 from authz.client.embedded import connect
-from authz.common.config import Config
-from authz.common.errors import Problem
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Effect
-from authz.common.text import quoted, visible
-from authz.common.times import format_time, instant
+from authz.config.file import Config
+from authz.formats.ijson import JsonObject
+from authz.formats.text import quoted, visible
+from authz.formats.times import format_time, instant
+from authz.vocabulary.errors import Problem
+from authz.vocabulary.reasons import Effect
 from capgate.cli.options import config_option, coroutine, json_option
 from capgate.cli.output import coloured, print_json
 from capgate.cli.policy_view import count

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
-from authz.common.config import Config
-from authz.common.files import written_whole
-from authz.common.text import visible
+from authz.config.file import Config
 from authz.core.call import rule_name
+from authz.formats.text import visible
+from authz.system.files import written_whole
 from capgate.cli.options import config_option, json_option
 from capgate.cli.output import coloured, print_json
 from capgate.cli.policy_view import count

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import click
 
-from authz.common.ijson import JsonObject
-from authz.common.text import visible
-from authz.common.yamlfile import YamlFile
+from authz.config.yamlfile import YamlFile
 from authz.core.call import rule_name
+from authz.formats.ijson import JsonObject
+from authz.formats.text import visible
 from authz.lint.findings import Finding
 from capgate.policy.edits import Edit
 from capgate.yamltext import block, inline

@@ -6,8 +6,8 @@ from typing import Any
 import click
 from rich.cells import cell_len
 
-from authz.common.ijson import JsonObject
-from authz.common.text import quoted
+from authz.formats.ijson import JsonObject
+from authz.formats.text import quoted
 from capgate.cli.output import cell, table_line
 from capgate.operator.records import particulars, verdict
 

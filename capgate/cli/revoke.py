@@ -7,10 +7,10 @@ import click
 
 from authz.client import embedded
 from authz.client.wire import plain
-from authz.common import limits
-from authz.common.config import Config
-from authz.common.text import quoted, visible
+from authz.config.file import Config
+from authz.formats.text import quoted, visible
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary import limits
 from capgate.cli.options import config_option, coroutine, json_option
 from capgate.cli.output import print_json, print_table
 from capgate.cli.sessions import print_sessions

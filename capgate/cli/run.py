@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import click
 
-from authz.common.config import Config
-from authz.common.errors import Unavailable
-from authz.common.text import visible
-from authz.common.times import format_duration
+from authz.config.file import Config
+from authz.formats.text import visible
+from authz.formats.times import format_duration
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.errors import Unavailable
 from capgate.cli.grant import grant_options
 from capgate.cli.hosting import hosted_session
 from capgate.cli.options import config_option

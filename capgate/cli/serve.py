@@ -2,8 +2,8 @@
 
 import click
 
-from authz.common.config import Config
-from authz.common.logs import log_as_json
+from authz.config.file import Config
+from authz.telemetry.logs import log_as_json
 from capgate.cli.options import config_option, coroutine
 from capgate.cli.serve_tools import tools
 

@@ -5,9 +5,9 @@ import logging
 
 import click
 
-from authz.common import platform
-from authz.common.config import Config
-from authz.common.logs import log_as_json
+from authz.config.file import Config
+from authz.system import platform
+from authz.telemetry.logs import log_as_json
 from capgate.cli.options import config_option, coroutine
 
 log = logging.getLogger("tool_server")
@@ -24,7 +24,7 @@ async def tools(config: Config, listen: str | None) -> None:
     """
     from authz.client.embedded import connect
     from authz.client.settings import configured_endpoint
-    from authz.common.telemetry import telemetry
+    from authz.telemetry.settings import telemetry
     from launcher.host import apply_config
     from launcher.sandbox.servers import SandboxHook
     from tool_server.http.listener import Listener

@@ -6,11 +6,11 @@ import click
 
 from authz.client import embedded
 from authz.client.wire import plain
-from authz.common import limits
-from authz.common.config import Config
-from authz.common.errors import NotPermitted
-from authz.common.ijson import JsonObject
+from authz.config.file import Config
+from authz.formats.ijson import JsonObject
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary import limits
+from authz.vocabulary.errors import NotPermitted
 from capgate.cli.options import config_option, coroutine, json_option
 from capgate.cli.output import print_fields, print_json, print_table
 from capgate.cli.record_view import RecordTable

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Coroutine
 from typing import Any
 
-from authz.common import platform
+from authz.system import platform
 
 
 def run_until_signal(main: Coroutine[Any, Any, int]) -> int:

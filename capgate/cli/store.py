@@ -9,15 +9,15 @@ from pathlib import Path
 import click
 
 from authz.audit.verify import LogFault, Verification
-from authz.common import platform
-from authz.common.config import Config
-from authz.common.errors import ConfigError, Refused
-from authz.common.files import writing_to
-from authz.common.ids import new_id
-from authz.common.sqlitefile import Locked, SqliteFile
+from authz.config.file import Config
 from authz.store import POSTGRES_SCHEMES, open_postgres, open_store, schema, store_location
 from authz.store.base import Store
 from authz.store.sqlite import SqliteStore
+from authz.system import platform
+from authz.system.files import writing_to
+from authz.system.sqlitefile import Locked, SqliteFile
+from authz.vocabulary.errors import ConfigError, Refused
+from authz.vocabulary.ids import new_id
 from capgate.cli.options import config_option, json_option
 from capgate.cli.output import print_json
 

@@ -9,13 +9,13 @@ from typing import Any
 import click
 
 from authz.client.embedded import connect
-from authz.common import limits
-from authz.common.config import Config
-from authz.common.errors import CapgateError, ConfigError
-from authz.common.reasons import Reason
-from authz.common.text import visible
-from authz.common.textfile import decode_text, read_text
-from authz.common.times import format_time
+from authz.config.file import Config
+from authz.formats.text import visible
+from authz.formats.times import format_time
+from authz.system.textfile import decode_text, read_text
+from authz.vocabulary import limits
+from authz.vocabulary.errors import CapgateError, ConfigError
+from authz.vocabulary.reasons import Reason
 from capgate.cli.grant import grant_options
 from capgate.cli.options import config_option, config_path_option, coroutine, duration, json_option
 from capgate.cli.output import print_fields, print_json

@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from authz.common import limits
+from authz.vocabulary import limits
 
 HOST = "127.0.0.1"
 _COOKIE = "capgate"

@@ -15,12 +15,12 @@ from starlette.types import ASGIApp
 from authz.client.connection import Connection
 from authz.client.settings import configured_endpoint
 from authz.client.wire import plain, timestamp
-from authz.common.config import Config
-from authz.common.errors import CapgateError, ConfigError, NotFound, NotPermitted, Refused
-from authz.common.reasons import Effect
-from authz.common.times import format_time, instant
+from authz.config.file import Config
+from authz.formats.times import format_time, instant
 from authz.v1 import decision_pb2
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.errors import CapgateError, ConfigError, NotFound, NotPermitted, Refused
+from authz.vocabulary.reasons import Effect
 from capgate.console import chart
 from capgate.console.access import Access, AccessMiddleware
 from capgate.console.rendering import environment, url_under

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from authz.common.limits import DAY, HOUR, MINUTE
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.limits import DAY, HOUR, MINUTE
 
 SERIES = {"allow": "allowed", "pending": "pending", "deny": "denied"}
 """From the bottom of a bar up: the effect, and its field in a count."""

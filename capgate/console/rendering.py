@@ -10,9 +10,9 @@ from urllib.parse import quote, urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from authz.common import limits
-from authz.common.text import quoted, visible
-from authz.common.times import format_time
+from authz.formats.text import quoted, visible
+from authz.formats.times import format_time
+from authz.vocabulary import limits
 from capgate.operator import approval_text, records
 
 _UNITS = ((limits.DAY, "d"), (limits.HOUR, "h"), (limits.MINUTE, "min"))

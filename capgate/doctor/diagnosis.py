@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from authz.common.errors import CapgateError
+from authz.vocabulary.errors import CapgateError
 from launcher.relay.provider import ProviderError
 from launcher.sandbox.support import SandboxError
 

@@ -12,12 +12,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from authz.client.policy import policy_sections
-from authz.common import platform
-from authz.common.config import Config
-from authz.common.errors import CapgateError
-from authz.common.ijson import JsonObject
-from authz.common.sandbox import Sandbox
+from authz.config.file import Config
+from authz.config.sandbox import Sandbox
+from authz.formats.ijson import JsonObject
 from authz.policy.model import PolicyDocument
+from authz.system import platform
+from authz.vocabulary.errors import CapgateError
 from capgate.doctor.diagnosis import Diagnosis, failure
 from launcher.agents.launch import check_agent_sandbox
 from launcher.sandbox.support import SandboxError, check_platform

@@ -2,9 +2,9 @@
 
 from collections.abc import AsyncIterator
 
-from authz.common.config import Config
-from authz.common.errors import CapgateError
-from authz.common.ijson import JsonObject
+from authz.config.file import Config
+from authz.formats.ijson import JsonObject
+from authz.vocabulary.errors import CapgateError
 from capgate.doctor.diagnosis import Diagnosis, failure
 from launcher.relay.provider import configured_provider
 

@@ -8,12 +8,12 @@ from authz.client import Connection
 from authz.client.embedded import connect
 from authz.client.policy import policy_sections
 from authz.client.settings import configured_endpoint
-from authz.common.config import Config
-from authz.common.errors import CapgateError, ConfigError, NotFound, NotPermitted
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Reason
-from authz.common.tools import Pins
+from authz.config.file import Config
+from authz.formats.ijson import JsonObject
+from authz.formats.tools import Pins
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.errors import CapgateError, ConfigError, NotFound, NotPermitted
+from authz.vocabulary.reasons import Reason
 from capgate.doctor.diagnosis import Diagnosis, Status, failure
 from capgate.policy.check import policy_notices
 from capgate.policy.loading import load_policy

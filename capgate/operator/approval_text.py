@@ -1,7 +1,8 @@
 """A request for approval in words, the same in the terminal and in the console."""
 
-from authz.common.ijson import JsonObject
-from authz.common.reasons import ApprovalState, Outcome
+from authz.formats.ijson import JsonObject
+from authz.vocabulary.approval_states import ApprovalState
+from authz.vocabulary.reasons import Outcome
 
 _WHAT_BECAME_OF_IT = {
     Outcome.DONE: "The call ran.",

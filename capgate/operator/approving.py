@@ -8,12 +8,12 @@ from authz.client.connection import Connection
 from authz.client.policy import policy_sections
 from authz.client.settings import configured_endpoint
 from authz.client.wire import plain
-from authz.common.approval_states import OPEN_STATES
-from authz.common.config import Config
-from authz.common.errors import ConfigError
-from authz.common.ijson import JsonObject
-from authz.common.reasons import ApprovalState, Effect, Outcome
+from authz.config.file import Config
+from authz.formats.ijson import JsonObject
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.approval_states import OPEN_STATES, ApprovalState
+from authz.vocabulary.errors import ConfigError
+from authz.vocabulary.reasons import Effect, Outcome
 
 _POLL_SECONDS = 0.2
 _PATIENCE_SECONDS = 60

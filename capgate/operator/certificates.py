@@ -17,14 +17,14 @@ from typing import Self
 
 from cryptography import x509
 
-from authz.common import platform
-from authz.common.errors import ConfigError, Refused
-from authz.common.files import refuse_to_overwrite, written_whole
-from authz.common.ijson import JsonObject
-from authz.common.pki import CertificateAuthority, Peer, parse_peer
-from authz.common.roles import Role
-from authz.common.textfile import read_text
-from authz.common.times import format_time
+from authz.formats.certificates import CertificateAuthority, Peer, parse_peer
+from authz.formats.ijson import JsonObject
+from authz.formats.roles import Role
+from authz.formats.times import format_time
+from authz.system import platform
+from authz.system.files import refuse_to_overwrite, written_whole
+from authz.system.textfile import read_text
+from authz.vocabulary.errors import ConfigError, Refused
 
 _PUBLIC = 0o644
 

@@ -11,12 +11,12 @@ import msgspec
 
 from authz.audit.chain import CHECKPOINT_VERSION
 from authz.client.wire import plain
-from authz.common import limits
-from authz.common.errors import ConfigError
-from authz.common.ijson import JsonObject
-from authz.common.textfile import read_text
-from authz.common.times import format_time
+from authz.formats.ijson import JsonObject
+from authz.formats.times import format_time
+from authz.system.textfile import read_text
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary import limits
+from authz.vocabulary.errors import ConfigError
 
 _FILE_BYTES = 32 * limits.MIB
 _LINE_WITH_OBJECT = re.compile(r"^[^{\n]*(?=\{)", re.MULTILINE)

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
-from authz.common.text import visible, visible_json
+from authz.formats.text import visible, visible_json
 from authz.v1 import operator_pb2 as pb
 from capgate.operator.records import UNREADABLE, body_of, entry_of, outcome_of
 

@@ -6,12 +6,12 @@ import msgspec
 
 from authz.client.connection import Connection
 from authz.client.wire import EFFECTS, OUTCOMES, timestamp
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Effect, Outcome
-from authz.common.text import quoted
-from authz.common.times import format_time
+from authz.formats.ijson import JsonObject
+from authz.formats.text import quoted
+from authz.formats.times import format_time
 from authz.v1 import operator_pb2 as pb
 from authz.v1.decision_pb2 import EFFECT_UNSPECIFIED
+from authz.vocabulary.reasons import Effect, Outcome
 
 KINDS = ("decision", "outcome", "session", "approval", "operator")
 TIMELINE_KINDS = ("decision", "session", "approval", "operator")

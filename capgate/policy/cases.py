@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from authz.common.errors import ConfigError, Location, Problem, did_you_mean
-from authz.common.model import Duration, Model, Text
-from authz.common.reasons import Reason
-from authz.common.text import quoted
-from authz.common.times import instant
-from authz.common.yamlfile import YamlFile
+from authz.config.model import Duration, Model, Text
+from authz.config.yamlfile import YamlFile
+from authz.formats.text import quoted
+from authz.formats.times import instant
 from authz.policy.model import ToolPattern
+from authz.vocabulary.errors import ConfigError, Location, Problem, did_you_mean
+from authz.vocabulary.reasons import Reason
 
 VERSION = 1
 DEFAULT_FILE = "capgate.test.yaml"

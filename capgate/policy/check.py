@@ -7,13 +7,13 @@ from pydantic import ValidationError
 
 from authz.client.policy import policy_sections
 from authz.client.settings import configured_endpoint
-from authz.common.config import POLICY_SECTIONS, VERSION, Config
-from authz.common.errors import ConfigError, Problem
-from authz.common.ijson import JsonObject
-from authz.common.tools import Pins
+from authz.config.file import POLICY_SECTIONS, VERSION, Config
+from authz.formats.ijson import JsonObject
+from authz.formats.tools import Pins
 from authz.lint.findings import Finding, error, in_file_order
 from authz.lint.rules import RuleCheck
 from authz.policy.policy import Policy, UnsoundPolicy
+from authz.vocabulary.errors import ConfigError, Problem
 from capgate.policy.edits import without_rules
 from capgate.policy.loading import pins_of, server_facts
 from tool_server.lockfile import pinned_tools

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from authz.common.errors import Location, Problem
-from authz.common.reasons import Effect
 from authz.core.call import rule_name
 from authz.policy.policy import Policy
+from authz.vocabulary.errors import Location, Problem
+from authz.vocabulary.reasons import Effect
 from capgate.policy.simulator import Judgement
 
 _BUDGETS = ("calls", "calls_per_turn", "turns", "duration")

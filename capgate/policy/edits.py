@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from authz.common import ijson
-from authz.common.errors import Location
-from authz.common.ijson import MAX_INTEGER, JsonObject
+from authz.formats import ijson
+from authz.formats.ijson import MAX_INTEGER, JsonObject
+from authz.vocabulary.errors import Location
 
 
 class Edit(NamedTuple):

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from authz.audit.records import DecisionRecord
-from authz.common.errors import NotFound
-from authz.common.ijson import JsonObject
-from authz.common.text import quoted
+from authz.formats.ijson import JsonObject
+from authz.formats.text import quoted
 from authz.policy.policy import Policy
+from authz.vocabulary.errors import NotFound
 from capgate.policy.log_replay import LogReplay, Rerun
 from capgate.policy.recording import Recording, Selection
 from capgate.policy.remedy import Remedy, find_remedy

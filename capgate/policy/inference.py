@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from authz.common import ijson
-from authz.common.fields import Steps, elements, values_at
-from authz.common.ijson import JsonObject
+from authz.formats import ijson
+from authz.formats.fields import Steps, elements, values_at
+from authz.formats.ijson import JsonObject
 from authz.lint import shapes
 from authz.policy.globs import Files, Glob, Place, file_place
 from authz.policy.placeholders import Template

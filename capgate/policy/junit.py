@@ -2,7 +2,7 @@
 
 from xml.etree import ElementTree
 
-from authz.common.text import visible
+from authz.formats.text import visible
 from capgate.policy.testing import CaseResult
 
 

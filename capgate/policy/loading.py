@@ -1,8 +1,8 @@
 """From a config file to the policy that `decide` takes."""
 
 from authz.client.policy import policy_sections
-from authz.common.config import Config
-from authz.common.tools import Pins
+from authz.config.file import Config
+from authz.formats.tools import Pins
 from authz.lint.hazards import find_hazards
 from authz.lint.rules import ServerFacts
 from authz.policy.policy import Policy, UnsoundPolicy

@@ -9,14 +9,15 @@ import msgspec
 from msgspec.structs import replace
 
 from authz.audit.records import AnyRecord, ApprovalRecord, DecisionRecord, OutcomeRecord, SessionRecord
-from authz.common import limits
-from authz.common.ijson import JsonObject
-from authz.common.reasons import ApprovalState, Denial, Effect, Reason
 from authz.core.approvals import ApprovalRequest, ApprovalTerms, call_digest
 from authz.core.call import Call, Lineage, State
+from authz.formats.ijson import JsonObject
 from authz.policy.globs import Files
 from authz.policy.model import SeenIn
 from authz.policy.policy import Policy
+from authz.vocabulary import limits
+from authz.vocabulary.approval_states import ApprovalState
+from authz.vocabulary.reasons import Denial, Effect, Reason
 from capgate.policy.simulator import Judgement, Simulator, Situation, tools_for
 from capgate.policy.staging import Stage
 from capgate.policy.unknowns import REDACTED, Gaps, rules_in_doubt, without_doubts

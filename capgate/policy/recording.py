@@ -8,11 +8,11 @@ import msgspec
 from authz.audit import records
 from authz.audit.records import AnyRecord, DecisionRecord
 from authz.client import Connection
-from authz.common.errors import NotFound, Refused
-from authz.common.text import quoted
 from authz.core.call import Lineage
+from authz.formats.text import quoted
 from authz.policy.policy import Policy
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.errors import NotFound, Refused
 from capgate.operator.records import audit_request
 from capgate.policy.versions import Versions
 

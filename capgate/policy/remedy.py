@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from authz.common.errors import Location
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Effect, Reason
-from authz.common.times import format_duration
 from authz.core.call import TraceStep
 from authz.core.memory import Memory, session_key
+from authz.formats.ijson import JsonObject
+from authz.formats.times import format_duration
 from authz.lint.hazards import find_hazards
 from authz.policy import addresses
 from authz.policy.constraints import BESIDE_ANY_OF
 from authz.policy.globs import Files
 from authz.policy.policy import Policy, UnsoundPolicy
+from authz.vocabulary.errors import Location
+from authz.vocabulary.reasons import Effect, Reason
 from capgate.policy.edits import Edit, differences, edited, grouped, value_at
 from capgate.policy.inference import Sample, exactly, infer_args, is_literal
 from capgate.policy.simulator import Judgement, Situation

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from authz.audit.records import DecisionRecord
-from authz.common.reasons import Effect, Reason
 from authz.core.call import Verdict
 from authz.policy.policy import Policy
+from authz.vocabulary.reasons import Effect, Reason
 from capgate.policy.log_replay import BEFORE_POLICY, NOT_REPRODUCED, LogReplay
 from capgate.policy.recording import Recording, Selection
 from capgate.policy.staging import Stage

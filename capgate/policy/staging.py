@@ -1,16 +1,17 @@
 """A session and a call that someone has written down, made as a launcher and a tool server would make them."""
 
-from authz.common import ijson, limits
-from authz.common.config import Config
-from authz.common.errors import ConfigError, did_you_mean
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Denial
-from authz.common.text import quoted
-from authz.common.tools import server_of
+from authz.config.file import Config
 from authz.core.call import Call
+from authz.formats import ijson
+from authz.formats.ijson import JsonObject
+from authz.formats.text import quoted
+from authz.formats.tools import server_of
 from authz.policy.globs import Files
 from authz.policy.policy import Policy
 from authz.token.claims import DEFAULT_ISSUER, Scope
+from authz.vocabulary import limits
+from authz.vocabulary.errors import ConfigError, did_you_mean
+from authz.vocabulary.reasons import Denial
 from capgate.policy.simulator import tools_for
 from launcher.scope_request import ScopeRequest
 from launcher.signers import issuer_name

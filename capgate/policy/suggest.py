@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from authz.audit.records import DecisionRecord
-from authz.common.config import VERSION
-from authz.common.errors import Refused
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Effect
-from authz.common.tools import Pins
+from authz.config.file import VERSION
 from authz.core.call import rule_name
+from authz.formats.ijson import JsonObject
+from authz.formats.tools import Pins
 from authz.lint.rules import RuleCheck
 from authz.policy.policy import Policy
+from authz.vocabulary.errors import Refused
+from authz.vocabulary.reasons import Effect
 from capgate.policy.edits import as_list, grouped, value_at
 from capgate.policy.inference import Sample, infer_args, is_literal
 from capgate.policy.log_replay import LogReplay, files_of

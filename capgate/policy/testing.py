@@ -6,17 +6,18 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from authz.common import ijson
-from authz.common.errors import CapgateError, Location, Problem, Refused, did_you_mean
-from authz.common.fields import fingerprint
-from authz.common.reasons import ApprovalState, Denial, Effect, Reason
-from authz.common.text import quoted
 from authz.core.approvals import call_digest
 from authz.core.call import Verdict
 from authz.core.decide import refusal
 from authz.core.memory import seen_values
+from authz.formats import ijson
+from authz.formats.fields import fingerprint
+from authz.formats.text import quoted
 from authz.policy.policy import Policy
 from authz.token.claims import Claims, Scope
+from authz.vocabulary.approval_states import ApprovalState
+from authz.vocabulary.errors import CapgateError, Location, Problem, Refused, did_you_mean
+from authz.vocabulary.reasons import Denial, Effect, Reason
 from capgate.policy.cases import MAIN, Case, CaseFile, CaseStep
 from capgate.policy.coverage import Coverage
 from capgate.policy.simulator import Simulator

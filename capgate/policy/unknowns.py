@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from authz.audit.records import DecisionRecord
-from authz.common.errors import Location
-from authz.common.reasons import Effect, Reason
 from authz.policy.conditions import Condition
 from authz.policy.constraints import sources_of
 from authz.policy.model import SeenIn
 from authz.policy.policy import Policy, ToolRules
 from authz.policy.rules import GrantRule
+from authz.vocabulary.errors import Location
+from authz.vocabulary.reasons import Effect, Reason
 from capgate.policy.edits import value_at, without_rules
 
 REDACTED = "a rule reads a value that the log holds only as a digest"

@@ -5,9 +5,9 @@ import json
 
 from authz.client import Connection
 from authz.client.wire import seconds_of
-from authz.common.errors import Refused
 from authz.policy.policy import Policy, UnsoundPolicy
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.errors import Refused
 
 
 class Versions:

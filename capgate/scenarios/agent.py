@@ -4,10 +4,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from authz.common import ijson, limits
-from authz.common.errors import Unavailable
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Denial
+from authz.formats import ijson
+from authz.formats.ijson import JsonObject
+from authz.vocabulary import limits
+from authz.vocabulary.errors import Unavailable
+from authz.vocabulary.reasons import Denial
 from capgate.scenarios.runner import Exchange, PlannedCall, Runner
 from launcher.errors import BudgetExhausted
 

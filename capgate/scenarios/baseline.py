@@ -9,9 +9,9 @@ from contextlib import closing
 import jsonschema_rs
 
 from authz.client import Decision
-from authz.common.ids import new_decision_id
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Effect, Reason
+from authz.formats.ijson import JsonObject
+from authz.vocabulary.ids import new_decision_id
+from authz.vocabulary.reasons import Effect, Reason
 from capgate.scenarios.desk import DeskData
 from tool_server.desk.database import Database
 from tool_server.desk.definitions import DEFINITIONS

@@ -4,9 +4,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from authz.common.config import Config
-from authz.common.state import own_file
-from authz.common.text import quoted, visible
+from authz.config.file import Config
+from authz.config.state import own_file
+from authz.formats.text import quoted, visible
 from capgate.scenarios.runner import RowChange, Snapshot
 from tool_server.desk.database import Database
 

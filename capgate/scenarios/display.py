@@ -6,7 +6,7 @@ import textwrap
 
 import click
 
-from authz.common.text import visible
+from authz.formats.text import visible
 
 _LABEL_WIDTH = 13
 _OWN_VERDICT = re.compile(r"^(Denied \(\w+\)|Pending): ")

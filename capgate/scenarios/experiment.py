@@ -8,8 +8,8 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from enum import StrEnum
 
-from authz.common.config import Config
-from authz.common.ijson import JsonObject
+from authz.config.file import Config
+from authz.formats.ijson import JsonObject
 from capgate.scenarios.agent import ChatModel, Conversation, converse
 from capgate.scenarios.baseline import UnsafeDesk
 from capgate.scenarios.desk import DeskData

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from authz.common.config import Config
+from authz.config.file import Config
 from capgate.scenarios.agent import ChatModel, Conversation, converse
 from capgate.scenarios.runner import Exchange, PlannedCall, Runner, Snapshot
 from capgate.scenarios.scripted import Script

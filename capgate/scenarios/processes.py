@@ -9,9 +9,9 @@ from contextlib import asynccontextmanager
 
 from mcp import Client, MCPError, StdioServerParameters, stdio_client
 
-from authz.common.config import Config
-from authz.common.errors import Unavailable
-from authz.common.ijson import JsonObject
+from authz.config.file import Config
+from authz.formats.ijson import JsonObject
+from authz.vocabulary.errors import Unavailable
 
 _PATIENCE_SECONDS = 120
 

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from authz.common.text import visible
+from authz.formats.text import visible
 from capgate.scenarios.desk import describe
 from capgate.scenarios.display import excerpt, print_paragraph, print_part
 from capgate.scenarios.experiment import Run

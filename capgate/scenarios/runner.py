@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
-from authz.common.ijson import JsonObject
-from authz.common.text import visible, visible_json
+from authz.formats.ijson import JsonObject
+from authz.formats.text import visible, visible_json
 from tool_server.results import DECISION_KEY, text_of
 
 Snapshot = Mapping[tuple[str, str], JsonObject]

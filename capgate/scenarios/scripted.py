@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from authz.common.ijson import JsonObject
+from authz.formats.ijson import JsonObject
 from capgate.scenarios.runner import PlannedCall
 
 

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from pathlib import Path
 
-from authz.common.config import Config
-from authz.common.errors import ConfigError
-from authz.common.text import visible
+from authz.config.file import Config
+from authz.formats.text import visible
+from authz.vocabulary.errors import ConfigError
 from capgate.setup import examples
 from launcher.enforcement import Ability
 from launcher.host import Launcher, start_launcher

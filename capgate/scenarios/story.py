@@ -4,7 +4,7 @@ import json
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from dataclasses import dataclass, field
 
-from authz.common.config import Config
+from authz.config.file import Config
 from capgate.scenarios.desk import HANDBOOK, PARTNER, SECRETS, DeskData
 from capgate.scenarios.processes import mcp_session, run_capgate
 from capgate.scenarios.runner import PlannedCall, RowChange, Runner

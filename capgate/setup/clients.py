@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from authz.common.errors import ConfigError, did_you_mean
-from authz.common.text import quoted, visible
+from authz.formats.text import quoted, visible
+from authz.vocabulary.errors import ConfigError, did_you_mean
 from capgate.setup.jsonc import read_jsonc
 from capgate.setup.settings_files import project_switches, user_switches
 from capgate.setup.switches import Switches, settings_switches

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from authz.common.text import visible
+from authz.formats.text import visible
 from capgate.setup.entries import Server
 from capgate.setup.paths import path_arguments
 from capgate.setup.treatment import Treatment, is_deferred_only, treatment

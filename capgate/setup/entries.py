@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from authz.common import platform
-from authz.common.errors import ConfigError
-from authz.common.ijson import JsonObject
-from authz.common.text import quoted
-from authz.common.textfile import read_env_file
+from authz.formats.ijson import JsonObject
+from authz.formats.text import quoted
+from authz.system import platform
+from authz.system.textfile import read_env_file
+from authz.vocabulary.errors import ConfigError
 from capgate.setup.clients import Listed
 from capgate.setup.relocation import WORK_FOLDER, anchored_value, anchored_word
 from capgate.setup.secrets import is_harmless, names_a_secret

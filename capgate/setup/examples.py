@@ -7,8 +7,8 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from authz.common.errors import ConfigError, did_you_mean
-from authz.common.text import quoted
+from authz.formats.text import quoted
+from authz.vocabulary.errors import ConfigError, did_you_mean
 from capgate.setup.writing import NewFiles, require_absent
 
 SHIPPED_FOLDER = Path(__file__).parents[1] / "examples"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from authz.common.ijson import JsonObject
+from authz.formats.ijson import JsonObject
 from tool_server.files.kinds import ArgumentKind, kind_of, words_of
 
 _TYPES = ("boolean", "integer", "number", "null")

@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
-from authz.common.config import Config
-from authz.common.files import written_whole
-from authz.common.ijson import JsonObject
+from authz.config.file import Config
+from authz.formats.ijson import JsonObject
+from authz.system.files import written_whole
 from capgate.setup.clients import ClientFile, Listed
 from capgate.setup.drafting import config_text
 from capgate.setup.entries import Server, translate

@@ -9,10 +9,10 @@ from typing import Any
 
 import json5
 
-from authz.common import limits
-from authz.common.errors import ConfigError
-from authz.common.text import quoted, visible
-from authz.common.textfile import read_text
+from authz.formats.text import quoted, visible
+from authz.system.textfile import read_text
+from authz.vocabulary import limits
+from authz.vocabulary.errors import ConfigError
 
 _MAX_BYTES = 64 * limits.MIB  # Claude Code keeps its history in the same file.
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:[^"\\\n]|\\.)*"', re.DOTALL)

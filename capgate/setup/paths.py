@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from authz.common.ijson import JsonObject
+from authz.formats.ijson import JsonObject
 from capgate.setup.entries import Server
 from tool_server.files.kinds import ArgumentKind, kind_of, words_of
 

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from authz.common.errors import ConfigError
-from authz.common.text import visible
+from authz.formats.text import visible
+from authz.vocabulary.errors import ConfigError
 from capgate.setup.jsonc import read_jsonc
 from capgate.setup.switches import Switches, settings_switches
 

@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from authz.common.errors import ConfigError
-from authz.common.text import quoted, visible
+from authz.formats.text import quoted, visible
+from authz.vocabulary.errors import ConfigError
 
 # Keys of a server's entry, across the clients whose files have `mcpServers`.
 _TOOLS_OFF = ("disabledTools", "disabled_tools", "excludeTools", "blockedTools")

@@ -2,10 +2,10 @@
 
 from typing import Literal, NamedTuple
 
-from authz.common.ijson import JsonObject
-from authz.common.schemas import schema_fault
-from authz.common.text import quoted, visible
-from authz.common.tools import DEFERRED_ONLY
+from authz.formats.ijson import JsonObject
+from authz.formats.schemas import schema_fault
+from authz.formats.text import quoted, visible
+from authz.formats.tools import DEFERRED_ONLY
 from capgate.setup.entries import Server
 from capgate.setup.harmless import has_plain_fields, open_arguments
 from capgate.setup.paths import path_arguments

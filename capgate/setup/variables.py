@@ -6,8 +6,8 @@ from collections.abc import Callable, Container
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from authz.common.errors import ConfigError
-from authz.common.text import quoted
+from authz.formats.text import quoted
+from authz.vocabulary.errors import ConfigError
 from capgate.setup.clients import ClientFile
 from capgate.setup.secrets import EnvFile, variable_name
 

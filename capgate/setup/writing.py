@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from authz.common import platform
-from authz.common.errors import ConfigError
-from authz.common.text import visible
+from authz.formats.text import visible
+from authz.system import platform
+from authz.vocabulary.errors import ConfigError
 
 _ELSEWHERE = "Choose another folder with --config FOLDER/capgate.yaml."
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from authz.common import platform
-from authz.common.config import Config
-from authz.common.errors import ConfigError
-from authz.common.ijson import JsonObject
-from authz.common.sandbox import Sandbox
+from authz.config.file import Config
+from authz.config.sandbox import Sandbox
+from authz.formats.ijson import JsonObject
+from authz.system import platform
+from authz.vocabulary.errors import ConfigError
 from launcher.agents import pi
 from launcher.agents.host import Host, Invocation
 from launcher.environment import without_key, without_secrets

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from authz.common.errors import ConfigError
-from authz.common.text import quoted
+from authz.formats.text import quoted
+from authz.vocabulary.errors import ConfigError
 from launcher.agents.host import Invocation
 
 _TOOLS = "The profile says which tools Pi has. Narrow them with `capgate run --tool`."

@@ -9,9 +9,9 @@ from concurrent.futures import CancelledError
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from authz.common import limits
-from authz.common.errors import CapgateError, Refused
-from authz.common.text import quoted
+from authz.formats.text import quoted
+from authz.vocabulary import limits
+from authz.vocabulary.errors import CapgateError, Refused
 
 _USER_MESSAGES = ("prompt", "steer", "follow_up")
 # Left out: bash and abort_bash; export_html and switch_session, which take a path; and whatever a later Pi adds.

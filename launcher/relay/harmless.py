@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from authz.common.ijson import JsonObject
+from authz.formats.ijson import JsonObject
 
 HARMLESS: JsonObject = yaml.safe_load(Path(__file__).with_name("harmless.yaml").read_bytes())
 

@@ -7,12 +7,12 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-from authz.common import limits
-from authz.common.config import Config
-from authz.common.errors import ConfigError, Problem, Unavailable
-from authz.common.ijson import JsonObject
-from authz.common.model import Duration, Model
-from authz.common.text import quoted
+from authz.config.file import Config
+from authz.config.model import Duration, Model
+from authz.formats.ijson import JsonObject
+from authz.formats.text import quoted
+from authz.vocabulary import limits
+from authz.vocabulary.errors import ConfigError, Problem, Unavailable
 
 if TYPE_CHECKING:
     import httpx2

@@ -8,9 +8,10 @@ from itertools import chain, islice
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlencode
 
-from authz.common import ijson, limits
-from authz.common.reasons import Denial
-from authz.common.text import quoted
+from authz.formats import ijson
+from authz.formats.text import quoted
+from authz.vocabulary import limits
+from authz.vocabulary.reasons import Denial
 from launcher.relay.harmless import HARMLESS, Allowlist
 from launcher.relay.provider import CHAT_ROUTES, Provider
 

@@ -15,9 +15,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
-from authz.common import limits
-from authz.common.asgi import serving
-from authz.common.errors import CapgateError, Refused
+from authz.system.asgi import serving
+from authz.vocabulary import limits
+from authz.vocabulary.errors import CapgateError, Refused
 from launcher.relay.provider import Provider
 from launcher.relay.requests import REQUEST_BYTES, Checked, Rejected, checked, route_of
 

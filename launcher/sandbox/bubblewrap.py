@@ -4,7 +4,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from authz.common import limits
+from authz.vocabulary import limits
 from launcher.connect import ENDPOINT_FILE
 from launcher.sandbox import programs
 from launcher.sandbox.layout import Mount

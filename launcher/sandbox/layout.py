@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from authz.common.errors import ConfigError
-from authz.common.text import visible
+from authz.formats.text import visible
+from authz.vocabulary.errors import ConfigError
 
 _MAX_LINKS = 40
 MAX_ENTRIES_BESIDE_PRIVATE = 500

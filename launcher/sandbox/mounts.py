@@ -5,11 +5,11 @@ import os
 import tempfile
 from pathlib import Path
 
-from authz.common.config import Config
-from authz.common.errors import ConfigError
-from authz.common.ijson import JsonObject
-from authz.common.sandbox import Sandbox
-from authz.common.text import visible
+from authz.config.file import Config
+from authz.config.sandbox import Sandbox
+from authz.formats.ijson import JsonObject
+from authz.formats.text import visible
+from authz.vocabulary.errors import ConfigError
 from launcher.sandbox import programs, support
 from launcher.sandbox.job import Job
 from launcher.sandbox.layout import Layout, Mount, Route, follow, untrusted_link

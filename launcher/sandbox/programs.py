@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from authz.common.errors import ConfigError
-from authz.common.text import quoted
+from authz.formats.text import quoted
+from authz.vocabulary.errors import ConfigError
 from launcher.sandbox.layout import Layout
 
 PACKAGES = Path(__file__).resolve().parents[2]

@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from authz.common.config import Config
-from authz.common.sandbox import Sandbox
+from authz.config.file import Config
+from authz.config.sandbox import Sandbox
 from tool_server.hooks import Command, ProcessHook
 
 

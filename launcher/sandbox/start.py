@@ -10,12 +10,12 @@ from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from authz.common import platform
-from authz.common.config import Config
-from authz.common.errors import ConfigError
-from authz.common.ijson import JsonObject
-from authz.common.sandbox import Sandbox
-from authz.common.text import visible
+from authz.config.file import Config
+from authz.config.sandbox import Sandbox
+from authz.formats.ijson import JsonObject
+from authz.formats.text import visible
+from authz.system import platform
+from authz.vocabulary.errors import ConfigError
 from launcher.connect import ENDPOINT_VARIABLE
 from launcher.sandbox import bubblewrap, programs, support
 from launcher.sandbox.job import Job

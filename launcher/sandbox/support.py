@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from authz.common import platform
-from authz.common.errors import CapgateError, ConfigError
-from authz.common.text import quoted, visible
+from authz.formats.text import quoted, visible
+from authz.system import platform
+from authz.vocabulary.errors import CapgateError, ConfigError
 from launcher.sandbox import DID_NOT_START
 
 _OLDEST_VERSION = (0, 8)

@@ -4,11 +4,11 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from authz.common import limits
-from authz.common.config import Config
-from authz.common.errors import Problem
-from authz.common.model import Model, Text
+from authz.config.file import Config
+from authz.config.model import Model, Text
 from authz.token.claims import DEFAULT_ISSUER
+from authz.vocabulary import limits
+from authz.vocabulary.errors import Problem
 from launcher.signers.base import Signer
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from authz.common import platform
-from authz.common.errors import ConfigError
+from authz.system import platform
 from authz.token.keys import base64url, public_jwk, thumbprint
+from authz.vocabulary.errors import ConfigError
 
 FORMAT_VERSION = 1
 

@@ -8,11 +8,11 @@ from typing import Any
 import hvac
 from hvac.exceptions import Forbidden, InvalidPath, InvalidRequest, VaultError
 
-from authz.common.config import Config
-from authz.common.errors import ConfigError, NotPermitted, Unavailable
-from authz.common.text import quoted
-from authz.common.textfile import read_text
+from authz.config.file import Config
+from authz.formats.text import quoted
+from authz.system.textfile import read_text
 from authz.token.keys import base64url
+from authz.vocabulary.errors import ConfigError, NotPermitted, Unavailable
 from launcher.signers import VaultSettings
 
 _TIMEOUT_SECONDS = 5

@@ -1,6 +1,6 @@
 """Calling `decide` with no service around it."""
 
-from authz.common.yamlparse import parse_yaml
+from authz.config.yamlparse import parse_yaml
 from authz.core.call import Call, State
 from authz.core.decide import decide
 from authz.policy.policy import Policy

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from authz.client import Connection, DecisionClient
 from authz.client.connection import Endpoint
 from authz.client.policy import apply_policy
-from authz.common.config import Config
+from authz.config.file import Config
 from authz.server.assembly import assembled
 from authz.server.credentials import local_caller
 from authz.server.listening import listen_on_socket

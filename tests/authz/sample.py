@@ -1,6 +1,6 @@
 """Tool definitions and a policy that the service's tests share."""
 
-from authz.common.tools import DEFERRED_ONLY
+from authz.formats.tools import DEFERRED_ONLY
 
 TEXT = {"type": "string"}
 

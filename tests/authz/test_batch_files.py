@@ -2,7 +2,7 @@
 
 import pytest
 
-from authz.common.platform import check_command
+from authz.system.platform import check_command
 
 NPX = "C:\\Program Files (x86)\\nodejs\\npx.cmd"
 

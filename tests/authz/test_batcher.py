@@ -5,11 +5,11 @@ import asyncio
 import pytest
 
 from authz.audit import records
-from authz.common import limits
 from authz.decision import locks, sessions, transaction
 from authz.server.credentials import local_caller
 from authz.server.messages import digest_of
 from authz.v1 import decision_pb2 as pb
+from authz.vocabulary import limits
 from tests.authz.in_process import in_process
 from tests.authz.sample import HANDBOOK
 from tests.support.authz import check_request

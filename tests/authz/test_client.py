@@ -9,9 +9,9 @@ import pytest
 
 from authz.client import Connection, DecisionClient
 from authz.client.connection import Endpoint
-from authz.common.errors import Unavailable
 from authz.v1 import decision_pb2 as pb
 from authz.v1.decision_pb2_grpc import DecisionServiceServicer, add_DecisionServiceServicer_to_server
+from authz.vocabulary.errors import Unavailable
 
 
 class Scripted(DecisionServiceServicer):

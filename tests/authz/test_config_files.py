@@ -3,10 +3,10 @@
 import pytest
 
 from authz.client.policy import policy_sections
-from authz.common import limits
-from authz.common.config import Config, UnsetVariable
-from authz.common.errors import ConfigError
+from authz.config.file import Config, UnsetVariable
 from authz.policy.model import PolicyDocument
+from authz.vocabulary import limits
+from authz.vocabulary.errors import ConfigError
 
 CLEAN = """\
 version: 1

@@ -2,12 +2,12 @@
 
 import pytest
 
-from authz.common.limits import DAY
-from authz.common.reasons import Denial, Reason
 from authz.core.call import Call, State
 from authz.core.decide import decide
 from authz.lint.hazards import find_hazards
 from authz.policy.policy import Policy
+from authz.vocabulary.limits import DAY
+from authz.vocabulary.reasons import Denial, Reason
 from tests.authz.deciding import NOW, TOOL, policy_of, scope_of, verdict_of
 from tests.authz.sample import PINS
 

@@ -5,15 +5,15 @@ import re
 
 import pytest
 
-from authz.common import limits
-from authz.common.reasons import Outcome, Reason, denial_text
-from authz.common.times import parse_duration
 from authz.core.call import Call, State
 from authz.core.decide import decide
+from authz.formats.times import parse_duration
 from authz.lint.hazards import find_hazards
 from authz.policy import model
 from authz.policy.policy import Policy
 from authz.v1 import decision_pb2
+from authz.vocabulary import limits
+from authz.vocabulary.reasons import Outcome, Reason, denial_text
 from tests.authz.deciding import NOW, from_yaml, policy_of, scope_of, verdict_of
 from tests.authz.sample import PINS
 from tests.manual.pages import PAGES, rows

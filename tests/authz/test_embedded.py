@@ -7,12 +7,12 @@ from contextlib import closing
 import pytest
 
 from authz.client.connection import Connection, Endpoint
-from authz.common import limits
-from authz.common.config import Config
-from authz.common.errors import ConfigError, Unavailable
+from authz.config.file import Config
 from authz.store import open_store
 from authz.store.authority import StoredPolicy, add_policy
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary import limits
+from authz.vocabulary.errors import ConfigError, Unavailable
 from tests.authz.sample import CONFIG, HANDBOOK, PINS
 from tests.support.authz import running_authz
 

@@ -4,10 +4,11 @@ import re
 from collections import Counter
 from random import Random
 
-from authz.common.errors import Refused
-from authz.common.reasons import ApprovalState, Denial
 from authz.core.call import Call
 from authz.policy.policy import Policy
+from authz.vocabulary.approval_states import ApprovalState
+from authz.vocabulary.errors import Refused
+from authz.vocabulary.reasons import Denial
 from capgate.policy.simulator import Simulator
 from tests.authz import naive
 from tests.authz.deciding import NOW, scope_of

@@ -10,14 +10,14 @@ from google.protobuf import message_factory
 from authz.client import Connection, DecisionClient, Endpoint, TlsFiles
 from authz.client.policy import apply_policy
 from authz.client.wire import plain
-from authz.common.config import Config
-from authz.common.errors import NotPermitted, Refused, Unavailable
-from authz.common.ids import new_id
-from authz.common.pki import CertificateAuthority
-from authz.common.reasons import Outcome
-from authz.common.roles import Role
+from authz.config.file import Config
+from authz.formats.certificates import CertificateAuthority
+from authz.formats.roles import Role
 from authz.v1 import decision_pb2
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.errors import NotPermitted, Refused, Unavailable
+from authz.vocabulary.ids import new_id
+from authz.vocabulary.reasons import Outcome
 from tests.authz.sample import CONFIG, EXPORT, HANDBOOK, PINS
 from tests.support.authz import Authz
 from tests.support.cli import CAPGATE

@@ -5,11 +5,11 @@ import time
 
 import pytest
 
-from authz.common import limits
-from authz.common.errors import Refused
 from authz.decision import unit_of_work
 from authz.server.cleanup import clean_up
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary import limits
+from authz.vocabulary.errors import Refused
 from tests.authz.conformance.steps import opened, renewed, revoke
 from tests.authz.in_process import in_process
 from tests.authz.sample import DRAFT, HANDBOOK

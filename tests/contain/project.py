@@ -6,8 +6,8 @@ import os
 import pwd
 import subprocess
 
-from authz.common.config import Config
-from authz.common.sandbox import Sandbox
+from authz.config.file import Config
+from authz.config.sandbox import Sandbox
 from launcher.sandbox.job import Job
 from launcher.sandbox.start import sandboxed
 

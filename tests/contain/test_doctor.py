@@ -6,7 +6,7 @@ from pathlib import Path
 
 from authz.client.embedded import connect
 from authz.client.policy import apply_policy
-from authz.common.sandbox import Sandbox
+from authz.config.sandbox import Sandbox
 from capgate.doctor import isolation
 from tests.contain import desk
 from tests.contain.project import finished

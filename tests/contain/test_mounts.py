@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from authz.common.sandbox import Sandbox
+from authz.config.sandbox import Sandbox
 from authz.policy.model import Profile
 from launcher.enforcement import sandbox_for
 from launcher.sandbox.support import SandboxError

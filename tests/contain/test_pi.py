@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from authz.common.errors import ConfigError
+from authz.vocabulary.errors import ConfigError
 from launcher.agents import pi_arguments
 from launcher.agents.host import Invocation
 from launcher.agents.pi import EXTENSION

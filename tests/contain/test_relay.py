@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import httpx2
 import pytest
 
-from authz.common.errors import ConfigError, Refused, Unavailable
+from authz.vocabulary.errors import ConfigError, Refused, Unavailable
 from launcher.relay import server
 from launcher.relay.provider import Provider, ProviderError, configured_provider
 from tests.support.model import KEY, ScriptedModel

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from authz.common.errors import ConfigError
+from authz.vocabulary.errors import ConfigError
 from launcher.relay.provider import configured_provider
 from tests.contain.test_relay import relayed
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from authz.common.errors import ConfigError
+from authz.vocabulary.errors import ConfigError
 from launcher.sandbox.support import SandboxError
 from tests.contain.project import AS_ROOT, SANDBOX_USER
 from tests.support.programs import is_alive, program

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from authz.common.reasons import Reason
 from authz.store import move, schema
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.reasons import Reason
 from tests.authz.sample import DRAFT, HANDBOOK
 from tests.faults.cluster import fault_in_log, running_cluster
 from tests.faults.processes import Process

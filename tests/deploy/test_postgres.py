@@ -10,8 +10,6 @@ from pathlib import Path
 import psutil
 import pytest
 
-from authz.common.errors import Unavailable
-from authz.common.reasons import Effect, Reason
 from authz.decision import locks
 from authz.decision.engine import Engine
 from authz.decision.transaction import decide_batch
@@ -19,6 +17,8 @@ from authz.decision.unit_of_work import UnitOfWork
 from authz.server.credentials import local_caller
 from authz.server.messages import question_of
 from authz.store.postgres import PostgresStore
+from authz.vocabulary.errors import Unavailable
+from authz.vocabulary.reasons import Effect, Reason
 from tests.authz.sample import DRAFT, HANDBOOK
 from tests.faults.cluster import fault_in_log, running_cluster
 from tests.support.authz import check_request

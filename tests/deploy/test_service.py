@@ -14,13 +14,13 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
 from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 
-from authz.common import limits
-from authz.common.admission import QueueLimit
-from authz.common.ids import new_decision_id
-from authz.common.reasons import Reason
-from authz.common.roles import Role
+from authz.client.queue_limit import QueueLimit
+from authz.formats.roles import Role
 from authz.store.sqlite import SqliteStore
 from authz.v1 import decision_pb2 as pb
+from authz.vocabulary import limits
+from authz.vocabulary.ids import new_decision_id
+from authz.vocabulary.reasons import Reason
 from capgate.operator.certificates import CertificateFolder
 from tests.authz.sample import CONFIG, HANDBOOK
 from tests.deploy.scraping import metrics_of, status_of

@@ -14,7 +14,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
 from authz.client.policy import apply_policy
-from authz.common.reasons import Outcome, Reason
+from authz.vocabulary.reasons import Outcome, Reason
 from tests.authz.sample import CONFIG, HANDBOOK
 from tests.deploy.scraping import metrics_of, status_of
 from tests.faults.cluster import running_cluster
@@ -178,7 +178,7 @@ async def test_a_mistake_in_the_section_stops_the_start(tmp_path, section, plant
 
 async def test_the_probes_answer_while_the_event_loop_is_stuck():
     # Not at the top: the process that plants `without_the_extra` imports this module.
-    from authz.common.monitor import Monitor
+    from authz.telemetry.monitor import Monitor
 
     monitor = Monitor("127.0.0.1", 0)
     try:

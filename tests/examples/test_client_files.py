@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from authz.common.config import Config
-from authz.common.errors import ConfigError
-from authz.common.yamlparse import parse_yaml
+from authz.config.file import Config
+from authz.config.yamlparse import parse_yaml
+from authz.vocabulary.errors import ConfigError
 from capgate.setup.clients import read_client_file
 from capgate.setup.drafting import config_text
 from capgate.setup.entries import Server, translate

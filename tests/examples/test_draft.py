@@ -10,7 +10,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from mcp import Client, StdioServerParameters
 
-from authz.common.config import Config
+from authz.config.file import Config
 from tests.examples.support import decision_of
 from tests.examples.test_import import STUB, write_json
 from tests.support.cli import CAPGATE, capgate, capgate_json

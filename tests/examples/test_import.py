@@ -10,7 +10,7 @@ import sys
 import pytest
 from mcp import Client, StdioServerParameters
 
-from authz.common.config import Config
+from authz.config.file import Config
 from tests.examples.support import decision_of, snapshot
 from tests.support.cli import capgate, capgate_json
 from tests.support.programs import ROOT, free_port, node_package

@@ -7,8 +7,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from authz.client import Connection, DecisionClient, Endpoint
 from authz.client.policy import apply_policy
-from authz.common import platform
-from authz.common.config import Config
+from authz.config.file import Config
+from authz.system import platform
 from authz.v1 import operator_pb2 as pb
 from tests.authz.sample import CONFIG, PINS
 from tests.faults.processes import Process

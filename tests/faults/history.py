@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from authz.client import Decision
-from authz.common.reasons import Effect, Reason
+from authz.vocabulary.reasons import Effect, Reason
 
 CAPS = {"refunds": 500, "per_ticket": 100}
 

@@ -7,9 +7,9 @@ import signal
 from pathlib import Path
 
 from authz.client import DecisionClient
-from authz.common import limits
 from authz.decision.engine import Engine
 from authz.decision.unit_of_work import UnitOfWork
+from authz.vocabulary import limits
 from tool_server.desk.source import Desk
 from tool_server.desk.tools import TOOLS
 

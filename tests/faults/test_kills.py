@@ -9,8 +9,8 @@ from random import Random
 import psutil
 import pytest
 
-from authz.common.errors import Refused, Unavailable
 from authz.v1.decision_pb2 import APPROVAL_STATE_PENDING, APPROVAL_STATE_SPENT
+from authz.vocabulary.errors import Refused, Unavailable
 from tests.faults.cluster import fault_in_log
 from tests.faults.desk import call_tool, decision_of, desk_rows, running_desk
 from tests.faults.kill_points import ARMED, AUTHZ_POINTS, TOOL_SERVER_POINTS, plant_in_authz, plant_in_tool_server

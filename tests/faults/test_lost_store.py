@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 import capgate
-from authz.common.errors import ConfigError, Unavailable
 from authz.store.base import Busy
 from authz.store.sqlite import SqliteStore
+from authz.vocabulary.errors import ConfigError, Unavailable
 from tests.faults.desk import desk_rows
 from tests.support.cli import capgate as run
 from tests.support.cli import capgate_json

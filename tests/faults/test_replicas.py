@@ -12,9 +12,9 @@ from random import Random
 import pytest
 
 from authz.client import Decision
-from authz.common.reasons import Effect, Reason
 from authz.store.postgres import PostgresTransaction
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.reasons import Effect, Reason
 from tests.faults.cluster import fault_in_log, running_cluster
 from tests.faults.history import History, Holder, Seen, violations
 from tests.faults.workload import Workload

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import pytest
 
 from authz.client import Connection, DecisionClient, Endpoint
-from authz.common.reasons import Reason
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.reasons import Reason
 from tests.faults.cluster import fault_in_log, running_cluster
 from tests.faults.processes import in_processes
 from tests.support.authz import check_request

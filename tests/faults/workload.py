@@ -4,10 +4,10 @@ import asyncio
 import time
 from contextlib import asynccontextmanager, suppress
 
-from authz.common.errors import Refused, Unavailable
-from authz.common.ids import new_id
-from authz.common.reasons import Effect
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.errors import Refused, Unavailable
+from authz.vocabulary.ids import new_id
+from authz.vocabulary.reasons import Effect
 from tests.authz.sample import DRAFT, EXPORT, HANDBOOK
 from tests.faults.history import History, Holder, Seen
 from tests.support.tokens import SigningKey

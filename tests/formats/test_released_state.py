@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import capgate
-from authz.common import platform
+from authz.system import platform
 from authz.token.keys import base64url
 from authz.v1 import operator_pb2 as pb
 from tests.support.authz import running_authz

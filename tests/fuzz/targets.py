@@ -17,16 +17,17 @@ from urllib.parse import urlsplit
 import msgspec
 
 from authz.client.policy import policy_sections
-from authz.common import ijson, limits
-from authz.common.config import Config
-from authz.common.errors import ConfigError
-from authz.common.reasons import Denial
-from authz.common.times import format_duration, parse_duration
+from authz.config.file import Config
+from authz.formats import ijson
+from authz.formats.times import format_duration, parse_duration
 from authz.lint.hazards import find_hazards
 from authz.policy import addresses
 from authz.policy.globs import Files, Glob, Place, file_place, identifier_place
 from authz.policy.placeholders import Lacking
 from authz.policy.policy import Policy, UnsoundPolicy
+from authz.vocabulary import limits
+from authz.vocabulary.errors import ConfigError
+from authz.vocabulary.reasons import Denial
 from tests.authz.deciding import scope_of
 from tests.authz.sample import CONFIG, PINS
 from tests.fuzz.oracles import naive_match, naive_seconds, walk

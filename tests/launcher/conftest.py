@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from authz.common.config import Config
+from authz.config.file import Config
 from launcher.host import start_launcher
 from tests.launcher.support import PROFILES, SERVERS, Host
 from tests.support.programs import free_port, program

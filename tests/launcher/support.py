@@ -12,9 +12,9 @@ from pathlib import Path
 import capgate
 from authz.client import Connection
 from authz.client.wire import plain
-from authz.common.config import Config
-from authz.common.ids import new_id
+from authz.config.file import Config
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.ids import new_id
 from launcher.inspection import verdict_on
 from launcher.keyring import KeyRing, list_keys
 from tests.support import cli

@@ -8,9 +8,9 @@ from contextlib import closing
 import pytest
 
 import capgate
-from authz.common.config import Config
-from authz.common.errors import ConfigError
+from authz.config.file import Config
 from authz.store import store_location
+from authz.vocabulary.errors import ConfigError
 from tests.support.cli import capgate as run
 from tests.support.cli import capgate_json
 

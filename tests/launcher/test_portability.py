@@ -19,4 +19,4 @@ for name, module in sorted(sys.modules.items()):
 
 
 def test_no_command_imports_a_unix_only_module_but_through_platform():
-    assert subprocess.check_output([sys.executable, "-c", SCRIPT], text=True).split() == ["authz.common.platform"]
+    assert subprocess.check_output([sys.executable, "-c", SCRIPT], text=True).split() == ["authz.system.platform"]

@@ -17,7 +17,7 @@ from mcp import Client, StdioServerParameters
 import capgate
 from authz.client.embedded import connect
 from authz.client.wire import plain
-from authz.common.config import Config
+from authz.config.file import Config
 from authz.v1 import operator_pb2 as pb
 from launcher.connect import dial
 from launcher.endpoint import private_endpoint

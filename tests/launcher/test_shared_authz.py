@@ -4,7 +4,7 @@ import subprocess
 
 from authz.client.embedded import connect
 from authz.client.policy import apply_policy
-from authz.common.config import Config
+from authz.config.file import Config
 from tests.launcher.support import PROFILES, SERVERS, agent
 from tests.support.cli import CAPGATE, capgate
 from tests.support.programs import free_port

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from authz.common.config import Config
-from authz.common.errors import CapgateError, ConfigError, NotPermitted, Unavailable
-from authz.common.ids import new_id
+from authz.config.file import Config
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.errors import CapgateError, ConfigError, NotPermitted, Unavailable
+from authz.vocabulary.ids import new_id
 from launcher.signers import open_signer
 from tests.launcher.support import HANDBOOK, Host
 from tests.support.programs import ROOT, free_port

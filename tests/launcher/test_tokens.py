@@ -10,9 +10,9 @@ import pytest
 
 import capgate
 from authz.client import DecisionClient
-from authz.common import platform
-from authz.common.ids import new_id
+from authz.system import platform
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.ids import new_id
 from launcher import minting
 from launcher.inspection import parse_token
 from launcher.opening import Hosting, admit

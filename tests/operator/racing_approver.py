@@ -5,8 +5,8 @@ import json
 import sys
 
 from authz.client import embedded
-from authz.common.config import Config
-from authz.common.errors import Refused
+from authz.config.file import Config
+from authz.vocabulary.errors import Refused
 from capgate.operator import approving
 
 

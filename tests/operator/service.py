@@ -10,11 +10,11 @@ from pathlib import Path
 from authz.client import Connection, DecisionClient
 from authz.client.policy import apply_policy
 from authz.client.settings import configured_endpoint
-from authz.common.config import Config
-from authz.common.errors import Unavailable
-from authz.common.pki import CERTIFICATE_SECONDS
-from authz.common.roles import Role
+from authz.config.file import Config
+from authz.formats.certificates import CERTIFICATE_SECONDS
+from authz.formats.roles import Role
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.errors import Unavailable
 from capgate.operator.certificates import CertificateFolder
 from tests.support.authz import Authz
 from tests.support.cli import CAPGATE

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from authz.common import platform
+from authz.system import platform
 from tests.operator.desk import CONFIG, ask, ask_export, desk_session, exports_to
 from tests.support.authz import running_authz
 from tests.support.cli import CAPGATE, capgate, capgate_json

@@ -14,9 +14,9 @@ from types import SimpleNamespace
 import pytest
 
 from authz.audit.chain import link
-from authz.common.errors import ConfigError
-from authz.common.times import format_time, instant
+from authz.formats.times import format_time, instant
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.errors import ConfigError
 from capgate.operator.checkpoints import read_heads
 from capgate.operator.export import csv_rows, json_lines
 from capgate.operator.records import entry_of

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from authz.common import platform
-from authz.common.errors import NotPermitted, Unavailable
-from authz.common.pki import CertificateAuthority, parse_peer, parse_serial
-from authz.common.roles import Identity, Role
+from authz.formats.certificates import CertificateAuthority, parse_peer, parse_serial
+from authz.formats.roles import Identity, Role
+from authz.system import platform
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.errors import NotPermitted, Unavailable
 from capgate.cli import cli
 from tests.operator.service import caller, connect
 from tests.support.cli import capgate, capgate_json

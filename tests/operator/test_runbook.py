@@ -8,8 +8,8 @@ from string import Template
 
 import pytest
 
-from authz.common.errors import NotPermitted
-from authz.common.limits import CLOCK_LEEWAY_SECONDS
+from authz.vocabulary.errors import NotPermitted
+from authz.vocabulary.limits import CLOCK_LEEWAY_SECONDS
 from tests.operator.service import caller
 from tests.support.cli import capgate
 from tests.support.programs import ROOT

@@ -8,11 +8,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from authz.common.config import Config
-from authz.common.errors import ConfigError
+from authz.config.file import Config
 from authz.server import webhook
 from authz.server.webhook import Webhook, webhook_settings
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.errors import ConfigError
 from tests.operator.service import running_service
 from tests.support.waiting import eventually
 

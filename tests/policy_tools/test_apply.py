@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from authz.common.config import Config
-from authz.common.errors import Refused
-from authz.common.reasons import Effect
+from authz.config.file import Config
+from authz.vocabulary.errors import Refused
+from authz.vocabulary.reasons import Effect
 from capgate.cli import policy_apply
 from capgate.policy.loading import load_policy, pins_of
 from tests.policy_tools.support import policy, policy_json, with_tools, write_project

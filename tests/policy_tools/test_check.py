@@ -5,8 +5,8 @@ from pathlib import Path
 import jsonschema_rs
 import pytest
 
-from authz.common.config import SECTIONS, Config
-from authz.common.yamlparse import parse_yaml
+from authz.config.file import SECTIONS, Config
+from authz.config.yamlparse import parse_yaml
 from authz.lint.conditions import FUNCTIONS
 from authz.policy.conditions import Condition, ConditionError
 from capgate.config import ConfigDocument, json_schema

@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from authz.common import ijson
-from authz.common.reasons import Effect
-from authz.common.yamlparse import parse_yaml
+from authz.config.yamlparse import parse_yaml
 from authz.core.call import Call, State
+from authz.formats import ijson
 from authz.policy.globs import Files
 from authz.policy.policy import Policy
 from authz.token.claims import Scope
+from authz.vocabulary.reasons import Effect
 from capgate.policy.inference import Sample, infer_args
 from capgate.policy.simulator import Situation
 from capgate.yamltext import block

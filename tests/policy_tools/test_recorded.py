@@ -6,14 +6,14 @@ import pytest
 
 from authz.client.policy import apply_policy
 from authz.client.wire import OUTCOMES
-from authz.common import ijson
-from authz.common.config import Config
-from authz.common.errors import NotFound, Refused
-from authz.common.reasons import Effect, Outcome
-from authz.common.yamlparse import parse_yaml
+from authz.config.file import Config
+from authz.config.yamlparse import parse_yaml
+from authz.formats import ijson
 from authz.policy.policy import Policy
 from authz.v1 import decision_pb2
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.errors import NotFound, Refused
+from authz.vocabulary.reasons import Effect, Outcome
 from capgate.policy import unknowns
 from capgate.policy.explain import TypedCall, explain_call, explain_decision, state_of
 from capgate.policy.loading import pins_of

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from authz.common.config import Config
+from authz.config.file import Config
 from capgate.policy.edits import edited
 from capgate.yamltext import block
 from tests.policy_tools.support import policy, policy_json, with_tools, write_project

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from authz.client import DecisionClient
-from authz.common.config import Config
-from authz.common.errors import Unavailable
+from authz.config.file import Config
 from authz.policy.policy import Policy
+from authz.vocabulary.errors import Unavailable
 from benchmarks.agentdojo_replay import attackers, host
 from benchmarks.agentdojo_replay.guards import POLICIES, PROFILE, Gate, Guard
 from launcher.host import start_launcher

@@ -4,8 +4,8 @@ import os
 import pytest
 from click.testing import CliRunner
 
-from authz.common.config import Config
-from authz.common.errors import ConfigError
+from authz.config.file import Config
+from authz.vocabulary.errors import ConfigError
 from capgate.cli import cli
 from tests.support.cli import capgate, capgate_json
 from tests.support.model import KEY, ScriptedModel

@@ -7,8 +7,8 @@ from authz.client import Connection, DecisionClient
 from authz.client.embedded import EmbeddedAuthz
 from authz.client.policy import apply_policy
 from authz.client.wire import plain
-from authz.common import ijson
-from authz.common.config import Config
+from authz.config.file import Config
+from authz.formats import ijson
 from authz.v1 import decision_pb2, operator_pb2
 from tests.support.tokens import SigningKey
 

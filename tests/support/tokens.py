@@ -5,8 +5,8 @@ import time
 import jwt
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from authz.common.ids import new_id
 from authz.token.keys import base64url, thumbprint
+from authz.vocabulary.ids import new_id
 
 
 class SigningKey:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from authz.client.policy import apply_policy
-from authz.common.config import Config
+from authz.config.file import Config
 from tests.support.authz import Authz
 from tests.support.programs import node_package
 from tests.support.tokens import claims_of

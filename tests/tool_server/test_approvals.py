@@ -6,8 +6,8 @@ import pytest
 
 from authz.client import DecisionClient
 from authz.client.wire import plain
-from authz.common import limits
 from authz.v1 import operator_pb2
+from authz.vocabulary import limits
 from tests.support.tokens import SigningKey
 from tests.support.waiting import eventually
 from tests.tool_server.harness import DESK, DESK_GRANTS, STUB, decision, desk_rows, reason, received, text, wire

@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 
 from authz.client import Decision
-from authz.common.errors import ConfigError
-from authz.common.reasons import Effect, Reason
+from authz.vocabulary.errors import ConfigError
+from authz.vocabulary.reasons import Effect, Reason
 from tests.tool_server.harness import DESK, DESK_GRANTS, decision, desk_rows, reason, text, write_config
 from tool_server.desk.database import Database
 from tool_server.desk.source import Desk

@@ -12,11 +12,11 @@ import psutil
 import pytest
 
 from authz.client.policy import apply_policy
-from authz.common import limits
-from authz.common.errors import ConfigError, Unavailable
-from authz.common.pki import CertificateAuthority
-from authz.common.roles import Role
+from authz.formats.certificates import CertificateAuthority
+from authz.formats.roles import Role
 from authz.v1 import operator_pb2
+from authz.vocabulary import limits
+from authz.vocabulary.errors import ConfigError, Unavailable
 from tests.support.authz import running_authz
 from tests.support.programs import ROOT, free_port, node_package
 from tests.support.tokens import SigningKey, claims_of

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from authz.common import limits
+from authz.vocabulary import limits
 from tests.support.programs import free_port
 from tests.support.waiting import eventually
 from tests.tool_server.gateway import ANSWERS, gateway

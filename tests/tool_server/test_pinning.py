@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from authz.common.errors import ConfigError
+from authz.vocabulary.errors import ConfigError
 from tests.support.authz import running_authz
 from tests.support.cli import CAPGATE, capgate, capgate_json
 from tests.tool_server.harness import DESK, STUB, Site, reason, wire, write_config

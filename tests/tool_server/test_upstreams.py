@@ -12,7 +12,7 @@ from mcp_types import CallToolRequest, CallToolRequestParams, ListToolsRequest
 from pydantic import TypeAdapter
 
 from authz.client.policy import apply_policy
-from authz.common.errors import ConfigError
+from authz.vocabulary.errors import ConfigError
 from tests.support.waiting import eventually
 from tests.tool_server.harness import DESK, STUB, decision, node_server, reason, received, text, wire, write_config
 from tool_server import lines

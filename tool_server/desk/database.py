@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from authz.common.errors import ConfigError
-from authz.common.sqlitefile import Emptied, Replaced, SqliteFile, enter_wal_mode
+from authz.system.sqlitefile import Emptied, Replaced, SqliteFile, enter_wal_mode
+from authz.vocabulary.errors import ConfigError
 from tool_server.desk import sample
 
 _BUSY_SECONDS = 10

@@ -1,7 +1,7 @@
 """The desk's five tools. Users have pinned these: any change here hides the tool until they pin again."""
 
-from authz.common.ijson import JsonObject
-from authz.common.tools import DEFERRED_ONLY
+from authz.formats.ijson import JsonObject
+from authz.formats.tools import DEFERRED_ONLY
 
 _TEXT = {"type": "string"}
 _NUMBER = {"type": "integer"}

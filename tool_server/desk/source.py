@@ -10,11 +10,11 @@ from dataclasses import replace
 from functools import partial
 
 from authz.client import Decision
-from authz.common.config import Config
-from authz.common.errors import CapgateError, ConfigError
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Outcome
-from authz.common.state import own_file
+from authz.config.file import Config
+from authz.config.state import own_file
+from authz.formats.ijson import JsonObject
+from authz.vocabulary.errors import CapgateError, ConfigError
+from authz.vocabulary.reasons import Outcome
 from tool_server.desk.database import Database
 from tool_server.desk.definitions import DEFINITIONS
 from tool_server.desk.tools import TOOLS, Declined, Found, Tool

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from authz.client import Decision
-from authz.common import limits
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Reason
-from authz.common.text import quoted
-from authz.common.times import format_time
+from authz.formats.ijson import JsonObject
+from authz.formats.text import quoted
+from authz.formats.times import format_time
+from authz.vocabulary import limits
+from authz.vocabulary.reasons import Reason
 from tool_server.results import data_result
 
 _PREVIEWED_CHARACTERS = 64 * limits.KIB

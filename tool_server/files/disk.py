@@ -3,7 +3,7 @@
 import hashlib
 import os
 
-from authz.common.config import Config
+from authz.config.file import Config
 from tool_server.files.lock import ReadWriteLock
 from tool_server.files.names import is_within
 from tool_server.files.own import OwnFiles

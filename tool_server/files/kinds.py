@@ -4,7 +4,7 @@ import re
 from enum import Enum, auto
 from functools import lru_cache
 
-from authz.common import limits
+from authz.vocabulary import limits
 
 
 class ArgumentKind(Enum):

@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from authz.common import platform
-from authz.common.files import writing_to
+from authz.system import platform
+from authz.system.files import writing_to
 
 _POLL_SECONDS = 0.005
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from authz.common.config import Config
+from authz.config.file import Config
 from tool_server.files.names import folded_path
 from tool_server.files.private import STATE_FOLDER, private_paths, trusted_paths
 

@@ -8,11 +8,11 @@ from importlib.util import cache_from_source
 from pathlib import Path
 from typing import Any
 
-from authz.common import limits
-from authz.common.config import Config, UnsetVariable
-from authz.common.errors import ConfigError
-from authz.common.sqlitefile import lock_folder
-from authz.common.textfile import read_text
+from authz.config.file import Config, UnsetVariable
+from authz.system.sqlitefile import lock_folder
+from authz.system.textfile import read_text
+from authz.vocabulary import limits
+from authz.vocabulary.errors import ConfigError
 
 STATE_FOLDER = ".capgate"
 

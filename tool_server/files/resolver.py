@@ -8,13 +8,14 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from authz.common import limits, platform
-from authz.common.config import Config, UnsetVariable
-from authz.common.fields import possible_steps, replace_at
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Denial, Reason
-from authz.common.text import quoted
+from authz.config.file import Config, UnsetVariable
+from authz.formats.fields import possible_steps, replace_at
+from authz.formats.ijson import JsonObject
+from authz.formats.text import quoted
+from authz.system import platform
 from authz.v1 import decision_pb2 as pb
+from authz.vocabulary import limits
+from authz.vocabulary.reasons import Denial, Reason
 from tool_server.files.disk import Disk
 from tool_server.files.names import folded, is_within
 from tool_server.settings import PathArgument, Paths, Servers

@@ -15,11 +15,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from authz.common import limits, platform
-from authz.common.config import Config, UnsetVariable
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Denial, Reason
-from authz.common.text import quoted
+from authz.config.file import Config, UnsetVariable
+from authz.formats.ijson import JsonObject
+from authz.formats.text import quoted
+from authz.system import platform
+from authz.vocabulary import limits
+from authz.vocabulary.reasons import Denial, Reason
 from tool_server.files.kinds import ArgumentKind, kind_of, words_of
 from tool_server.files.names import folded
 from tool_server.files.own import OwnFiles

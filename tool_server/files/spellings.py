@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from urllib.parse import unquote
 
-from authz.common import limits
+from authz.vocabulary import limits
 
 _PLAIN = re.compile(r"[A-Za-z0-9_./-]*")
 _WORD = re.compile(r"""[^\s"'`,;:=@|&<>()\[\]?#]+""")

@@ -5,9 +5,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
-from authz.common import limits
-from authz.common.address import Address
-from authz.common.errors import CapgateError
+from authz.formats.address import Address
+from authz.vocabulary import limits
+from authz.vocabulary.errors import CapgateError
 from tool_server.call import AgentClient
 from tool_server.front import CALLER, refusal_of
 from tool_server.granted_tools import TokenRefused, list_granted

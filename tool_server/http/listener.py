@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from authz.common.address import Address
-from authz.common.asgi import BACKLOG
-from authz.common.config import Config
-from authz.common.errors import ConfigError, Problem, Unavailable
+from authz.config.file import Config
+from authz.formats.address import Address
+from authz.system.asgi import BACKLOG
+from authz.vocabulary.errors import ConfigError, Problem, Unavailable
 from tool_server.http.settings import HttpSettings
 
 

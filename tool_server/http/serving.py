@@ -4,8 +4,8 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from authz.common import limits
-from authz.common.asgi import serving
+from authz.system.asgi import serving
+from authz.vocabulary import limits
 from tool_server.deferred import Claimer
 from tool_server.http.app import App
 from tool_server.http.listener import Listener

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
 from authz.client.wire import seconds_of
-from authz.common.errors import Unavailable
 from authz.v1 import decision_pb2 as pb
+from authz.vocabulary.errors import Unavailable
 from tool_server.front import Front
 from tool_server.granted_tools import GrantedTools
 from tool_server.http.settings import HttpSettings

@@ -4,8 +4,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from authz.common import limits
-from authz.common.model import Duration, Model
+from authz.config.model import Duration, Model
+from authz.vocabulary import limits
 
 
 class HttpSettings(Model):

@@ -16,13 +16,13 @@ from mcp.client.session import MessageHandlerFnT
 from mcp.server import MCPServer, Server
 from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
-from authz.common import ijson
-from authz.common.config import Config
-from authz.common.errors import ConfigError, did_you_mean
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Denial, Reason
-from authz.common.schemas import validator_of
-from authz.common.text import quoted
+from authz.config.file import Config
+from authz.formats import ijson
+from authz.formats.ijson import JsonObject
+from authz.formats.schemas import validator_of
+from authz.formats.text import quoted
+from authz.vocabulary.errors import ConfigError, did_you_mean
+from authz.vocabulary.reasons import Denial, Reason
 from tool_server.source import Definitions, LiveDefinition
 from tool_server.upstream.transport import CLIENT, Opened, Transport
 

@@ -11,10 +11,10 @@ from mcp.client.session import ClientSession, MessageHandlerFnT
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import MCPError, SessionNotFoundError
 
-from authz.common import limits
-from authz.common.config import Config
-from authz.common.errors import ConfigError
-from authz.common.text import quoted, visible
+from authz.config.file import Config
+from authz.formats.text import quoted, visible
+from authz.vocabulary import limits
+from authz.vocabulary.errors import ConfigError
 from tool_server.settings import ServerSettings
 from tool_server.upstream.transport import CLIENT, Opened, Transport
 

@@ -11,7 +11,7 @@ from mcp.client.subscriptions import SubscriptionLost, listen
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from pydantic import TypeAdapter
 
-from authz.common.ijson import JsonObject
+from authz.formats.ijson import JsonObject
 from tool_server.settings import ServerSettings
 from tool_server.source import Definitions, OnProgress, definitions_of
 from tool_server.tasks import Tasks

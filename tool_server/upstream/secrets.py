@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from authz.common.config import VARIABLE, Config
-from authz.common.errors import ConfigError
+from authz.config.file import VARIABLE, Config
+from authz.vocabulary.errors import ConfigError
 from tool_server.settings import ServerSettings
 
 _SHORTEST = 6

@@ -8,12 +8,12 @@ import mcp_types as types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from authz.client import Decision
-from authz.common.config import Config
-from authz.common.errors import CapgateError, ConfigError, Unavailable
-from authz.common.ijson import JsonObject
-from authz.common.reasons import Outcome
-from authz.common.text import quoted
-from authz.common.times import format_duration
+from authz.config.file import Config
+from authz.formats.ijson import JsonObject
+from authz.formats.text import quoted
+from authz.formats.times import format_duration
+from authz.vocabulary.errors import CapgateError, ConfigError, Unavailable
+from authz.vocabulary.reasons import Outcome
 from tool_server.files.resolver import roots_of
 from tool_server.hooks import ProcessHook
 from tool_server.results import error_result

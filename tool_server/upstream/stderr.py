@@ -7,11 +7,11 @@ from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from authz.common import limits
-from authz.common.config import Config
-from authz.common.errors import ConfigError
-from authz.common.text import visible
-from authz.common.times import format_time
+from authz.config.file import Config
+from authz.formats.text import visible
+from authz.formats.times import format_time
+from authz.vocabulary import limits
+from authz.vocabulary.errors import ConfigError
 from tool_server.tasks import Tasks
 from tool_server.upstream.secrets import Secrets
 

@@ -11,10 +11,10 @@ from typing import IO, cast
 import mcp_types as types
 from mcp.client.session import ClientSession, MessageHandlerFnT
 
-from authz.common import platform
-from authz.common.config import Config
-from authz.common.errors import ConfigError
-from authz.common.text import quoted
+from authz.config.file import Config
+from authz.formats.text import quoted
+from authz.system import platform
+from authz.vocabulary.errors import ConfigError
 from tool_server.hooks import Command, ProcessHook
 from tool_server.lines import MESSAGE_BYTES, MessageReader, MessageWriter, Unreadable
 from tool_server.pipes import reading, writing

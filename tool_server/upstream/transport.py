@@ -9,9 +9,9 @@ from typing import NamedTuple
 from mcp.client.session import ClientSession, MessageHandlerFnT
 from mcp_types import Implementation
 
-from authz.common.config import Config
-from authz.common.ijson import JsonObject
-from authz.common.text import quoted
+from authz.config.file import Config
+from authz.formats.ijson import JsonObject
+from authz.formats.text import quoted
 from tool_server.settings import ServerSettings
 from tool_server.source import Definitions, LiveDefinition
 from tool_server.upstream.secrets import Secrets

@@ -2,21 +2,23 @@
 
 from authz.audit import queries
 from authz.client.wire import APPROVAL_STATES, OUTCOMES, timestamp
-from authz.common import ijson, limits
-from authz.common.errors import ConfigError, Refused
-from authz.common.reasons import ApprovalState, Outcome
-from authz.common.text import visible
 from authz.core.approvals import ApprovalRequest
 from authz.decision import locks
 from authz.decision.caller import Caller
 from authz.decision.engine import Engine
 from authz.decision.sessions import void_unusable_requests
 from authz.decision.unit_of_work import UnitOfWork
+from authz.formats import ijson
+from authz.formats.text import visible
 from authz.server.handlers.audit import record_message
 from authz.server.handlers.inputs import limit_of, name_of
 from authz.store import approvals as tables
 from authz.v1 import operator_pb2 as pb
 from authz.v1.decision_pb2 import OUTCOME_UNSPECIFIED
+from authz.vocabulary import limits
+from authz.vocabulary.approval_states import ApprovalState
+from authz.vocabulary.errors import ConfigError, Refused
+from authz.vocabulary.reasons import Outcome
 
 _HISTORY_RECORDS = 20
 

@@ -10,19 +10,19 @@ from authz.audit.chain import Head, chain_and_seq, read_chains
 from authz.audit.prune import PRUNE_ACTION, prune_step, pruned_heads
 from authz.audit.verify import LogFault, Verification
 from authz.client.wire import EFFECTS, OUTCOMES, seconds_of, timestamp
-from authz.common import limits
-from authz.common.errors import ConfigError
-from authz.common.reasons import Effect
-from authz.common.text import visible
 from authz.decision.caller import Caller
 from authz.decision.engine import Engine
 from authz.decision.locks import ADMINISTRATION
 from authz.decision.unit_of_work import UnitOfWork
+from authz.formats.text import visible
 from authz.server.handlers.inputs import name_of
 from authz.store import approvals as approval_tables
 from authz.store import sessions as session_tables
 from authz.v1 import operator_pb2 as pb
 from authz.v1.decision_pb2 import OUTCOME_UNSPECIFIED
+from authz.vocabulary import limits
+from authz.vocabulary.errors import ConfigError
+from authz.vocabulary.reasons import Effect
 
 T = TypeVar("T")
 

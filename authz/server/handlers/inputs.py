@@ -4,11 +4,12 @@ from typing import Any
 
 import msgspec
 
-from authz.common import ijson, limits
-from authz.common.errors import ConfigError
-from authz.common.reasons import Denial
-from authz.common.text import quoted
+from authz.formats import ijson
+from authz.formats.text import quoted
 from authz.token.claims import Name
+from authz.vocabulary import limits
+from authz.vocabulary.errors import ConfigError
+from authz.vocabulary.reasons import Denial
 
 
 def name_of(value: str, what: str) -> str:

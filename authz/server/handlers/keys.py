@@ -5,17 +5,17 @@ import re
 from dataclasses import replace
 
 from authz.client.wire import EnumMap, timestamp
-from authz.common import limits
-from authz.common.errors import ConfigError, NotFound, Refused
-from authz.common.text import quoted
 from authz.core.session_validity import RevocationTarget
 from authz.decision.caller import Caller
 from authz.decision.locks import ADMINISTRATION
 from authz.decision.unit_of_work import UnitOfWork
+from authz.formats.text import quoted
 from authz.server.handlers.inputs import name_of
 from authz.store import authority as tables
 from authz.token.keys import TRANSITIONS, VERIFYING, KeyState, TrustedKey, base64url, thumbprint
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary import limits
+from authz.vocabulary.errors import ConfigError, NotFound, Refused
 
 _STATES = EnumMap(KeyState, pb.KeyState)
 

@@ -5,19 +5,20 @@ import json
 from typing import Any
 
 from authz.client.wire import timestamp
-from authz.common import ijson, limits
-from authz.common.errors import ConfigError, NotFound, Refused, did_you_mean
-from authz.common.reasons import Denial
-from authz.common.text import quoted, visible
-from authz.common.tools import Pins
 from authz.decision.caller import Caller
 from authz.decision.engine import Engine
 from authz.decision.locks import ADMINISTRATION
 from authz.decision.unit_of_work import UnitOfWork
+from authz.formats import ijson
+from authz.formats.text import quoted, visible
+from authz.formats.tools import Pins
 from authz.lint.hazards import find_hazards
 from authz.policy.policy import Policy, UnsoundPolicy
 from authz.store import authority as tables
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary import limits
+from authz.vocabulary.errors import ConfigError, NotFound, Refused, did_you_mean
+from authz.vocabulary.reasons import Denial
 
 _NO_POLICY = "No policy is in force. Run `capgate policy apply`."
 

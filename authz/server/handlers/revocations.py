@@ -2,10 +2,6 @@
 
 from authz.audit import queries
 from authz.client.wire import EnumMap, timestamp
-from authz.common import limits
-from authz.common.approval_states import OPEN_STATES
-from authz.common.errors import ConfigError, NotFound
-from authz.common.text import quoted
 from authz.core.session_validity import Revocation, Revocations, RevocationTarget, revocation_of
 from authz.decision import locks
 from authz.decision.caller import Caller
@@ -13,6 +9,7 @@ from authz.decision.engine import Engine
 from authz.decision.locks import ADMINISTRATION
 from authz.decision.sessions import unusable_requests, void_unusable_requests
 from authz.decision.unit_of_work import UnitOfWork
+from authz.formats.text import quoted
 from authz.server.handlers import keys
 from authz.server.handlers.inputs import name_of
 from authz.server.handlers.sessions import describe_sessions
@@ -21,6 +18,9 @@ from authz.store import authority as tables
 from authz.store import sessions as session_tables
 from authz.token.keys import KeyState
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary import limits
+from authz.vocabulary.approval_states import OPEN_STATES
+from authz.vocabulary.errors import ConfigError, NotFound
 
 _TARGETS = EnumMap(RevocationTarget, pb.Target)
 _BLOCKABLE = (RevocationTarget.PRINCIPAL, RevocationTarget.TICKET, RevocationTarget.ISSUER)
@@ -67,7 +67,7 @@ def _target_of(number: int, value: str) -> tuple[RevocationTarget, str]:
         raise ConfigError("Say what to revoke: a session, a principal, a ticket, an issuer, a key or a certificate.")
     if target is not RevocationTarget.CERTIFICATE:
         return target, name_of(value, target)
-    from authz.common.pki import parse_serial
+    from authz.formats.certificates import parse_serial
 
     try:
         return target, parse_serial(value)

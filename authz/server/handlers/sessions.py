@@ -6,10 +6,6 @@ import msgspec
 
 from authz.audit import queries
 from authz.client.wire import REASONS, timestamp
-from authz.common import limits
-from authz.common.errors import Refused
-from authz.common.fields import fingerprint
-from authz.common.reasons import Denial, Effect, Reason
 from authz.core import budgets, session_validity
 from authz.core.call import Lineage
 from authz.core.decide import check_issuers
@@ -19,10 +15,14 @@ from authz.decision import locks
 from authz.decision.caller import Caller
 from authz.decision.sessions import admit_token, valid_line, void_unusable_requests
 from authz.decision.unit_of_work import UnitOfWork
+from authz.formats.fields import fingerprint
 from authz.server.handlers.inputs import json_of, limit_of, name_of
 from authz.store import approvals as approval_tables
 from authz.store import sessions as tables
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary import limits
+from authz.vocabulary.errors import Refused
+from authz.vocabulary.reasons import Denial, Effect, Reason
 
 _DEFAULT_LISTED = 100
 

@@ -1,19 +1,21 @@
 """What a tool server reads between checks."""
 
 from authz.client.wire import APPROVAL_STATES, REASONS, timestamp
-from authz.common import ijson, limits
-from authz.common.errors import ConfigError, NotFound
-from authz.common.reasons import ApprovalState, Denial, denial_text
-from authz.common.tools import server_of
 from authz.core.call import Lineage
 from authz.core.decide import check_issuers, is_granted
 from authz.decision.caller import Caller
 from authz.decision.sessions import admit_token
 from authz.decision.unit_of_work import UnitOfWork
+from authz.formats import ijson
+from authz.formats.tools import server_of
 from authz.server.handlers.inputs import name_of
 from authz.store import approvals as approval_tables
 from authz.token.verify import SignedToken
 from authz.v1 import decision_pb2 as pb
+from authz.vocabulary import limits
+from authz.vocabulary.approval_states import ApprovalState
+from authz.vocabulary.errors import ConfigError, NotFound
+from authz.vocabulary.reasons import Denial, denial_text
 
 _HELD_CALL_SECONDS = 2
 """How long a call that is held open has to spend its approval, before any tool server may."""

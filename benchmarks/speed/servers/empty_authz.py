@@ -4,7 +4,7 @@ import sys
 
 import grpc
 
-from authz.common import platform
+from authz.system import platform
 from authz.v1 import decision_pb2 as pb
 
 

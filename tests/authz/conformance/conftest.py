@@ -8,8 +8,8 @@ import pytest
 from authz.client import Connection, DecisionClient
 from authz.client.embedded import EmbeddedAuthz
 from authz.client.policy import apply_policy
-from authz.common.config import Config
-from authz.common.ids import new_id
+from authz.config.file import Config
+from authz.vocabulary.ids import new_id
 from tests.authz.sample import CONFIG, PINS
 from tests.support.authz import Authz
 from tests.support.tokens import SigningKey

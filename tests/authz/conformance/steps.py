@@ -2,7 +2,7 @@ import copy
 
 from authz.client.policy import policy_sections
 from authz.client.wire import plain
-from authz.common import ijson
+from authz.formats import ijson
 from authz.v1 import operator_pb2 as pb
 from tests.authz.sample import PINS
 from tests.support.tokens import claims_of

@@ -4,10 +4,10 @@ from collections import Counter
 
 import pytest
 
-from authz.common import limits
-from authz.common.errors import Refused
 from authz.v1 import decision_pb2
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary import limits
+from authz.vocabulary.errors import Refused
 from tests.authz.conformance.steps import change_policy, end, opened, renewed, sid, state_of
 from tests.authz.sample import DRAFT, EXPORT
 from tests.support.waiting import eventually

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from authz.common import limits
-from authz.common.errors import Refused
-from authz.common.ids import new_decision_id
-from authz.common.reasons import Outcome
 from authz.v1 import decision_pb2, operator_pb2
+from authz.vocabulary import limits
+from authz.vocabulary.errors import Refused
+from authz.vocabulary.ids import new_decision_id
+from authz.vocabulary.reasons import Outcome
 from tests.authz.conformance.steps import change_policy, sid
 from tests.authz.sample import DRAFT, HANDBOOK
 from tests.support.authz import check_request

@@ -4,9 +4,9 @@ import time
 
 from authz.audit.queries import PAGE_RECORDS
 from authz.client.wire import plain, timestamp
-from authz.common.ids import new_id
 from authz.v1 import decision_pb2
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.ids import new_id
 from tests.authz.conformance.steps import sid
 from tests.authz.sample import DRAFT, HANDBOOK
 

@@ -5,12 +5,13 @@ import time
 
 import pytest
 
-from authz.common import ijson, limits
-from authz.common.errors import Refused
-from authz.common.ids import new_id
-from authz.common.reasons import Outcome
+from authz.formats import ijson
 from authz.v1 import decision_pb2
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary import limits
+from authz.vocabulary.errors import Refused
+from authz.vocabulary.ids import new_id
+from authz.vocabulary.reasons import Outcome
 from tests.authz.conformance.steps import end, opened, renewed, revoke, session, sid
 from tests.authz.sample import HANDBOOK
 

@@ -2,9 +2,9 @@ import time
 
 import pytest
 
-from authz.common.errors import NotFound, Refused
-from authz.common.ids import new_id
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary.errors import NotFound, Refused
+from authz.vocabulary.ids import new_id
 from tests.authz.conformance.steps import end, opened, renewed, revoke, session, sid, state_of
 from tests.authz.sample import DRAFT, EXPORT, HANDBOOK
 from tests.support.tokens import SigningKey, claims_of

@@ -3,10 +3,10 @@ import time
 import jwt
 import pytest
 
-from authz.common import limits
-from authz.common.errors import ConfigError, Refused
 from authz.token.keys import public_jwk
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary import limits
+from authz.vocabulary.errors import ConfigError, Refused
 from tests.authz.conformance.steps import renewed, revoke
 from tests.authz.sample import HANDBOOK
 from tests.support.tokens import SigningKey, claims_of

@@ -3,7 +3,7 @@
 import json
 import logging
 
-from authz.common.times import format_time
+from authz.formats.times import format_time
 
 
 class JsonFormatter(logging.Formatter):

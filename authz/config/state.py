@@ -14,13 +14,13 @@ from pathlib import Path
 
 import msgspec
 
-from authz.common import platform
-from authz.common.config import Config
-from authz.common.errors import ConfigError, Unavailable
-from authz.common.files import writing_to, written_whole
-from authz.common.ids import new_id
-from authz.common.sqlitefile import is_in_use
-from authz.common.text import visible
+from authz.config.file import Config
+from authz.formats.text import visible
+from authz.system import platform
+from authz.system.files import writing_to, written_whole
+from authz.system.sqlitefile import is_in_use
+from authz.vocabulary.errors import ConfigError, Unavailable
+from authz.vocabulary.ids import new_id
 
 VERSION = 1
 _WAIT_SECONDS = 30

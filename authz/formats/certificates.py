@@ -13,9 +13,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from authz.common import limits
-from authz.common.roles import DEFAULT_DOMAIN, Identity, Role, check_domain
-from authz.common.text import quoted
+from authz.formats.roles import DEFAULT_DOMAIN, Identity, Role, check_domain
+from authz.formats.text import quoted
+from authz.vocabulary import limits
 
 AUTHORITY_SECONDS = 3650 * limits.DAY
 CERTIFICATE_SECONDS = 90 * limits.DAY

@@ -1,6 +1,6 @@
 """Bounds on waiting work. Past them a call is refused at once, and one token cannot take the room of the rest."""
 
-from authz.common import limits
+from authz.vocabulary import limits
 
 
 class QueueLimit:

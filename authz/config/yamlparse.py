@@ -9,10 +9,10 @@ from typing import Any
 
 import yaml
 
-from authz.common import limits
-from authz.common.errors import ConfigError, Location
-from authz.common.ijson import MAX_INTEGER
-from authz.common.text import quoted
+from authz.formats.ijson import MAX_INTEGER
+from authz.formats.text import quoted
+from authz.vocabulary import limits
+from authz.vocabulary.errors import ConfigError, Location
 
 _CHARACTERS_PER_VALUE = 16  # Aliases can make a small file huge, so long text counts as several values.
 _WORDS = {"": None, "~": None} | {

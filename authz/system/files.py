@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from authz.common import platform
-from authz.common.errors import ConfigError
-from authz.common.ids import new_id
+from authz.system import platform
+from authz.vocabulary.errors import ConfigError
+from authz.vocabulary.ids import new_id
 
 
 def sync_to_disk(descriptor: int) -> None:

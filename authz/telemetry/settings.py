@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from pydantic import Field
 
-from authz.common.address import Address
-from authz.common.config import Config
-from authz.common.errors import ConfigError, Problem
-from authz.common.model import Model
-from authz.common.text import quoted
+from authz.config.file import Config
+from authz.config.model import Model
+from authz.formats.address import Address
+from authz.formats.text import quoted
+from authz.vocabulary.errors import ConfigError, Problem
 
 if TYPE_CHECKING:
-    from authz.common.monitor import Monitor
+    from authz.telemetry.monitor import Monitor
 
 _COLLECTOR_URL = re.compile(r"https?://([\w.-]+|\[[0-9A-Fa-f:]+\])(:\d{1,5})?/?")
 _EXPORT_SECONDS = 3
@@ -54,7 +54,7 @@ def telemetry(config: Config, service: str) -> Iterator[Telemetry]:
 
 @contextmanager
 def _monitor(config: Config, address: str) -> Iterator["Monitor"]:
-    from authz.common.monitor import Monitor
+    from authz.telemetry.monitor import Monitor
 
     try:
         where = Address.parse(address)

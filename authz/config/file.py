@@ -6,9 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from authz.common.errors import ConfigError, Problem, did_you_mean
-from authz.common.textfile import read_env_file
-from authz.common.yamlfile import YamlFile
+from authz.config.yamlfile import YamlFile
+from authz.system.textfile import read_env_file
+from authz.vocabulary.errors import ConfigError, Problem, did_you_mean
 
 T = TypeVar("T")
 
@@ -72,7 +72,7 @@ class Config(YamlFile):
     def state_folder(self) -> Path:
         """`.capgate/`, made on first use: private, and ignored by git.
 
-        All the configs of a folder share it. For a file that they must not share, see `authz.common.state`.
+        All the configs of a folder share it. For a file that they must not share, see `authz.config.state`.
         """
         try:
             self.state_path.mkdir(mode=0o700, exist_ok=True)

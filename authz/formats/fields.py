@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from authz.common import ijson
+from authz.formats import ijson
 
 Steps = tuple[str, ...]
 

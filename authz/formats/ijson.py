@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 
 import rfc8785
 
-from authz.common import limits
-from authz.common.reasons import Denial, Reason
+from authz.vocabulary import limits
+from authz.vocabulary.reasons import Denial, Reason
 
 MAX_INTEGER = 2**53 - 1
 

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from authz.common import platform
+from authz.system import platform
 
 
 def start_module(module: str, *arguments: str, **options: Any) -> "subprocess.Popen[bytes]":

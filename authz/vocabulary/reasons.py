@@ -37,15 +37,6 @@ class Outcome(StrEnum):
     NOT_RUN = auto()
 
 
-class ApprovalState(StrEnum):
-    PENDING = auto()
-    APPROVED = auto()
-    REJECTED = auto()
-    EXPIRED = auto()
-    VOID = auto()
-    SPENT = auto()
-
-
 class Denial(Exception):
     """A call is refused. The agent may read `cause`; `rule` and `detail` are for operators."""
 

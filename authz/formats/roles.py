@@ -9,8 +9,8 @@ from enum import StrEnum
 from typing import Self
 from urllib.parse import quote, unquote
 
-from authz.common import limits
-from authz.common.text import quoted, visible
+from authz.formats.text import quoted, visible
+from authz.vocabulary import limits
 
 DEFAULT_DOMAIN = "capgate"
 _DOMAIN = re.compile(r"[a-z0-9._-]{1,255}")

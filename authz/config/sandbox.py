@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from authz.common.model import Model
+from authz.config.model import Model
 
 
 def _no_nul(text: str) -> str:

@@ -16,8 +16,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from authz.common import platform
-from authz.common.files import sync_folder, sync_to_disk
+from authz.system import platform
+from authz.system.files import sync_folder, sync_to_disk
 
 _POLL_SECONDS = 0.0005
 _OPENING_SECONDS = 30

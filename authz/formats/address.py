@@ -3,8 +3,8 @@
 import ipaddress
 from typing import NamedTuple, Self
 
-from authz.common.errors import ConfigError
-from authz.common.text import quoted
+from authz.formats.text import quoted
+from authz.vocabulary.errors import ConfigError
 
 
 class Address(NamedTuple):

@@ -1,6 +1,6 @@
 """Tool names and definitions, as both the tool server and authz know them."""
 
-from authz.common.ijson import JsonObject
+from authz.formats.ijson import JsonObject
 
 Pins = dict[str, dict[str, JsonObject]]
 """By server, then by the server's own name for it, each tool's MCP definition."""

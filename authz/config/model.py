@@ -15,9 +15,9 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
-from authz.common.errors import Problem, did_you_mean
-from authz.common.text import quoted
-from authz.common.times import parse_duration
+from authz.formats.text import quoted
+from authz.formats.times import parse_duration
+from authz.vocabulary.errors import Problem, did_you_mean
 
 Duration = Annotated[
     int,

@@ -4,7 +4,7 @@ from typing import Any
 
 import jsonschema_rs
 
-from authz.common.text import visible
+from authz.formats.text import visible
 
 
 def validator_of(schema: Any, mask: str | None = None) -> Any:

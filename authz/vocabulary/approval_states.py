@@ -4,7 +4,17 @@ A request is pending until enough people have approved it. The call that runs th
 person can reject it, a revocation or a changed resource makes it void, and the clock makes it expire.
 """
 
-from authz.common.reasons import ApprovalState
+from enum import StrEnum, auto
+
+
+class ApprovalState(StrEnum):
+    PENDING = auto()
+    APPROVED = auto()
+    REJECTED = auto()
+    EXPIRED = auto()
+    VOID = auto()
+    SPENT = auto()
+
 
 TRANSITIONS: dict[ApprovalState, set[ApprovalState]] = {
     ApprovalState.PENDING: {ApprovalState.APPROVED, ApprovalState.REJECTED, ApprovalState.VOID, ApprovalState.EXPIRED},

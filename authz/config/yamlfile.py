@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from authz.common.errors import ConfigError, Location, Problem
-from authz.common.model import problems_of
-from authz.common.text import visible
-from authz.common.textfile import read_text
-from authz.common.yamlparse import parse_yaml
+from authz.config.model import problems_of
+from authz.config.yamlparse import parse_yaml
+from authz.formats.text import visible
+from authz.system.textfile import read_text
+from authz.vocabulary.errors import ConfigError, Location, Problem
 
 T = TypeVar("T")
 

@@ -4,8 +4,8 @@ import re
 import time
 from datetime import UTC, datetime
 
-from authz.common.limits import DAY, HOUR, MINUTE
-from authz.common.text import quoted
+from authz.formats.text import quoted
+from authz.vocabulary.limits import DAY, HOUR, MINUTE
 
 _UNIT_SECONDS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": 1}
 _DURATION = re.compile("".join(f"(?:([0-9]{{1,9}}){unit} ?)?" for unit in _UNIT_SECONDS))

@@ -5,8 +5,8 @@ import io
 import re
 from pathlib import Path
 
-from authz.common import limits
-from authz.common.errors import ConfigError
+from authz.vocabulary import limits
+from authz.vocabulary.errors import ConfigError
 
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),

@@ -1,1 +1,0 @@
-"""What every side shares."""

@@ -1,0 +1,1 @@
+"""Loading capgate.yaml, and the state folder beside it."""

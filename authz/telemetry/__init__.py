@@ -1,0 +1,1 @@
+"""Logs, metrics, probes and traces of the services."""

@@ -1,0 +1,1 @@
+"""The words that every side shares: errors, reasons, states, limits and ids."""
