@@ -7,6 +7,7 @@ that by the config's name, so the folder can be moved or copied, and by its cont
 
 import hashlib
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,11 +20,13 @@ from authz.formats.text import visible
 from authz.system import platform
 from authz.system.files import writing_to, written_whole
 from authz.system.sqlitefile import is_in_use
+from authz.system.textfile import read_text
 from authz.vocabulary.errors import ConfigError, Unavailable
 from authz.vocabulary.ids import new_id
 
 VERSION = 1
 _WAIT_SECONDS = 30
+_VERSION_LINE = re.compile(r"""(^|[{,])\s?["']?version["']? *: *1(?![\d.])""", re.MULTILINE)
 
 
 class _Owner(msgspec.Struct):
@@ -65,8 +68,10 @@ def other_configs(config: Config) -> list[Config]:
     found: list[Config] = []
     for path in sorted({*config.folder.glob("*.yaml"), *config.folder.glob("*.yml")}):
         if path.is_file() and not any(_same_file(path, known.path) for known in (config, *found)):
-            with suppress(ConfigError):
-                found.append(Config(path))
+            # The version is looked for first, since parsing all of a project's YAML files would be slow.
+            with suppress(ConfigError, OSError):
+                if _VERSION_LINE.search(read_text(path)) and len((other := Config(path)).data) > 1:
+                    found.append(other)
     return found
 
 

@@ -115,6 +115,12 @@ class ApprovalRequest(msgspec.Struct, frozen=True, kw_only=True):
         voted = msgspec.structs.replace(self, approved_by=(*self.approved_by, approver))
         return voted.become(ApprovalState.APPROVED, now) if voted.meets(self.ask.requirements) else voted
 
+    def reject(self, approver: str, reason: str, now: float) -> Self:
+        rejected = self.become(ApprovalState.REJECTED, now, reason=reason, rejected_by=approver)
+        if approver != self.scope.principal:  # Anyone may withdraw what was asked in their own name.
+            self.check_approver(approver)
+        return rejected
+
     def check_approver(self, approver: str) -> None:
         if not any(each.admits(approver, self.scope.principal) for each in self.ask.requirements):
             named = sorted({name for each in self.ask.requirements for name in each.approvers} - {approver})

@@ -124,9 +124,11 @@ class PostgresStore(Store):
             raise ConfigError(_MALFORMED)  # A piece of the password has been taken for another part.
         self.name = f"{host}{port and ':'}{port}/{database}"
         self._where = f"The database {self.name}"
+        self._identity: Row | None = None
+        self._was_replaced = False
         self._check_reachable()
         self.pool: ConnectionPool[psycopg.Connection[Row]] = ConnectionPool(
-            kwargs=self._parameters | {"autocommit": True}, configure=_configure, open=True, **_POOL
+            kwargs=self._parameters | {"autocommit": True}, configure=self._configure, open=True, **_POOL
         )
         try:
             self._prepare(upgrade)
@@ -162,6 +164,11 @@ class PostgresStore(Store):
             self._check_reachable()
             raise Conflict("No connection to the store was free. Try again.") from None
         try:
+            if self._was_replaced:
+                raise Unavailable(
+                    f"{self._where} was dropped and made anew while this service ran, so it may have forgotten what "
+                    "was spent or revoked. If that is meant, restart the service."
+                )
             yield connection
         except psycopg.DataError:
             raise  # One call's values are at fault, and not the store.
@@ -176,6 +183,13 @@ class PostgresStore(Store):
             except psycopg.Error:
                 connection.close()
             self.pool.putconn(connection)
+
+    def _configure(self, connection: psycopg.Connection[Row]) -> None:
+        """Dropping a database ends its connections, so every replacement is noticed here. A standby has the same id."""
+        connection.execute(_SETTINGS)
+        identity = connection.execute("SELECT oid FROM pg_database WHERE datname = current_database()").fetchone()
+        self._identity = self._identity or identity
+        self._was_replaced |= identity != self._identity
 
     def _check_reachable(self) -> None:
         """The pool connects in the background and does not say why it failed, so this connects directly."""
@@ -200,10 +214,6 @@ class PostgresStore(Store):
             transaction.take_as_long_as_needed()
             transaction.lock(["schema"])
             schema.migrate(transaction, self._where, _in_dialect)
-
-
-def _configure(connection: psycopg.Connection[Row]) -> None:
-    connection.execute(_SETTINGS)
 
 
 def _may_pass(error: psycopg.Error, connection: psycopg.Connection[Row]) -> bool:

@@ -1,7 +1,6 @@
 """Writing a file so that no reader sees half of it, and no file is lost."""
 
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,23 +11,12 @@ from authz.vocabulary.errors import ConfigError
 from authz.vocabulary.ids import new_id
 
 
-def sync_to_disk(descriptor: int) -> None:
-    """On macOS, fsync leaves the data in the drive's cache, where a power cut loses it."""
-    if sys.platform == "darwin":
-        import fcntl
-
-        with suppress(OSError):  # Some file systems have only fsync.
-            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-            return
-    os.fsync(descriptor)
-
-
 def sync_folder(folder: Path) -> None:
     """Makes a new or renamed file survive a power cut, where the system can sync a folder."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            sync_to_disk(descriptor)
+            platform.sync_to_disk(descriptor)
         finally:
             os.close(descriptor)
 
@@ -57,7 +45,7 @@ def written_whole(path: Path, mode: int | None = 0o600) -> Iterator[BinaryIO]:
             with draft.open("xb" if mode is None else "wb") as file:
                 yield file
                 file.flush()
-                sync_to_disk(file.fileno())
+                platform.sync_to_disk(file.fileno())
             if mode is not None:
                 draft.chmod(mode)
             draft.replace(path)

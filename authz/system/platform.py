@@ -259,10 +259,19 @@ def private_folder() -> Path:
     return Path(tempfile.mkdtemp(prefix="capgate-", dir=None if fits else "/tmp"))
 
 
+def sync_to_disk(descriptor: int) -> None:
+    """On macOS, fsync leaves the data in the drive's cache, where a power cut loses it."""
+    if sys.platform == "darwin":
+        with suppress(OSError):  # Some file systems have only fsync.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
+
 def write_private(path: Path, data: bytes) -> None:
     """Creates a file that only its owner can read. Raises FileExistsError rather than overwrite."""
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
     with os.fdopen(os.open(path, flags, 0o600), "wb") as file:
         file.write(data)
         file.flush()
-        os.fsync(file.fileno())
+        sync_to_disk(file.fileno())

@@ -17,7 +17,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from authz.system import platform
-from authz.system.files import sync_folder, sync_to_disk
+from authz.system.files import sync_folder
 
 _POLL_SECONDS = 0.0005
 _OPENING_SECONDS = 30
@@ -131,7 +131,7 @@ class SqliteFile:
         """Brings the commits so far to the disk, whatever `PRAGMA synchronous` says."""
         # Closing a file drops the process's locks on it, but SQLite holds none on this one.
         with Path(f"{self._path}-wal").open("r+b") as log:
-            sync_to_disk(log.fileno())
+            platform.sync_to_disk(log.fileno())
 
     def close(self) -> None:
         """Closes every connection too."""
@@ -181,7 +181,7 @@ class SqliteFile:
             fill(connection)
             connection.execute("PRAGMA journal_mode = WAL").fetchall()
         with draft.open("r+b") as file:
-            sync_to_disk(file.fileno())
+            platform.sync_to_disk(file.fileno())
         draft.replace(self._path)
         sync_folder(self._path.parent)
 

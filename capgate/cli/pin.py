@@ -5,6 +5,7 @@ import sys
 import click
 
 from authz.config.file import Config
+from authz.config.state import other_configs
 from authz.formats.schemas import schema_fault
 from authz.formats.text import quoted, visible
 from authz.formats.tools import Pins
@@ -13,7 +14,6 @@ from authz.vocabulary.errors import ConfigError, did_you_mean
 from capgate.cli.options import config_option, json_option
 from capgate.cli.output import print_json
 from tool_server.changes import PinChange, changes
-from tool_server.files.private import sibling_configs
 from tool_server.lockfile import read_pins
 from tool_server.pinning import Discovery, check_names, discover, editing_pins
 from tool_server.settings import server_settings
@@ -65,7 +65,7 @@ async def _discover(config: Config, server: str, pinned: Pins) -> Discovery:
 
     configured = server_settings(config)
     # The configs of one folder share the lock file, so a pin may belong to another config's server.
-    sections = (other.data.get("servers") for other in sibling_configs(config))
+    sections = (other.data.get("servers") for other in other_configs(config))
     theirs = {name for servers in sections if isinstance(servers, dict) for name in servers}
     known = configured.keys() | (pinned.keys() - theirs)
     if server and server not in known:

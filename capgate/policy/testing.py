@@ -117,8 +117,7 @@ class _Run:
         request = requests[-1]
         try:
             if step.reject:
-                request.check_approver(step.reject)
-                self._simulator.put(request.become(ApprovalState.REJECTED, self._now, rejected_by=step.reject))
+                self._simulator.put(request.reject(step.reject, "", self._now))
             else:
                 self._simulator.put(request.approve(step.approve or "", self._now))
         except Refused as refused:

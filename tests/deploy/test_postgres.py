@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from authz.decision import locks
-from authz.decision.engine import Engine
+from authz.decision.engine import Engine, retrying
 from authz.decision.transaction import decide_batch
 from authz.decision.unit_of_work import UnitOfWork
 from authz.server.credentials import local_caller
@@ -112,3 +112,19 @@ async def test_a_batch_takes_the_same_round_trips_whatever_its_size(postgres, tm
     url = postgres.new_database()
     async with running_cluster(url) as cluster:
         assert 5 < await round_trips(1) == await round_trips(60) <= 20
+
+
+def test_a_database_that_is_made_anew_under_a_running_service_is_refused(postgres):
+    url = postgres.new_database()
+    [(name,)] = sql(url, "SELECT current_database()")
+    with closing(PostgresStore(url)) as running:
+        sql(postgres.url("postgres"), f"DROP DATABASE {name} WITH (FORCE)")
+        sql(postgres.url("postgres"), f"CREATE DATABASE {name}")
+        PostgresStore(url).close()  # Another process gives it a schema.
+
+        def read():
+            with running.read() as tx:
+                tx.rows("SELECT 1 FROM epochs")
+
+        with pytest.raises(Unavailable, match="made anew"):
+            retrying(read)

@@ -108,7 +108,7 @@ ERRORS = [
     (when("tickets.contains('a')"), "`contains` does not take"),
     (when("size(args.to)"), "it gives int, not true or false"),
     (when("args.to.matches('(?=a)')"), "is not an RE2 pattern"),
-    (when(r"!args.to.contains('\x00')"), "It holds a NUL"),
+    (when(r"now.getHours('UTC\x00') < 9"), "holds a NUL"),
     (when("now.getHours(args.to) < 9"), "A time zone must be"),
     (when("1" + " + 1" * 40 + " > 1"), "It nests too deeply"),
     (when("args.to =="), "Not a CEL expression"),

@@ -20,10 +20,14 @@ class ArgumentKind(Enum):
 
 # The first pattern that matches the name's last words decides.
 _ENDINGS = {
-    ArgumentKind.WORKPLACE: r"cwd|work(ing)? ?dir(ectory)?|repo(sitory)?( path| dir| root)?|(project|workspace) (path|root)",
+    ArgumentKind.WORKPLACE: (
+        r"cwd|work(ing)? ?dir(ectory)?|repo(sitory)?( path| dir| root)?|(project|workspace) (path|root)"
+    ),
     ArgumentKind.PATH: r"(file|dir)? ?paths?|(file|dir) ?names?|(file|folder|dir)s?|director(y|ies)",
     ArgumentKind.URL: r"ur[li]s?|links?|href|endpoint|host(name)?|domain",
-    ArgumentKind.COMMAND: r"commands?|cmd|command ?line|arg[sv]|arguments|flags|options|script|code|function|expression|sql",
+    ArgumentKind.COMMAND: (
+        r"commands?|cmd|command ?line|arg[sv]|arguments|flags|options|script|code|function|expression|sql"
+    ),
     ArgumentKind.QUERY: r"q|quer(y|ies)|patterns?|regexp?|search|terms?|keywords?|filter",
     ArgumentKind.PROSE: r"contents?|text|message|body|title|subject|description|summary|comment|notes?|reason|prompt"
     r"|(old|new) str(ing)?|key|separator|delimiter",

@@ -1,7 +1,6 @@
 """Capgate's own files, which no argument may name and no sandbox may see."""
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import cache_from_source
@@ -9,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from authz.config.file import Config, UnsetVariable
+from authz.config.state import other_configs
 from authz.system.sqlitefile import lock_folder
-from authz.system.textfile import read_text
-from authz.vocabulary import limits
 from authz.vocabulary.errors import ConfigError
 
 STATE_FOLDER = ".capgate"
@@ -32,32 +30,15 @@ _NAMING_A_FILE = {
     "http.key": "",
 }
 _SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")
-_VERSION_LINE = re.compile(r"""(^|[{,])\s?["']?version["']? *: *1(?![\d.])""", re.MULTILINE)
 
 
 def private_paths(config: Config) -> list[Path]:
     """The files of this config, and of any other in its folder."""
     paths = _private_paths_of(config)
-    for sibling in sibling_configs(config):
+    for sibling in other_configs(config):
         with suppress(ConfigError):  # A mistake in that config must not stop this one.
             paths += _private_paths_of(sibling)
     return list(dict.fromkeys(paths))
-
-
-def sibling_configs(config: Config) -> Iterator[Config]:
-    """The other configs in this one's folder."""
-    for file in sorted(config.folder.glob("*.y*ml")):
-        with suppress(ConfigError, OSError):  # It is some other program's file.
-            if file != config.path and (sibling := _as_config(file)):
-                yield sibling
-
-
-def _as_config(file: Path) -> Config | None:
-    """Looks for the version first, since parsing a project's other YAML files would be slow."""
-    if not file.is_file() or not _VERSION_LINE.search(read_text(file, limits.CONFIG_BYTES)):
-        return None
-    config = Config(file)
-    return config if len(config.data) > 1 else None
 
 
 def _private_paths_of(config: Config) -> list[Path]:

@@ -67,9 +67,7 @@ async def approve(engine: Engine, caller: Caller, request: pb.ApproveRequest) ->
 def reject(work: UnitOfWork, caller: Caller, request: pb.RejectRequest) -> pb.RejectResponse:
     found = _begin_on(work, caller, request.id)
     reason = visible(request.reason[: limits.KIB])
-    rejected = found.become(ApprovalState.REJECTED, work.now, reason=reason, rejected_by=caller.name)
-    if caller.name != found.scope.principal:  # Anyone may withdraw what was asked in their own name.
-        found.check_approver(caller.name)
+    rejected = found.reject(caller.name, reason, work.now)
     work.put_request(rejected)
     work.record_approval(rejected, "rejected", actor=caller.actor, reason=reason)
     return pb.RejectResponse(approval=_whole(work, rejected))
