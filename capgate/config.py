@@ -10,11 +10,14 @@ from authz.client.settings import AuthzSettings
 from authz.config.model import Model
 from authz.formats.ijson import JsonObject
 from authz.formats.times import format_duration
+from authz.identity.settings import IdentitySettings
 from authz.policy.model import Forbid, Issuer, Profile
 from authz.server.webhook import WebhookSettings
 from authz.store import AuditSettings
 from authz.telemetry.settings import TelemetrySettings
+from capgate.console.settings import ConsoleSettings
 from launcher.relay.provider import ModelSettings
+from launcher.service.settings import LauncherSettings
 from launcher.signers import SignerSettings
 from tool_server.http.settings import HttpSettings
 from tool_server.settings import ServerSettings
@@ -40,6 +43,10 @@ class ConfigDocument(Model):
 
     signer: SignerSettings | None = _section("The issuer's name, and where its private keys are.")
     model: ModelSettings | None = _section("The model endpoint that agents reach through the relay.")
+
+    identity: IdentitySettings | None = _section("The company's OIDC provider, and what its tokens say of a person.")
+    launcher: LauncherSettings | None = _section("How `serve launcher` listens, and the back ends that it serves.")
+    console: ConsoleSettings | None = _section("How `serve console` listens, and its client at the provider.")
 
     authz: AuthzSettings | None = _section("Where authz is, and this process's credentials. Left out: embedded.")
     store: str | None = _section("sqlite:PATH or postgresql://USER@HOST/DATABASE.")

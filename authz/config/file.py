@@ -18,6 +18,7 @@ POLICY_SECTIONS = ("principals", "profiles", "forbid", "issuers")
 SECTIONS = (
     *("version", "env_file", "authz", "store", "audit", "telemetry", "webhook"),
     *("servers", "http", "signer", "model"),
+    *("identity", "launcher", "console"),
     *POLICY_SECTIONS,
 )
 VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 _errors_only = log.getChild("quiet")
 _errors_only.setLevel(logging.ERROR)
 
-BACKLOG = 2048
+_BACKLOG = 2048
 _HANG_UP_SECONDS = 0.5
 
 
@@ -77,7 +77,7 @@ async def serving(
 
     if listener.family in (socket.AF_INET, socket.AF_INET6):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Accepted connections inherit it.
-    server = await loop.create_server(lambda: Connection(config, state, {}), sock=listener, ssl=tls, backlog=BACKLOG)
+    server = await loop.create_server(lambda: Connection(config, state, {}), sock=listener, ssl=tls, backlog=_BACKLOG)
     try:
         yield
     finally:

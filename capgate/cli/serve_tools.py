@@ -24,11 +24,12 @@ async def tools(config: Config, listen: str | None) -> None:
     """
     from authz.client.embedded import connect
     from authz.client.settings import configured_endpoint
+    from authz.config.listener import Listener
     from authz.telemetry.settings import telemetry
     from launcher.host import apply_config
     from launcher.sandbox.servers import SandboxHook
-    from tool_server.http.listener import Listener
     from tool_server.http.serving import serve
+    from tool_server.http.settings import HttpSettings
     from tool_server.lockfile import read_pins
     from tool_server.pinning import check_names
     from tool_server.service import ToolService
@@ -37,7 +38,8 @@ async def tools(config: Config, listen: str | None) -> None:
     log_as_json()
     servers, pins = server_settings(config), read_pins(config)
     check_names(config, servers, pins)
-    listener, stop = Listener.open(config, listen), asyncio.Event()
+    settings = config.section("http", HttpSettings)
+    listener, stop = Listener.open(config, "http", settings, listen), asyncio.Event()
     platform.on_stop_signal(lambda _: stop.set())
     with listener.socket, telemetry(config, "capgate-tools") as observing:
         async with connect(config) as connection:
@@ -50,5 +52,5 @@ async def tools(config: Config, listen: str | None) -> None:
                     from tool_server.metrics import count_calls
 
                     count_calls(observing.monitor, service)
-                log.info("listening", extra={"fields": {"address": listener.url}})
-                await serve(service, listener, stop)
+                log.info("listening", extra={"fields": {"address": f"{listener.url}/mcp"}})
+                await serve(service, settings, listener, stop)

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from authz.client.policy import apply_policy
+from authz.config.listener import Listener
 from authz.formats.certificates import CertificateAuthority
 from authz.formats.roles import Role
 from authz.v1 import operator_pb2
@@ -23,7 +24,7 @@ from tests.support.tokens import SigningKey, claims_of
 from tests.support.waiting import eventually
 from tests.tool_server.harness import DESK, DESK_GRANTS, STUB, Site, desk_rows, received, write_config
 from tests.tool_server.serving import ACCEPT, HELLO, UPSTREAM_KEY, http_client, http_upstream, rpc, serve_tools
-from tool_server.http.listener import Listener
+from tool_server.http.settings import HttpSettings
 from tool_server.lockfile import read_pins
 from tool_server.pinning import pin_new_servers
 from tool_server.tasks import Tasks
@@ -355,11 +356,15 @@ async def test_it_never_pins_and_open_event_streams_do_not_keep_it_from_stopping
 )
 def test_it_does_not_listen_unsafely(tmp_path, listen, settings, words):
     with pytest.raises(ConfigError, match=re.escape(words)):
-        Listener.open(write_config(tmp_path, DESK, {}, http=settings), listen)
+        open_listener(write_config(tmp_path, DESK, {}, http=settings), listen)
 
 
 def test_a_port_is_not_shared(tmp_path):
     config = write_config(tmp_path, DESK, {})
-    first = Listener.open(config, "127.0.0.1:0")
+    first = open_listener(config, "127.0.0.1:0")
     with first.socket, pytest.raises(Unavailable, match="Cannot listen"):
-        Listener.open(config, f"127.0.0.1:{first.address.port}")
+        open_listener(config, f"127.0.0.1:{first.address.port}")
+
+
+def open_listener(config, listen):
+    return Listener.open(config, "http", config.section("http", HttpSettings), listen)

@@ -28,6 +28,8 @@ _NAMING_A_FILE = {
     "signer.vault.token_file": "",
     "servers.*.database": "",
     "http.key": "",
+    "launcher.key": "",
+    "console.key": "",
 }
 _SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")
 
@@ -58,7 +60,12 @@ def _private_paths_of(config: Config) -> list[Path]:
 
 def trusted_paths(config: Config) -> list[Path]:
     """No secrets, but whoever changes one chooses whom Capgate believes, or what code its own process runs."""
-    certificates = [name for key in ("signer.vault.ca", "http.cert") for name in _expanded(config, key) if name]
+    certificates = [
+        name
+        for key in ("signer.vault.ca", "identity.ca", "http.cert", "launcher.cert", "console.cert")
+        for name in _expanded(config, key)
+        if name
+    ]
     modules = (value.rpartition(":")[0] for value in _expanded(config, "servers.*.python"))
     sources = [config.resolve(name) for name in modules if name.endswith(".py")]
     return [*map(config.resolve, certificates), *sources, *(Path(cache_from_source(str(path))) for path in sources)]

@@ -5,7 +5,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
-from authz.formats.address import Address
+from authz.config.listener import Listener
 from authz.vocabulary import limits
 from authz.vocabulary.errors import CapgateError
 from tool_server.call import AgentClient
@@ -20,13 +20,14 @@ _LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "[::1]")
 
 
 class App:
-    def __init__(self, service: ToolService, settings: HttpSettings, address: Address) -> None:
+    def __init__(self, service: ToolService, settings: HttpSettings, listener: Listener) -> None:
+        address = listener.address
         self.sessions = HttpSessions(service, settings)
         self.draining = False
         self.calls_in_flight = 0
         self._service = service
         local = _LOOPBACK_HOSTS if address.is_loopback or address.is_wildcard else ()
-        hosts = [*settings.hosts, *local, *([] if address.is_wildcard else [address.url_host])]
+        hosts = [*listener.hosts, *local, *([] if address.is_wildcard else [address.url_host])]
         self._security = TransportSecurityMiddleware(
             TransportSecuritySettings(
                 allowed_hosts=[form for host in hosts for form in (host, f"{host}:*")],

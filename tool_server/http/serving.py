@@ -4,11 +4,12 @@ import asyncio
 import logging
 from contextlib import suppress
 
+from authz.config.listener import Listener
 from authz.system.asgi import serving
 from authz.vocabulary import limits
 from tool_server.deferred import Claimer
 from tool_server.http.app import App
-from tool_server.http.listener import Listener
+from tool_server.http.settings import HttpSettings
 from tool_server.service import ToolService
 
 log = logging.getLogger(__name__)
@@ -18,9 +19,9 @@ _KEEP_ALIVE_SECONDS = 75
 _LAST_SECONDS = 2
 
 
-async def serve(service: ToolService, listener: Listener, stop: asyncio.Event) -> None:
+async def serve(service: ToolService, settings: HttpSettings, listener: Listener, stop: asyncio.Event) -> None:
     """Until `stop` is set. Then it takes no new request, and gives those in flight the time of `http.drain`."""
-    app, claimer = App(service, listener.settings, listener.address), Claimer(service)
+    app, claimer = App(service, settings, listener), Claimer(service)
     async with serving(
         app,
         listener.socket,
@@ -36,7 +37,7 @@ async def serve(service: ToolService, listener: Listener, stop: asyncio.Event) -
             log.info("draining", extra={"fields": {"calls": app.calls_in_flight}})
             app.draining = True
             service.guard.waits.release_all()
-            await asyncio.gather(claimer.close(listener.settings.drain), _finish_calls(app, listener.settings.drain))
+            await asyncio.gather(claimer.close(settings.drain), _finish_calls(app, settings.drain))
         finally:
             await claimer.close(0)
             await app.sessions.close()

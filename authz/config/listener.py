@@ -1,4 +1,4 @@
-"""Where `serve tools` listens, and whether it may."""
+"""Where an HTTP service listens, and whether it may."""
 
 import socket
 import ssl
@@ -6,49 +6,65 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from pydantic import model_validator
+
 from authz.config.file import Config
+from authz.config.model import Model
 from authz.formats.address import Address
-from authz.system.asgi import BACKLOG
 from authz.vocabulary.errors import ConfigError, Problem, Unavailable
-from tool_server.http.settings import HttpSettings
+
+
+class ListenSettings(Model):
+    listen: str | None = None
+    """HOST:PORT, unless --listen gives it."""
+    cert: str | None = None
+    key: str | None = None
+    behind_proxy: bool = False
+    """A proxy in front ends TLS, so plain HTTP may be served off loopback."""
+    hosts: list[str] = []
+    """The names by which clients reach this server, beside the address that it listens on."""
+
+    @model_validator(mode="after")
+    def _has_both_or_neither(self) -> Self:
+        if bool(self.cert) != bool(self.key):
+            raise ValueError("TLS needs both `cert` and `key`. Add the other.")
+        return self
 
 
 class Listener(NamedTuple):
-    settings: HttpSettings
     address: Address
     socket: socket.socket
     tls: ssl.SSLContext | None
+    hosts: list[str]
 
     @classmethod
-    def open(cls, config: Config, listen: str | None = None) -> Self:
+    def open(cls, config: Config, section: str, settings: ListenSettings, listen: str | None = None) -> Self:
         """Port 0 takes any free one."""
-        settings = config.section("http", HttpSettings)
         if not (written := listen or config.expand(settings.listen or "")):
-            raise ConfigError("Say where to listen, with --listen HOST:PORT or `listen` under `http:`.")
-        address, tls = Address.parse(written), _tls_context(config, settings)
+            raise ConfigError(f"Say where to listen, with --listen HOST:PORT or `listen` under `{section}:`.")
+        address, tls = Address.parse(written), _tls_context(config, section, settings)
         if not (address.is_loopback or tls or settings.behind_proxy):
             message = (
                 f"{written} is not loopback, and tokens must not travel in the clear. "
-                "Set `cert` and `key` under `http:`, or `behind_proxy: true` if a proxy ends TLS."
+                f"Set `cert` and `key` under `{section}:`, or `behind_proxy: true` if a proxy ends TLS."
             )
-            raise config.error([Problem(("http",), message)])
+            raise config.error([Problem((section,), message)])
         if address.is_wildcard and not settings.hosts:
             message = "List the names by which clients reach this server, such as `hosts: [tools.example.com]`."
-            raise config.error([Problem(("http",), message)])
+            raise config.error([Problem((section,), message)])
         try:
             family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-            bound = socket.create_server(address, family=family, backlog=BACKLOG)
+            bound = socket.create_server(address, family=family)
         except OSError as error:
             raise Unavailable(f"Cannot listen on {written}: {error.strerror}. Choose another address.") from None
-        settings = settings.model_copy(update={"hosts": [config.expand(host) for host in settings.hosts]})
-        return cls(settings, address._replace(port=bound.getsockname()[1]), bound, tls)
+        return cls(address._replace(port=bound.getsockname()[1]), bound, tls, list(map(config.expand, settings.hosts)))
 
     @property
     def url(self) -> str:
-        return f"{'https' if self.tls else 'http'}://{self.address.url_host}:{self.address.port}/mcp"
+        return f"{'https' if self.tls else 'http'}://{self.address.url_host}:{self.address.port}"
 
 
-def _tls_context(config: Config, settings: HttpSettings) -> ssl.SSLContext | None:
+def _tls_context(config: Config, section: str, settings: ListenSettings) -> ssl.SSLContext | None:
     if not (settings.cert and settings.key):
         return None
     cert, key = (config.resolve(config.expand(name)) for name in (settings.cert, settings.key))
@@ -56,7 +72,7 @@ def _tls_context(config: Config, settings: HttpSettings) -> ssl.SSLContext | Non
         return _RenewedCertificate(cert, key).context
     except OSError as error:
         message = f"{cert} and {key} cannot be used: {error.strerror}. Give a PEM certificate and its unencrypted key."
-        raise config.error([Problem(("http", "cert"), message)]) from None
+        raise config.error([Problem((section, "cert"), message)]) from None
 
 
 class _RenewedCertificate:

@@ -1,0 +1,1 @@
+"""People, as the company's OpenID Connect provider vouches for them."""

@@ -1,0 +1,1 @@
+"""`serve launcher`: tokens for back ends in any language, by OAuth token exchange."""
