@@ -125,8 +125,8 @@ class Session:
     ) -> AsyncIterator["Session"]:
         """A sub-agent's session. What is left out is as in this one; asking for more raises Refused."""
         self._live.require("Session.delegate")
-        grant = ScopeRequest(profile, None, tickets, tools, context or {})
-        async with core.open_session(self._live.launcher, grant, _USE, self._live) as child:
+        asked = ScopeRequest(profile, None, tickets, tools, context or {})
+        async with core.open_session(self._live.launcher, asked, _USE, self._live) as child:
             yield Session(child)
 
     async def token(self) -> str:
@@ -156,8 +156,8 @@ async def session(
     `tools` narrows the profile's tools, by their "server/tool" names. `context` is signed into the token.
     `config` defaults to $CAPGATE_CONFIG, else ./capgate.yaml.
     """
-    grant = ScopeRequest(profile, principal, tickets, tools, context or {})
-    async with core.launch_session(Config(config), grant, _USE) as live:
+    asked = ScopeRequest(profile, principal, tickets, tools, context or {})
+    async with core.launch_session(Config(config), asked, _USE) as live:
         yield Session(live)
 
 

@@ -64,13 +64,13 @@ class SessionTokens:
     """The tool server's TokenSource. It renews when it is asked, so an idle session signs nothing."""
 
     def __init__(
-        self, connection: Connection, keys: KeyRing, grant: ScopeRequest, parent: Claims | None, ttl: int | None
+        self, connection: Connection, keys: KeyRing, asked: ScopeRequest, parent: Claims | None, ttl: int | None
     ) -> None:
         self.session = new_id("s")
         self.started = round(time.time(), 3)
         self._connection = connection
         self._keys = keys
-        self._grant = grant
+        self._asked = asked
         self._parent = parent
         self._ttl = ttl
         self._minted: _Minted
@@ -133,11 +133,11 @@ class SessionTokens:
         return None
 
     def _tools(self, terms: Terms) -> tuple[str, ...]:
-        tools = terms.tools if self._grant.tools is None else self._grant.tools
+        tools = terms.tools if self._asked.tools is None else self._asked.tools
         return tuple(sorted({tool for tool in tools if self._parent is None or tool in self._parent.tools}))
 
     async def _mint(self, terms: Terms, key: pb.Key) -> _Minted:
-        now, grant = int(time.time()), self._grant
+        now, asked = int(time.time()), self._asked
         claims = Claims(
             iss=self._keys.issuer,
             aud=terms.audience,
@@ -145,13 +145,13 @@ class SessionTokens:
             nbf=now,
             exp=now + (self._ttl or terms.profile.ttl),
             jti=new_id("t"),
-            sub=grant.principal or "",
-            profile=grant.profile or "",
+            sub=asked.principal or "",
+            profile=asked.profile or "",
             sid=self.session,
             auth_time=self.started,
-            tickets=tuple(dict.fromkeys(grant.tickets or ())),
+            tickets=tuple(dict.fromkeys(asked.tickets or ())),
             tools=self._tools(terms),
-            context=grant.context_claim,
+            context=asked.context_claim,
             parent=self._parent.sid if self._parent else None,
         )
         header = {"alg": ALGORITHM, "typ": TOKEN_TYPE, "kid": key.kid}

@@ -1,4 +1,4 @@
-"""From a grant to a session that authz knows, with its first token."""
+"""From a scope to a session that authz knows, with its first token."""
 
 import json
 import logging
@@ -45,17 +45,17 @@ class PreparedSession:
 
 
 async def admit(
-    launcher: Launcher, grant: ScopeRequest, use: Hosting, parent: Claims | None = None, ttl: int | None = None
+    launcher: Launcher, asked: ScopeRequest, use: Hosting, parent: Claims | None = None, ttl: int | None = None
 ) -> PreparedSession:
-    grant = grant.under(parent) if parent else grant
-    if (name := grant.profile) is None:
+    asked = asked.under(parent) if parent else asked
+    if (name := asked.profile) is None:
         raise ConfigError("A session needs a profile. Name one with --profile.")
-    if grant.principal is None:
+    if asked.principal is None:
         if not launcher.embedded:
             raise ConfigError("With a shared authz, a session must say whom it acts for. Name a --principal.")
-        grant = replace(grant, principal=platform.os_user())
+        asked = replace(asked, principal=platform.os_user())
     terms = await fetch_terms(launcher.connection, name)
-    grant.require_tools_among(terms.tools)
+    asked.require_tools_among(terms.tools)
     _check_ttl(ttl, name, terms.profile)
     profiles = [(name, terms.profile)]
     require_enforceable(profiles, use.command, use.abilities)
@@ -70,7 +70,7 @@ async def admit(
     # An ancestor's own host starts its turns.
     require_enforceable(profiles, use.command, use.abilities | Ability.TURNS)
 
-    tokens = SessionTokens(launcher.connection, launcher.keys, grant, parent, ttl)
+    tokens = SessionTokens(launcher.connection, launcher.keys, asked, parent, ttl)
     await tokens.begin(terms)
     return PreparedSession(tokens, profiles, min(deadline, _deadline(terms.profile, tokens.started)))
 
@@ -87,13 +87,13 @@ def first_runtime(use: Hosting, admission: PreparedSession) -> JsonObject:
     return {"command": use.command, "sandboxed": False, "user": platform.os_user()}
 
 
-async def mint(launcher: Launcher, grant: ScopeRequest, ttl: int | None = None, parent_token: str | None = None) -> str:
+async def mint(launcher: Launcher, asked: ScopeRequest, ttl: int | None = None, parent_token: str | None = None) -> str:
     """One token, of a session that no launcher attends. It ends at its `exp`, or by a revocation."""
     use = Hosting("capgate token mint")
     if launcher.embedded:
         await _ensure_policy(launcher)
     parent = None if parent_token is None else await _seen_parent(launcher, parent_token)
-    admission = await admit(launcher, grant, use, parent, ttl)
+    admission = await admit(launcher, asked, use, parent, ttl)
     token = await admission.tokens.current()
     await record_session(launcher, token, first_runtime(use, admission))
     return token

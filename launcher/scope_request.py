@@ -47,7 +47,7 @@ class ScopeRequest:
         }
 
     def under(self, parent: Claims) -> "ScopeRequest":
-        """This grant for a child of `parent`. Raises Refused if it asks for more."""
+        """This request for a child of `parent`. Raises Refused if it asks for more."""
         if self.principal not in (None, parent.sub):
             raise Refused(
                 f"A sub-agent acts for its parent's principal, {quoted(parent.sub)}. Leave the principal out."

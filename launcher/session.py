@@ -93,9 +93,9 @@ class LiveSession:
 
 @asynccontextmanager
 async def open_session(
-    launcher: Launcher, grant: ScopeRequest, use: Hosting, parent: LiveSession | None = None
+    launcher: Launcher, asked: ScopeRequest, use: Hosting, parent: LiveSession | None = None
 ) -> AsyncIterator[LiveSession]:
-    admission = await admit(launcher, grant, use, parent.tokens.claims if parent else None)
+    admission = await admit(launcher, asked, use, parent.tokens.claims if parent else None)
     session = LiveSession(launcher, admission, use, parent)
     async with AsyncExitStack() as stack:
         launcher.warden.hold("session", session.id)
@@ -107,13 +107,13 @@ async def open_session(
 
 @asynccontextmanager
 async def launch_session(
-    config: Config, grant: ScopeRequest, use: Hosting, serves_mcp: bool = False
+    config: Config, asked: ScopeRequest, use: Hosting, serves_mcp: bool = False
 ) -> AsyncIterator[LiveSession]:
     """A session with a launcher of its own. `serves_mcp` is for a command, which has the process to itself."""
     async with start_launcher(config, meanwhile=_load_mcp if serves_mcp else lambda: None) as launcher:
         if launcher.embedded:
             await launcher.adopt_config()
-        async with open_session(launcher, grant, use) as session:
+        async with open_session(launcher, asked, use) as session:
             yield session
 
 

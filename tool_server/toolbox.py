@@ -28,19 +28,19 @@ _LISTING_SECONDS = 15
 
 
 class Toolbox:
-    def __init__(self, service: ToolService, grant: GrantedTools) -> None:
+    def __init__(self, service: ToolService, granted: GrantedTools) -> None:
         self.calls = Tasks()
         self.change_listeners: set[Callable[[], None]] = set()
         self._service = service
-        self._grant = grant
-        self._announced_version = grant.listing.policy_version
+        self._granted = granted
+        self._announced_version = granted.listing.policy_version
         self._targets: dict[str, TargetServer] = {}
         self._starting = Tasks()
         service.policy_listeners.add(self._policy_is_at)
 
     def start_servers(self) -> None:
-        """In the background, and only those that the grant names."""
-        for name in self._grant.servers:
+        """In the background, and only those that the session is granted."""
+        for name in self._granted.servers:
             self._starting.start(self._live_definitions(name, fresh=False))
 
     async def close(self) -> None:
@@ -50,12 +50,12 @@ class Toolbox:
 
     async def list_tools(self, tokens: TokenSource) -> list[JsonObject]:
         """Always the pinned definitions: what a server says today never reaches the agent unreviewed."""
-        grant = await self._fetch_grant(tokens)
-        answers = await asyncio.gather(*(self._live_definitions(name, fresh=True) for name in grant.servers))
-        live = dict(zip(grant.servers, answers, strict=True))
+        granted = await self._fetch_grant(tokens)
+        answers = await asyncio.gather(*(self._live_definitions(name, fresh=True) for name in granted.servers))
+        live = dict(zip(granted.servers, answers, strict=True))
         return [
-            grant.definition(name)
-            for name, tool in grant.tools.items()
+            granted.definition(name)
+            for name, tool in granted.tools.items()
             if self._is_shown(tool.name, tool.digest, live.get(server_of(tool.name)))
         ]
 
@@ -88,7 +88,7 @@ class Toolbox:
             target = None if refusal else self._target(server_of(tool))
             refusal = refusal or unreadable or self._overload()
             call = IncomingCall(tool, target, arguments_json, refusal, caller, on_progress=on_progress)
-            if pinned := self._grant.tools.get(name):
+            if pinned := self._granted.tools.get(name):
                 call.pinned_json = pinned.definition_json
             answer = await self._service.guard.answer(call, self.calls)
         return with_decision(answer.result, answer.decision)
@@ -101,17 +101,17 @@ class Toolbox:
 
     async def _route(self, tokens: TokenSource, name: str) -> tuple[str, Denial | None]:
         """The tool's full name. One that authz does not list for this token is refused, under our best guess."""
-        if name not in self._grant.tools or self._grant.listing.policy_version < self._announced_version:
+        if name not in self._granted.tools or self._granted.listing.policy_version < self._announced_version:
             with suppress(TokenRefused):  # The check will say so, and record it.
                 await self._fetch_grant(tokens)
-        if tool := self._grant.tools.get(name):
+        if tool := self._granted.tools.get(name):
             return tool.name, None
         if unpinned := await self._find_unlisted(name):
             return unpinned, Denial(Reason.TOOL_CHANGED, "This tool's definition has not been reviewed.")
         return self._name_for_the_log(name), Denial(Reason.TOOL_NOT_GRANTED, "This session has no such tool.")
 
     async def _find_unlisted(self, name: str) -> str | None:
-        for server in self._grant.servers:
+        for server in self._granted.servers:
             prefix = self._service.servers[server].prefix
             own_name = name.removeprefix(prefix)
             if name.startswith(prefix) and own_name in (await self._live_definitions(server, fresh=False) or ()):
@@ -127,8 +127,8 @@ class Toolbox:
         return f"?/{visible(name[: limits.NAME_CHARACTERS])}"[: limits.NAME_CHARACTERS]
 
     async def _fetch_grant(self, tokens: TokenSource) -> GrantedTools:
-        self._grant = await fetch_grant(self._service.connection, tokens, self._service.servers, self._grant)
-        return self._grant
+        self._granted = await fetch_grant(self._service.connection, tokens, self._service.servers, self._granted)
+        return self._granted
 
     async def _live_definitions(self, server: str, fresh: bool) -> Definitions | None:
         """None for a server that is slow or down, and may yet come back; no tools for one that is disabled."""

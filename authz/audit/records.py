@@ -49,7 +49,7 @@ class DecisionRecord(Record, tag="decision", kw_only=True):
     watched: list[str] = []
     caller: str = ""
     request: str = ""
-    """Tells the same check, sent again, from another use of its id."""
+    """The check's digest, and not a request for approval. It tells a check that is sent again from a reused id."""
 
 
 class OutcomeRecord(Record, tag="outcome", kw_only=True):

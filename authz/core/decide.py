@@ -1,4 +1,4 @@
-"""The decision. What is allowed is the live policy ∩ the token ∩ every ancestor's grant."""
+"""The decision. What is allowed is the live policy ∩ the token ∩ every ancestor's scope."""
 
 from authz.core import budgets
 from authz.core.approvals import ApprovalRequest, ApprovalTerms
@@ -48,7 +48,7 @@ def _decide(evaluation: Evaluation, state: State) -> Verdict:
     # 1. The issuer may sign for this profile.
     check_issuers(policy, lineage)
 
-    # 2. Every attempt counts as a call. Carrying out an earlier one is no new attempt.
+    # 2. Every attempt counts as a call. A claim or a resume was counted when it was first asked.
     if not call.claim:
         resumes = call.resume and any(request.id == call.resume for request in state.requests)
         budgets.spend(policy, lineage, evaluation.memory, () if resumes else budgets.CALL, now)

@@ -82,7 +82,7 @@ def line_of(session: KnownSession, known: Mapping[str, KnownSession]) -> list[Kn
 
 
 def lineage_of(scope: Scope, line: list[KnownSession]) -> list[Scope]:
-    """The grants that must all hold. The caller's is what its token says, less any ticket that an ancestor lacks."""
+    """The scopes that must all allow a call. The first is the token's, less any ticket that an ancestor lacks."""
     if len(line) == 1 and scope.started == line[0].scope.started:
         return [scope]
     ancestors = [session.scope for session in line[1:]]

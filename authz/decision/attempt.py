@@ -11,6 +11,7 @@ from authz.core.call import Call
 from authz.decision.values import Check
 from authz.formats import ijson
 from authz.formats.text import visible
+from authz.policy.globs import Files
 from authz.policy.policy import Policy
 from authz.vocabulary import limits
 from authz.vocabulary.ids import is_id
@@ -43,6 +44,8 @@ def read_attempt(check: Check) -> Attempt:
         arguments = ijson.parse_object(check.arguments_json, limits.ARGUMENTS_BYTES)
         if _holds_token(check.arguments_json + check.resource_json + check.preview_json, check.raw_token):
             raise Denial(Reason.INVALID_ARGUMENTS, "The call holds the session's token, which no tool may get.")
+        if check.transport_fault:
+            raise check.transport_fault
         resource = ijson.parse_object(check.resource_json, limits.RESOURCE_BYTES, "The resource's facts")
         ijson.parse_object(check.preview_json, limits.PREVIEW_BYTES, "The preview's contents")
         preview = check.preview_json.decode()
@@ -52,7 +55,7 @@ def read_attempt(check: Check) -> Attempt:
         tool=visible(check.tool[: limits.NAME_CHARACTERS]),
         arguments=arguments or {},
         resource=resource,
-        files=check.files,
+        files=Files() if fault else check.files,
         definition_digest=check.definition_digest,
         refusal=check.refusal or fault,
         resume=_request_id(check.resume),
@@ -67,7 +70,7 @@ def without_tokens(text: str) -> str:
 
 
 def _holds_token(data: bytes, raw_token: str) -> bool:
-    return len(data) >= len(raw_token) >= _SHORTEST_TOKEN and raw_token.encode() in data
+    return len(raw_token) >= _SHORTEST_TOKEN and raw_token.encode() in data
 
 
 def _request_id(given: str) -> str:

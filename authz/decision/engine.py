@@ -73,9 +73,9 @@ class Engine:
 
         return await asyncio.get_running_loop().run_in_executor(self.threads, retrying, run)
 
-    def reload_authority(self) -> None:
+    def reload_authority(self) -> Authority:
         with self.store.read() as tx:
-            self._reload(tx)
+            return self._reload(tx)
 
     def note_key_use(self, work: UnitOfWork, kids: Iterable[str]) -> None:
         """For `keys list`. Each key is noted at most once a minute, which spares nearly every batch the write."""

@@ -1,7 +1,7 @@
 """Which locks a piece of work needs. A lock has the name of the scope of memory that it guards.
 
 Everything here may be read before any lock is held, because a session never changes its parent, principal, profile
-or tickets. Only the policy can change the result, or a parent that is seen for the first time meanwhile.
+or tickets. The set changes only if the policy does, or if an unknown parent appears. `require_locks` catches both.
 """
 
 from collections.abc import Collection, Iterable
@@ -34,10 +34,10 @@ def for_session(work: UnitOfWork, scope: Scope, parent: str | None) -> set[str]:
     return {for_tree(root), for_tree(scope.session), *budgets.scopes_of(work.authority.policy, lineage)}
 
 
-def for_batch(work: UnitOfWork, tokens: Tokens, claims: Collection[str], reports: Iterable[Report]) -> set[str]:
-    """The decisions that the reports name must be loaded already."""
-    work.load_requests(claims)
-    claimed = [work.requests[id].scope for id in claims if id in work.requests]
+def for_batch(work: UnitOfWork, tokens: Tokens, claimed_ids: Collection[str], reports: Iterable[Report]) -> set[str]:
+    """Loads the requests and sessions that it needs into the work. The reports' decisions must be there already."""
+    work.load_requests(claimed_ids)
+    claimed = [work.requests[id].scope for id in claimed_ids if id in work.requests]
     # An outcome changes its session's memory only if a `seen_in` rule watches the result.
     decisions = (work.decisions.get(report.id) for report in reports)
     watching = [decision.session for decision in decisions if decision and decision.watched]
@@ -48,5 +48,6 @@ def for_batch(work: UnitOfWork, tokens: Tokens, claims: Collection[str], reports
     for token in tokens.signed.values():
         names |= for_session(work, token.scope, token.parent)
     for scope in claimed:
-        names |= for_session(work, scope, work.session(scope.session).parent)
+        known = work.sessions.get(scope.session)
+        names |= for_session(work, scope, known.parent if known else None)
     return names

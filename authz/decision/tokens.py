@@ -1,11 +1,12 @@
 """Verifying the tokens of a batch."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from authz.decision.attempt import Attempt
 from authz.decision.engine import Engine
-from authz.token.verify import SignedToken
+from authz.token.keys import TrustedKey
+from authz.token.verify import SignedToken, Verifier
 from authz.vocabulary.reasons import Denial, Reason
 
 
@@ -25,19 +26,18 @@ class Tokens(NamedTuple):
 def verify_tokens(engine: Engine, attempts: Iterable[Attempt]) -> Tokens:
     """A claim of an approved call needs no token, so any that it brings is ignored."""
     raw_tokens = {attempt.check.raw_token for attempt in attempts if not attempt.call.claim}
-    tokens = _verify(engine, raw_tokens)
+    tokens = _verify(engine.verifier, engine.authority.keys, raw_tokens)
     if tokens.refused:
         # The key may have been published through another replica, a moment ago.
-        engine.reload_authority()
-        tokens = _verify(engine, raw_tokens)
+        tokens = _verify(engine.verifier, engine.reload_authority().keys, raw_tokens)
     return tokens
 
 
-def _verify(engine: Engine, raw_tokens: Collection[str]) -> Tokens:
+def _verify(verifier: Verifier, keys: Mapping[str, TrustedKey], raw_tokens: Collection[str]) -> Tokens:
     tokens = Tokens({}, {})
     for raw_token in raw_tokens:
         try:
-            tokens.signed[raw_token] = engine.verifier.verify(raw_token, engine.authority.keys)
+            tokens.signed[raw_token] = verifier.verify(raw_token, keys)
         except Denial as denial:
             tokens.refused[raw_token] = denial.reason, denial.cause
     return tokens

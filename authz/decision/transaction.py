@@ -1,7 +1,8 @@
 """Deciding a batch of calls in one transaction, in eight steps.
 
-Steps 1 to 3 run once for the batch, and steps 4 to 8 once for each call in it. Steps 4 to 8 change only the unit of
-work, in memory. It is written and committed when the `with` block ends, and no reply leaves before that.
+Steps 1 to 3 run once for the batch, and steps 4 to 8 once for each check in it. A report of an outcome skips
+those, and goes to `record_outcome`. Both change only the unit of work, in memory. It is written and committed when
+the `with` block ends, and no reply leaves before that.
 """
 
 import logging
@@ -47,21 +48,21 @@ def _transact(engine: Engine, batch: Sequence[Question]) -> list[Reply]:
     attempts = [each for each in items if isinstance(each, Attempt)]
     reports = [each for each in items if isinstance(each, Report)]
     tokens = verify_tokens(engine, attempts)
-    claims = [attempt.call.claim for attempt in attempts if attempt.call.claim]
+    claimed_ids = [attempt.call.claim for attempt in attempts if attempt.call.claim]
 
     with engine.transaction() as work:
         # 2. Lock all that these calls could spend. From here on, no other process can change it.
         work.load_decisions(report.id for report in reports)
-        work.lock(locks.for_batch(work, tokens, claims, reports))
+        work.lock(locks.for_batch(work, tokens, claimed_ids, reports))
 
         # 3. Refresh. The policy, the keys and the revocations are read now, after the calls have arrived, so every
         #    revocation that had returned by then is seen. If the new policy needs other locks, the batch starts again.
         work.refresh()
+        work.load_decisions(each.id for each in batch)
         work.load_sessions(token.scope.session for token in tokens.signed.values())
-        work.require_locks(locks.for_batch(work, tokens, claims, reports))
+        work.require_locks(locks.for_batch(work, tokens, claimed_ids, reports))
         work.load_memory(work.locks)
         work.load_live_requests()
-        work.load_decisions(attempt.check.id for attempt in attempts)
 
         replies = [_reply(engine, work, tokens, item) for item in items]
         engine.note_key_use(work, {token.kid for token in tokens.signed.values()})
@@ -81,7 +82,8 @@ def _answer(engine: Engine, work: UnitOfWork, tokens: Tokens, attempt: Attempt) 
     origin = origin_of(work, tokens, attempt)
     lineage: Lineage = ()
 
-    # 4. Deduplicate. A check that is sent again gets its stored answer, and spends nothing more.
+    # 4. Deduplicate. A check that is sent again gets its stored answer, and spends nothing more. If two replicas
+    #    still decided the same id, the log's unique index would fail the second commit.
     earlier = work.decisions.get(check.id)
     is_new = earlier is None and is_id(check.id)
     try:
@@ -111,10 +113,11 @@ def _answer(engine: Engine, work: UnitOfWork, tokens: Tokens, attempt: Attempt) 
             work.put_contents(contents_of(work, attempt, changes.opened.id, lineage))
         request = changes.opened or verdict.request
 
-    # 8. Record. Only a flood of refusals goes unrecorded, so that one session cannot fill the disk.
+    # 8. Record. Every allow and every new request is recorded. Other answers are throttled, so that one session
+    #    cannot fill the disk. What step 7 changed is kept either way.
     if verdict.effect is not Effect.ALLOW and not verdict.ask and not engine.throttle.admits(work, check, origin.scope):
         return no_decision(check.id, "This session has had too many refusals in a short time.")
-    id = check.id if is_new else new_decision_id()
+    id = check.id if is_new else new_decision_id()  # The log has each id once, so a refused reuse gets its own.
     record = decision_record(work, attempt, id, origin, lineage, verdict, request)
     work.put_decision(record)
     return answer_of(record, check.id)

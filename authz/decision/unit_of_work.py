@@ -34,7 +34,7 @@ from authz.vocabulary.reasons import Outcome
 
 
 class UnitOfWork:
-    """Work that writes calls `lock` and then `refresh`. What it read before that serves only to choose its locks."""
+    """Before writing, call `lock` and then `refresh`. Use what was read earlier only to choose the locks."""
 
     def __init__(
         self, tx: Transaction, authority: Authority, reload: Callable[[Transaction], Authority], verifier: Verifier
@@ -108,7 +108,7 @@ class UnitOfWork:
         self.requests |= approval_tables.read_live(self.tx, {each.root for each in self.sessions.values()}, self.now)
 
     def load_decisions(self, ids: Iterable[str]) -> None:
-        """Loads their outcomes too. A record never changes, so `refresh` keeps these."""
+        """Loads their outcomes too."""
         decisions, outcomes = queries.read_decisions(self.tx, [id for id in ids if is_id(id)])
         self.decisions |= decisions
         self.outcomes |= outcomes

@@ -23,6 +23,8 @@ class Check(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     files: Files = Files()
     refusal: Denial | None = None
     """Set if the call was refused before it got here. It is still counted and recorded."""
+    transport_fault: Denial | None = None
+    """Set if the message held something that could not be put into these fields."""
     resume: str = ""
     claim: str = ""
 

@@ -69,7 +69,7 @@ class Batcher:
         while True:
             taken = await self._take()
             batch = [question for waiting in taken for question in waiting.questions]
-            # On the event loop if that needs no wait: the hop to a thread and back would double a lone call's CPU time.
+            # If the store is free, commit on the event loop. Through a thread, a call measured twice the CPU time.
             if self._engine.store.is_ready_to_write():
                 replies = decide_batch(self._engine, batch)
             else:
@@ -79,6 +79,7 @@ class Batcher:
                 own, replies = replies[: len(waiting.questions)], replies[len(waiting.questions) :]
                 if not waiting.replies.cancelled():
                     waiting.replies.set_result(own)
+            await asyncio.sleep(0)  # Under a backlog, this lets the replies leave before the next commit.
 
     async def _take(self) -> list[_Waiting]:
         """All that waits, up to a full batch. What a caller has given up on is dropped."""

@@ -38,14 +38,14 @@ def question_of(request: WireRequest, caller: Caller) -> Question:
         )
     if not request.id:
         request.id = new_decision_id()
-    files, refusal = _NO_FILES, None
+    files, fault = _NO_FILES, None
     if request.HasField("files"):
         if request.files.ByteSize() > limits.RESOURCE_BYTES:
-            refusal = Denial(Reason.TOO_LARGE, "The list of file arguments is too long.")
+            fault = Denial(Reason.TOO_LARGE, "The list of file arguments is too long.")
         else:
             files = Files(request.files.root, tuple(request.files.arguments), request.files.windows)
     if UnknownFieldSet(request):
-        refusal = Denial(Reason.UNAVAILABLE, "The check has a field that this release of authz does not know.")
+        fault = Denial(Reason.UNAVAILABLE, "The check has a field that this release of authz does not know.")
     return Check(
         caller=caller,
         id=request.id,
@@ -57,7 +57,8 @@ def question_of(request: WireRequest, caller: Caller) -> Question:
         preview_json=request.preview_json,
         definition_digest=request.definition_digest,
         files=files,
-        refusal=_denial_of(request.refusal) if request.HasField("refusal") else refusal,
+        refusal=_denial_of(request.refusal) if request.HasField("refusal") else None,
+        transport_fault=fault,
         resume=request.resume,
         claim=request.claim,
     )

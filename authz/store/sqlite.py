@@ -97,13 +97,12 @@ class SqliteStore(Store):
         if not self._writer_lock.acquire(blocking=False):
             return False
         try:
-            self._writer.execute("BEGIN IMMEDIATE")
-            self._writer.rollback()
-        except sqlite3.Error:
+            with self._file.writing(self._writer, deadline=0):
+                return True
+        except (OSError, sqlite3.Error):
             return False
         finally:
             self._writer_lock.release()
-        return True
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:

@@ -30,23 +30,23 @@ class Stage:
         self._guards = file_guards(config, self._servers)
         self._screens = screens(config, self._servers)
 
-    def scope(self, policy: Policy, session: str, grant: ScopeRequest, issuer: str | None, now: float) -> Scope:
-        """Raises a ConfigError for a grant that a launcher would refuse."""
-        profile = grant.profile or ""
+    def scope(self, policy: Policy, session: str, asked: ScopeRequest, issuer: str | None, now: float) -> Scope:
+        """Raises a ConfigError for a scope that a launcher would refuse."""
+        profile = asked.profile or ""
         if profile not in policy.profiles:
             advice = did_you_mean(profile, policy.profiles) or f" It has: {', '.join(policy.profiles) or 'none'}."
             cause = f"The policy has no profile {quoted(profile)}." if profile else "Name a profile of the policy."
             raise ConfigError(cause + advice)
         granted = tools_for(policy, profile)
-        grant.require_tools_among(granted)
+        asked.require_tools_among(granted)
         return Scope(
             session=session,
             issuer=issuer or (issuer_name(self._config) if policy.written.issuers else DEFAULT_ISSUER),
-            principal=grant.principal or DEFAULT_PRINCIPAL,
+            principal=asked.principal or DEFAULT_PRINCIPAL,
             profile=profile,
-            tickets=tuple(dict.fromkeys(grant.tickets or ())),
-            tools=granted if grant.tools is None else tuple(grant.tools),
-            context=grant.context_claim,
+            tickets=tuple(dict.fromkeys(asked.tickets or ())),
+            tools=granted if asked.tools is None else tuple(asked.tools),
+            context=asked.context_claim,
             started=now,
         )
 
