@@ -2,7 +2,7 @@
 
 An embedded config puts its policy in force at each start, so two of them must never share a store. The first to ask
 for a file gets `.capgate/NAME`, and each later one gets its own under `.capgate/configs/`. `configs.json` records
-that by the config's name, so the folder can be moved or copied, and by its contents, so a config can be renamed.
+that by the config's name, so the folder can be moved or copied, and by its file and contents, so it can be renamed.
 """
 
 import hashlib
@@ -33,6 +33,8 @@ class _Owner(msgspec.Struct):
     name: str
     digest: str
     """Of the config's settings when it was last used."""
+    inode: int = 0
+    """Of its file then. It tells a config that was renamed from a copy of it."""
     files: dict[str, str] = {}
     """Where each of its files is, below the state folder."""
 
@@ -85,18 +87,36 @@ class FileOwners:
         """Whether some config owns `.capgate/NAME`."""
         return any(owner.files.get(name) == name for owner in self._owners)
 
-    def file_of(self, config: Config, name: str, guess_renames: bool = True) -> Path:
-        owner = self._named(config) or self._renamed(config, guess_renames)
+    def file_of(self, config: Config, name: str, afresh: bool = False) -> Path:
+        """With `afresh`, a new config does not take over from one that is gone, and a lost folder is made again."""
+        self._follow_moves(config)
+        owner = self._named(config) or self._renamed(config, guess=not afresh)
         if self.is_claimed(name) and not applies_own_policy(config) and not (owner and name in owner.files):
             return self._state / name  # Replicas and operators' configs are meant to share.
         if owner is None:
             self._owners.append(owner := _Owner("", ""))
-        owner.name, owner.digest = self._name_of(config), _digest(config)
+        owner.name, (owner.inode, owner.digest) = self._name_of(config), _identity(config)
+        if not afresh and (lost := [file for file in owner.files.values() if not (self._state / file).parent.exists()]):
+            raise ConfigError(
+                f"{self._state / lost[0]}: its folder is missing. New state would refill spent limits and lift every "
+                f"block. Restore it, or start afresh on purpose with `capgate store reset --config {config.name}`."
+            )
         if name not in owner.files:
             owner.files[name] = f"{self._folder_of(owner)}/{name}" if self.is_claimed(name) else name
-        path = self._state / owner.files[name]
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return path
+        for file in owner.files.values():
+            (self._state / file).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return self._state / owner.files[name]
+
+    def _follow_moves(self, config: Config) -> None:
+        """State goes with a renamed file, even if another config has taken the old name since."""
+        if (named := self._named(config)) and (named.inode, named.digest) == _identity(config):
+            return
+        names = {_identity(each): self._name_of(each) for each in (config, *other_configs(config))}
+        moves = [(owner, names.get((owner.inode, owner.digest), owner.name)) for owner in self._owners]
+        kept = {name for owner, name in moves if name == owner.name}
+        for owner, name in moves:
+            if name not in kept:  # A file that was moved over another config counts as an edit of that one.
+                owner.name = name
 
     def _named(self, config: Config) -> _Owner | None:
         return next((owner for owner in self._owners if _same_file(self._base / owner.name, config.path)), None)
@@ -168,6 +188,10 @@ def _read(path: Path) -> _Record:
         return msgspec.convert(data, _Record)
     except msgspec.DecodeError:
         raise ConfigError(f"{path}: is damaged. {advice}") from None
+
+
+def _identity(config: Config) -> tuple[int, str]:
+    return config.path.stat().st_ino, _digest(config)
 
 
 def _digest(config: Config) -> str:

@@ -23,7 +23,7 @@ def default_store(config: Config, afresh: bool = False) -> Path:
     with file_owners(config) as owners:
         if not afresh and not owners.is_claimed(_NAME) and (config.state_path / _NAME).exists():
             _divide(config, owners)
-        return owners.file_of(config, _NAME, guess_renames=not afresh)
+        return owners.file_of(config, _NAME, afresh)
 
 
 def _divide(config: Config, owners: FileOwners) -> None:

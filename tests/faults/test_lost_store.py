@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 import capgate
-from authz.store.base import Busy
 from authz.store.sqlite import SqliteStore
 from authz.vocabulary.errors import ConfigError, Unavailable
 from tests.faults.desk import desk_rows
@@ -130,8 +129,7 @@ def test_no_write_begins_until_the_commit_of_another_has_returned(tmp_path):
     path = tmp_path / "authz.db"
     with closing(SqliteStore(path, True)) as first, closing(SqliteStore(path, True)) as second, first.write() as tx:
         tx.run("COMMIT")
-        with pytest.raises(Busy), second.write(wait=False):
-            pass
+        assert not second.is_ready_to_write()
         tx.run("BEGIN")
 
 

@@ -162,3 +162,32 @@ def test_a_record_of_owners_that_cannot_be_read_is_refused_untouched(two, text, 
     with pytest.raises(ConfigError, match=cause):
         store_of(two[0] / "play.yaml")
     assert record.read_text() == text
+
+
+@pytest.mark.parametrize("successor", ["a new file", "the other config"])
+async def test_a_laxer_config_that_takes_the_old_name_of_a_renamed_one_does_not_judge_its_session(tmp_path, successor):
+    old, play = write(tmp_path / "a.yaml", WORK), write(tmp_path / "play.yaml", PLAY)
+    async with session(old) as work:
+        store_of(play)
+        renamed = old.rename(tmp_path / "work.yaml")
+        write(old, PLAY) if successor == "a new file" else play.rename(old)
+        async with session(old) as lax:
+            assert await edit(lax, "by-play") == "allow"
+        assert await edit(work, "by-work") == "deny"
+    assert drafts(tmp_path) == set() and store_of(renamed) == tmp_path / ".capgate/authz.db"
+
+
+def test_a_config_that_is_edited_keeps_its_store_beside_a_backup_copy(tmp_path):
+    store = store_of(config := write(tmp_path / "work.yaml", WORK))
+    backup = shutil.copy(config, tmp_path / "backup.yaml")
+    assert store_of(write(config, PLAY)) == store != store_of(backup)
+
+
+def test_a_second_configs_lost_folder_is_not_made_anew_unasked(tmp_path):
+    store_of(write(tmp_path / "work.yaml", WORK))
+    store = store_of(play := write(tmp_path / "play.yaml", PLAY))
+    shutil.rmtree(tmp_path / ".capgate/configs")
+    with pytest.raises(ConfigError, match=r"folder is missing.*store reset"):
+        store_of(play)
+    run(tmp_path, "store", "reset", "--yes", "--config", "play.yaml")
+    assert store_of(play) == store and store.exists()
