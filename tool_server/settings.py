@@ -16,7 +16,17 @@ from authz.vocabulary.errors import Problem
 
 _NAME = re.compile(r"[\w-][\w.-]*")
 _KINDS = ("builtin", "command", "url", "python")
-_ONLY_WITH = {"database": "builtin", "cwd": "command", "env": "command", "sandbox": "command", "headers": "url"}
+_ONLY_WITH = {
+    "database": "builtin",
+    **dict.fromkeys(("cwd", "env", "sandbox"), "command"),
+    **dict.fromkeys(("headers", "transport", "oauth", "credentials"), "url"),
+}
+
+PLACEHOLDER = re.compile(r"(?<![${])\{(principal|session|ticket|decision)\}")
+"""Any other text in braces is plain text, such as JSON, `${session}` or `{{session}}`."""
+_MISSPELT = re.compile(
+    r"(?<![${])\{\s*(principal|session|ticket|decision|context(?=\.))s?(\.[\w.-]+)?\s*\}", re.IGNORECASE
+)
 
 
 def _name_as_map(value: Any) -> Any:
@@ -59,6 +69,29 @@ class Paths(Model):
         return self
 
 
+class OAuthSettings(Model):
+    """`oauth: true` is this with no key set, and Capgate then registers itself with the authorization server."""
+
+    client_id: Text | None = None
+    """A client that you have registered there yourself."""
+    client_secret: Text | None = None
+    issuer: Text | None = None
+    """The authorization server to use, in place of the one that the upstream names."""
+    scopes: Annotated[list[Text], ONE_OR_MANY] | None = None
+    redirect_uri: Text | None = None
+    """As registered for `client_id`: http, on a loopback address, with a port."""
+
+    @model_validator(mode="after")
+    def _secret_has_its_client(self) -> Self:
+        if self.client_secret and not self.client_id:
+            raise ValueError("`client_secret` goes with `client_id`. Add that.")
+        return self
+
+
+def _switch_as_map(value: Any) -> Any:
+    return ({} if value else None) if isinstance(value, bool) else value
+
+
 class ServerSettings(Model):
     builtin: Literal["desk"] | None = None
     database: Text | None = None
@@ -68,7 +101,18 @@ class ServerSettings(Model):
     env: dict[str, str] = {}
     sandbox: SandboxSetting = None
     url: Text | None = None
+    transport: Literal["http", "sse"] = "http"
+    """`http` is Streamable HTTP, and `sse` is the older HTTP+SSE."""
     headers: dict[str, str] = {}
+    """A value may hold {principal}, {session}, {ticket} and {decision}."""
+    credentials: Annotated[list[str], Field(min_length=1)] | None = None
+    """A program that is given the principal, and prints that principal's headers as JSON."""
+    oauth: Annotated[
+        OAuthSettings | None, BeforeValidator(_switch_as_map, json_schema_input_type=OAuthSettings | bool)
+    ] = None
+    """The server needs a login, which `capgate login` makes."""
+    tell_caller: bool = False
+    """Each call says who is acting, in `_meta["capgate/caller"]`."""
     python: Text | None = None
     """`FILE.py:NAME` or `MODULE:NAME`: a `capgate.Guard`, run in the tool server's own process."""
     prefix: Annotated[str, AfterValidator(_prefix)] = ""
@@ -87,6 +131,38 @@ class ServerSettings(Model):
                 raise ValueError(f"`{key}` goes with `{kind}` alone. Remove it.")
         if self.builtin and self.paths:
             raise ValueError("The desk's paths are names in its database, not files. Remove `paths`.")
+        if self.builtin and self.tell_caller:
+            raise ValueError("The desk has no use for `tell_caller`. Remove it.")
+        if self.oauth and (self.credentials or "authorization" in map(str.lower, self.headers)):
+            other = "`credentials`" if self.credentials else "the Authorization header"
+            raise ValueError(f"Both `oauth` and {other} say who is signed in. Keep one.")
+        return self
+
+    @model_validator(mode="after")
+    def _placeholders_are_filled(self) -> Self:
+        """A server that got `{principal}` as it stands would take everyone for the same user."""
+        elsewhere = {
+            "`url`": [self.url or ""],
+            "`command`": self.command or [],
+            "`cwd`": [self.cwd or ""],
+            "`env`": list(self.env.values()),
+            "`credentials`": self.credentials or [],
+            "`oauth`": [str(self.oauth or "")],
+            "`paths`": self.paths.root if self.paths else [],
+            "the name of a header": list(self.headers),
+        }
+        for place, texts in elsewhere.items():
+            if found := PLACEHOLDER.search("\n".join(texts)):
+                raise ValueError(
+                    f"{found[0]} is not filled in {place}. Use it in a value of `headers`, or set `tell_caller: true`. "
+                    "If you mean this very text, put it in a variable and write ${NAME}."
+                )
+        for found in _MISSPELT.finditer("\n".join(self.headers.values())):
+            if not PLACEHOLDER.fullmatch(found[0]):
+                raise ValueError(
+                    f"{quoted(found[0])} is not filled in a header. "
+                    "Use {principal}, {session}, {ticket} or {decision}."
+                )
         return self
 
 

@@ -120,6 +120,8 @@ class Upstream(Source):
         if self._link:
             await self._link.stop()
         try:
+            for key in {"oauth", "transport", "credentials", "tell_caller"} & self._settings.model_fields_set:
+                raise ConfigError(f"This release cannot use `{key}` yet. Remove it.")
             if self._settings.paths:
                 roots_of(self._config, self._settings.paths)  # An unset variable here disables the server too.
             self._link = Link(self._transport, self._settings, self._listed)
