@@ -14,6 +14,14 @@ from tool_server.results import error_result
 OnProgress = Callable[[float, float | None, str | None], Awaitable[None]]
 
 
+class Actor(NamedTuple):
+    """For whom a source acts. It comes from authz, so the agent can set no part of it."""
+
+    principal: str
+    tickets: tuple[str, ...]
+    session: str
+
+
 class LiveDefinition(NamedTuple):
     """A tool as its source describes it now."""
 
@@ -94,6 +102,10 @@ class Source(ABC):
     @abstractmethod
     async def prepare(self, definition: LiveDefinition, arguments: JsonObject) -> Prepared:
         """Changes nothing. The arguments are I-JSON, but not yet known to fit the schema. May raise a Denial."""
+
+    async def resources(self) -> JsonObject:
+        """Its `resources` and `resourceTemplates`, to tell whose a URI is. The agent never gets this answer."""
+        return {}
 
     async def unreported(self) -> dict[str, Ran]:
         """By decision, the outcomes that an earlier process may have left unsent."""
