@@ -1,13 +1,13 @@
 """A request for approval: what it is bound to, and who may approve it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
 from typing import NamedTuple, Self
 
 import msgspec
 
 from authz.formats import ijson
 from authz.formats.ijson import JsonObject
-from authz.formats.text import quoted
+from authz.formats.text import quoted, visible
 from authz.policy import model
 from authz.token.claims import Scope
 from authz.vocabulary.approval_states import LIVE_STATES, OPEN_STATES, TRANSITIONS, ApprovalState
@@ -19,17 +19,45 @@ def call_digest(tool: str, arguments: JsonObject) -> str:
     return ijson.digest([tool, arguments])
 
 
+class Approver(NamedTuple):
+    """A person who decides on a request. One who comes by certificate has no groups."""
+
+    name: str
+    groups: Collection[str] = ()
+
+
 class Requirement(msgspec.Struct, frozen=True):
     approvers: tuple[str, ...] = ()
+    """Names, and groups as `group:NAME`. Placeholders have been filled. Empty admits any approver."""
     count: int = 1
     not_self: bool = False
 
-    def admits(self, approver: str, principal: str) -> bool:
-        is_self = approver.casefold() == principal.casefold()
-        return (not self.approvers or approver in self.approvers) and not (self.not_self and is_self)
+    @property
+    def groups(self) -> list[str]:
+        return [each.removeprefix(model.GROUP) for each in self.approvers if each.startswith(model.GROUP)]
 
-    def is_met(self, approved_by: Sequence[str], principal: str) -> bool:
-        return sum(self.admits(approver, principal) for approver in approved_by) >= self.count
+    def admits(self, approver: Approver, principal: str) -> bool:
+        if self.not_self and _may_be_same(approver.name, principal):
+            return False
+        names = (each for each in self.approvers if not each.startswith(model.GROUP))
+        return (
+            not self.approvers
+            or any(_is_same(approver.name, name) for name in names)
+            or any(group in approver.groups for group in self.groups)
+        )
+
+    def progress(self, votes: Iterable[Approver], principal: str) -> int:
+        return sum(self.admits(approver, principal) for approver in votes)
+
+
+def _is_same(name: str, other: str) -> bool:
+    """Whether two names differ at most in case. A look-alike, such as the Kelvin sign for K, is another name."""
+    return name.lower() == other.lower() and name.upper() == other.upper()
+
+
+def _may_be_same(name: str, other: str) -> bool:
+    """The wider comparison, for where taking two names for one person is the safe mistake."""
+    return name.casefold() == other.casefold()
 
 
 class ApprovalNeed(NamedTuple):
@@ -84,9 +112,13 @@ class ApprovalRequest(msgspec.Struct, frozen=True, kw_only=True):
     """Covers all that an approver is shown."""
     state: ApprovalState = ApprovalState.PENDING
     approved_by: tuple[str, ...] = ()
+    voted_as: dict[str, tuple[str, ...]] = {}
+    """For each name in `approved_by`, the groups of the requirements that the person was in when they voted."""
     rejected_by: str = ""
     reason: str = ""
     changed: float = 0
+    decided: float = 0
+    """When it was approved, rejected, voided or expired. Spending it keeps the time of the approval."""
     decision: str = ""
 
     @property
@@ -101,34 +133,60 @@ class ApprovalRequest(msgspec.Struct, frozen=True, kw_only=True):
 
     def become(self, state: ApprovalState, now: float, **fields: object) -> Self:
         self._check_can_become(state, now)
-        return msgspec.structs.replace(self, state=state, changed=now, **fields)
+        decided = self.decided if state is ApprovalState.SPENT else now
+        return msgspec.structs.replace(self, state=state, changed=now, decided=decided, **fields)
 
     def voided(self, why: str, now: float) -> Self:
         return self.become(ApprovalState.VOID, now, reason=why)
 
-    def approve(self, approver: str, now: float) -> Self:
+    @property
+    def votes(self) -> list[Approver]:
+        return [Approver(name, self.voted_as.get(name, ())) for name in self.approved_by]
+
+    def may_decide(self, approver: Approver) -> bool:
+        """Whether this person's vote would count towards some requirement."""
+        return any(each.admits(approver, self.scope.principal) for each in self.ask.requirements)
+
+    def may_reject(self, approver: Approver) -> bool:
+        """Anyone may also withdraw what was asked in their own name."""
+        return _is_same(approver.name, self.scope.principal) or self.may_decide(approver)
+
+    def approve(self, approver: Approver | str, now: float) -> Self:
         """Stays pending until every requirement is met."""
+        approver = Approver(approver) if isinstance(approver, str) else approver
         self._check_can_become(ApprovalState.APPROVED, now)
-        self.check_approver(approver)
-        if approver.casefold() in map(str.casefold, self.approved_by):
+        if not self.may_decide(approver):
+            raise self._not_theirs(approver)
+        voted = self._with_vote(approver)
+        if voted == self:
             raise Refused(f"You have approved {self.id} already. It needs another person.")
-        voted = msgspec.structs.replace(self, approved_by=(*self.approved_by, approver))
         return voted.become(ApprovalState.APPROVED, now) if voted.meets(self.ask.requirements) else voted
 
-    def reject(self, approver: str, reason: str, now: float) -> Self:
-        rejected = self.become(ApprovalState.REJECTED, now, reason=reason, rejected_by=approver)
-        if approver != self.scope.principal:  # Anyone may withdraw what was asked in their own name.
-            self.check_approver(approver)
+    def reject(self, approver: Approver | str, reason: str, now: float) -> Self:
+        approver = Approver(approver) if isinstance(approver, str) else approver
+        rejected = self.become(ApprovalState.REJECTED, now, reason=reason, rejected_by=approver.name)
+        if not self.may_reject(approver):
+            raise self._not_theirs(approver)
         return rejected
 
-    def check_approver(self, approver: str) -> None:
-        if not any(each.admits(approver, self.scope.principal) for each in self.ask.requirements):
-            named = sorted({name for each in self.ask.requirements for name in each.approvers} - {approver})
-            who = f"one of {', '.join(named)}" if named else "someone other than its principal"
-            raise Refused(f"{quoted(approver)} may not decide {self.id}. It needs {who}.")
+    def meets(self, requirements: Iterable[Requirement]) -> bool:
+        return all(each.progress(self.votes, self.scope.principal) >= each.count for each in requirements)
 
-    def meets(self, requirements: Sequence[Requirement]) -> bool:
-        return all(each.is_met(self.approved_by, self.scope.principal) for each in requirements)
+    def _with_vote(self, approver: Approver) -> Self:
+        """A person has one vote. If they voted by certificate, voting again by sign-in adds their groups to it."""
+        name = next((each for each in self.approved_by if _may_be_same(each, approver.name)), approver.name)
+        groups = {group for each in self.ask.requirements for group in each.groups if group in approver.groups}
+        groups.update(self.voted_as.get(name, ()))
+        return msgspec.structs.replace(
+            self,
+            approved_by=tuple(dict.fromkeys((*self.approved_by, name))),
+            voted_as=self.voted_as | {name: tuple(sorted(groups))} if groups else self.voted_as,
+        )
+
+    def _not_theirs(self, approver: Approver) -> Refused:
+        named = sorted({name for each in self.ask.requirements for name in each.approvers} - {approver.name})
+        who = f"one of {visible(', '.join(named))}" if named else "someone other than its principal"
+        return Refused(f"{quoted(approver.name)} may not decide {self.id}. It needs {who}.")
 
     def why_stale(self, ask: ApprovalTerms) -> str:
         """Why this request does not cover the same call as it stands now, or nothing if it does."""

@@ -5,6 +5,7 @@ from authz.core.approvals import ApprovalRequest, ApprovalTerms
 from authz.core.call import Call, Lineage, State, TraceStep, Verdict
 from authz.core.evaluation import Evaluation
 from authz.core.memory import Memory
+from authz.core.variables import check_may_act
 from authz.policy.policy import Policy, ToolRules
 from authz.token.claims import Scope
 from authz.vocabulary import limits
@@ -45,8 +46,9 @@ def is_granted(policy: Policy, lineage: Lineage, tool: str) -> bool:
 def _decide(evaluation: Evaluation, state: State) -> Verdict:
     policy, lineage, call, now = evaluation.policy, evaluation.lineage, evaluation.call, evaluation.now
 
-    # 1. The issuer may sign for this profile.
+    # 1. The issuer may sign for this profile, and the principal may act under it.
     check_issuers(policy, lineage)
+    check_may_act(policy, lineage, now)
 
     # 2. Every attempt counts as a call. A claim or a resume was counted when it was first asked.
     if not call.claim:

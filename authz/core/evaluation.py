@@ -1,6 +1,5 @@
 """The checks that `decide` runs. Each raises a Denial, notes a need for approval, or passes."""
 
-from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, Literal
 
@@ -8,6 +7,7 @@ from authz.core import budgets
 from authz.core.approvals import ApprovalNeed
 from authz.core.call import Call, Lineage, TraceStep, rule_name
 from authz.core.memory import LABELS, Key, Memory, exact, session_key, total
+from authz.core.variables import session_variable
 from authz.formats.fields import elements, values_at
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted
@@ -170,24 +170,13 @@ class Evaluation:
                 return self.call.arguments
             case "resource":
                 return self.call.resource
-            case "principal":
-                return {**self.policy.written.principals.get(scope.principal, {}), "id": scope.principal}
-            case "tickets":
-                return list(scope.tickets)
-            case "context":
-                return {key: list(values) for key, values in scope.context.items()}
-            case "session":
-                return {
-                    "id": scope.session,
-                    "profile": scope.profile,
-                    "issuer": scope.issuer,
-                    "started": datetime.fromtimestamp(scope.started, UTC),
-                    "labels": self.memory.get(self.labels_key),
-                }
             case "tool":
                 return self.call.tool
+            case "session":
+                labels = self.memory.get(self.labels_key)
+                return session_variable(self.policy, scope, self.now, name) | {"labels": labels}
             case _:
-                return datetime.fromtimestamp(self.now, UTC)
+                return session_variable(self.policy, scope, self.now, name)
 
     def _may_be(self, answer: bool, condition: Condition | None, inputs: dict[str, Any]) -> bool:
         """Whether the condition gives this answer for the arguments as they were sent, or as a server may read them."""

@@ -64,7 +64,7 @@ def session_of(
     first, parent = session.scope, session.parent
     if scope == first and token.parent == parent:
         return session
-    fixed = ("issuer", "principal", "profile", "tickets")
+    fixed = ("issuer", "principal", "profile", "tickets", "attributes")
     if token.parent != parent or any(getattr(scope, name) != getattr(first, name) for name in fixed):
         raise Denial(Reason.TOKEN_INVALID, "The token is not valid: it contradicts the start of its session.")
     if token.issued < session.issued:
@@ -128,6 +128,8 @@ def _ancestors(token: SignedToken, known: Mapping[str, KnownSession]) -> tuple[s
         why = "its parent session has not been seen"
     elif (parent.scope.issuer, parent.scope.principal) != (token.scope.issuer, token.scope.principal):
         why = "a child must have its parent's issuer and principal"
+    elif parent.scope.attributes != token.scope.attributes:
+        why = "a child must have its parent's attributes"
     elif len(parent.ancestors) >= limits.DELEGATION_DEPTH:
         why = f"delegation goes at most {limits.DELEGATION_DEPTH} deep"
     else:

@@ -21,6 +21,9 @@ from authz.vocabulary.limits import (
     TOKEN_SECONDS,
 )
 
+GROUP = "group:"
+"""In `approvers`, what follows this is a group of the identity provider."""
+
 
 def _at_most(seconds: int) -> AfterValidator:
     def check(value: int) -> int:
@@ -95,6 +98,8 @@ class Budget(Model):
 
 
 class Profile(Model):
+    when: Text | None = None
+    """Who may act under this profile."""
     ttl: Annotated[Duration, _at_most(TOKEN_SECONDS)] = DEFAULT_TOKEN_SECONDS
     budget: Budget = Field(default_factory=Budget)
     tools: dict[ToolPattern, Grant]

@@ -14,6 +14,7 @@ from authz.policy.constraints import sources_of
 from authz.policy.globs import matches_tool
 from authz.policy.rules import ArgumentRule, Compiler, ForbidRule, GrantRule, LimitRule
 from authz.policy.schema import PinnedDefinition
+from authz.token.claims import Scope
 from authz.vocabulary.errors import Problem
 
 NameTree = dict[str, "NameTree"]
@@ -44,6 +45,7 @@ class ToolRules(NamedTuple):
 
 class CompiledProfile:
     def __init__(self, name: str, written: model.Profile, compiler: Compiler) -> None:
+        self.when = compiler.profile_condition(name, written.when)
         self.budget = written.budget
         self.caps = {name: cap for name, cap in written.budget if cap is not None}
         """The keys of its `budget` that are set."""
@@ -115,6 +117,11 @@ class Policy:
         """The tools that it names, and the pinned ones that its globs match."""
         named = (grant.pattern for grant in self.profiles[profile].grants if "*" not in grant.pattern)
         return sorted({*named, *(tool for tool in self.definitions if self.grants(profile, tool))})
+
+    def attributes_of(self, scope: Scope) -> dict[str, Any]:
+        """The principal's attributes. What `principals:` says wins over what the token says."""
+        signed = {name: list(value) if type(value) is tuple else value for name, value in scope.attributes.items()}
+        return signed | self.written.principals.get(scope.principal, {})
 
     def caps_of(self, profile: str) -> dict[str, int]:
         return self.profiles[profile].caps if profile in self.profiles else {}

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
+from authz.formats.text import quoted
 from authz.policy import model
+from authz.policy.cel_syntax import path_of, reads
 from authz.policy.checks import ValueCheck
 from authz.policy.conditions import Condition
 from authz.vocabulary.errors import Location, Problem
@@ -64,6 +66,16 @@ class Compiler:
             self.limits(at, f"{profile} {pattern}", grant.limits),
             tuple((mark.label, self._condition((*at, "marks", i), mark.when)) for i, mark in enumerate(grant.marks)),
         )
+
+    def profile_condition(self, profile: str, source: str | None) -> Condition | None:
+        """It is also asked when a session starts, where there is no call to look at."""
+        at = ("profiles", profile, "when")
+        if condition := self._condition(at, source):
+            for path in map(path_of, reads(condition.tree)):
+                if path[0] in ("args", "resource", "tool") or path[:2] == ("session", "labels"):
+                    message = f"A profile's `when` cannot read {quoted('.'.join(path))}. Use a grant's `when` for that."
+                    self.problems.append(Problem(at, message))
+        return condition
 
     def forbid(self, index: int, rule: model.Forbid) -> ForbidRule:
         return ForbidRule(("forbid", index), rule, self._condition(("forbid", index, "when"), rule.when))

@@ -12,6 +12,8 @@ DEFAULT_ISSUER = "capgate"
 
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=limits.NAME_CHARACTERS, pattern=r"\A[^\x00-\x1f\x7f]+\Z")]
 ContextValue = str | int | float | bool
+Attributes = dict[str, ContextValue | tuple[ContextValue, ...]]
+"""What the launcher vouches for about the principal, such as groups or a manager."""
 
 
 class Claims(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
@@ -31,9 +33,10 @@ class Claims(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forb
     tools: tuple[Name, ...]
     context: dict[str, tuple[ContextValue, ...]] = {}
     parent: Name | None = None
+    attributes: Attributes = {}
 
 
-class Scope(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+class Scope(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """What one session was granted. It outlives the tokens that said it."""
 
     session: str
@@ -44,3 +47,4 @@ class Scope(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     tools: tuple[str, ...]
     context: dict[str, tuple[ContextValue, ...]] = {}
     started: float
+    attributes: Attributes = {}

@@ -104,6 +104,7 @@ def _scope_of(claims: Claims) -> Scope:
         tools=tuple(map(sys.intern, claims.tools)),
         context=claims.context,
         started=claims.auth_time,
+        attributes=claims.attributes,
     )
 
 

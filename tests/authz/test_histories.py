@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from random import Random
 
+from authz.core.approvals import Approver
 from authz.core.call import Call
 from authz.policy.policy import Policy
-from authz.vocabulary.approval_states import ApprovalState
 from authz.vocabulary.errors import Refused
 from authz.vocabulary.reasons import Denial
 from capgate.policy.simulator import Simulator
@@ -98,18 +98,13 @@ class Both:
 
     def approve(self, index, name):
         request = list(self.product.requests.values())[index]
-        taken = succeeds(lambda: self.product.put(request.approve(name, self.model.now)))
+        taken = succeeds(lambda: self.product.put(request.approve(Approver(name), self.model.now)))
         self.check(taken == self.model.approve(self.model.requests[index], name), name, "approves", index, taken)
         return f"approve {taken}"
 
     def reject(self, index, name):
         request = list(self.product.requests.values())[index]
-
-        def reject():
-            request.check_approver(name)
-            self.product.put(request.become(ApprovalState.REJECTED, self.model.now, rejected_by=name))
-
-        taken = succeeds(reject)
+        taken = succeeds(lambda: self.product.put(request.reject(Approver(name), "", self.model.now)))
         self.check(taken == self.model.reject(self.model.requests[index], name), name, "rejects", index, taken)
         return f"reject {taken}"
 

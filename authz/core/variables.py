@@ -1,0 +1,48 @@
+"""What conditions know of a session, and the one condition that needs nothing more: a profile's `when`."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from authz.core.call import Lineage, rule_name
+from authz.policy.cel_cost import TooMuchWork
+from authz.policy.conditions import ConditionError
+from authz.policy.policy import Policy
+from authz.token.claims import Scope
+from authz.vocabulary.reasons import Denial, Reason
+
+
+def session_variable(policy: Policy, scope: Scope, now: float, name: str) -> Any:
+    match name:
+        case "principal":
+            return {**policy.attributes_of(scope), "id": scope.principal}
+        case "tickets":
+            return list(scope.tickets)
+        case "context":
+            return {key: list(values) for key, values in scope.context.items()}
+        case "session":
+            started = datetime.fromtimestamp(scope.started, UTC)
+            return {"id": scope.session, "profile": scope.profile, "issuer": scope.issuer, "started": started}
+        case _:
+            return datetime.fromtimestamp(now, UTC)
+
+
+def check_may_act(policy: Policy, lineage: Lineage, now: float) -> None:
+    """Raises a Denial unless the session and each of its ancestors meets the `when` of its profile."""
+    for scope in lineage:
+        _check_when(policy, scope, now)
+
+
+def _check_when(policy: Policy, scope: Scope, now: float) -> None:
+    profile = policy.profiles.get(scope.profile)
+    if profile is None or (when := profile.when) is None:
+        return
+    detail = ""
+    try:
+        if when.holds(when.inputs(lambda name: session_variable(policy, scope, now, name))):
+            return
+    except ConditionError as error:
+        detail = str(error)  # Usually the person lacks the attribute, which is an ordinary "no".
+    except TooMuchWork:
+        detail = "The condition takes too much work for this token."
+    cause = "This session does not meet the condition of its profile."
+    raise Denial(Reason.CONDITION_FAILED, cause, rule_name(when.location), detail)
