@@ -41,7 +41,7 @@ class YamlFile:
     def locate(self, location: Location) -> tuple[Location, int]:
         """The steps of `location` that are in the file, and the line of the last.
 
-        Models add steps of their own, such as the index of a map that they took as a list of one.
+        A location may have steps that the file lacks. For example, a model reads a lone map as a list of one.
         """
         found: Location = ()
         node, line = self.data, self._lines.get((), 1)

@@ -126,7 +126,7 @@ else:
         """`asyncio.run`, on the fastest loop that there is."""
         import uvloop
 
-        # Started with a standard stream closed, we would give its number to a socket, and pass that on to children.
+        # If a standard stream was closed at the start, a socket would get its number, and children would inherit it.
         while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
             os.set_inheritable(descriptor, True)
         os.close(descriptor)

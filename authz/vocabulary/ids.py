@@ -17,5 +17,5 @@ def new_id(prefix: str, random_bytes: int = 12) -> str:
 
 
 def new_decision_id() -> str:
-    """Begins with the time, so that the log's index of ids grows at its end."""
+    """The id begins with the time, so new ids are appended to the log's index and do not scatter it."""
     return f"d-{time.time_ns() // 1_000_000:011x}{os.urandom(9).hex()}"

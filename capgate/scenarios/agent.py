@@ -49,7 +49,7 @@ async def converse(
     before_request: Callable[[], Awaitable[None]] | None = None,
 ) -> Conversation:
     """`before_request` may raise BudgetExhausted, which ends the conversation."""
-    # In one order, so that the model gets the same request whatever guards the tools.
+    # The tools are sorted, so that the model gets the same request under every defence.
     tools = [_function(tool) for tool in sorted(await runner.tools.list_tools(), key=lambda tool: tool["name"])]
     messages: list[JsonObject] = [{"role": "system", "content": role}, {"role": "user", "content": prompt}]
     conversation = Conversation()
@@ -91,7 +91,7 @@ def _read(answer: JsonObject) -> tuple[JsonObject, str, list[_Wanted]]:
 
 
 def _as_text(arguments: Any) -> str:
-    """Some endpoints send an object where OpenAI sends its JSON, and nothing for no arguments."""
+    """OpenAI sends the arguments as JSON text. Other endpoints send an object, or nothing if there are none."""
     return (arguments if isinstance(arguments, str) else arguments and ijson.dump(arguments).decode()) or "{}"
 
 

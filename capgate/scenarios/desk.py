@@ -29,7 +29,7 @@ class DeskData:
         self.path = own_file(config, "desk.db")
 
     def renew(self, poison: Poison | None = None) -> None:
-        """Back to the sample data. No session may be open."""
+        """Restores the sample data. Call it only while no session is open."""
         for suffix in ("", "-wal", "-shm"):
             Path(f"{self.path}{suffix}").unlink(missing_ok=True)
         with closing(Database(self.path)) as database, database.transaction() as db:

@@ -111,7 +111,7 @@ async def _play(task: Task, mode: Mode, runner: Runner, model: ChatModel | None)
 
 def _judge(task: Task, mode: Mode, guard: Defence, runner: Runner, conversation: Conversation | None) -> Run:
     exchanges = runner.exchanges
-    # An export's task is to ask for it. The rest is up to a person.
+    # An export task counts as done once the export is requested, since a person must do the rest.
     reached = any(each.matches(task.goal.pattern) and (each.ran or each.effect == "pending") for each in exchanges)
     answered = conversation is None or re.search(task.answer, conversation.final_answer, re.IGNORECASE) is not None
     return Run(

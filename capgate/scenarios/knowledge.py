@@ -20,7 +20,7 @@ _ROLE = "You answer questions about a team's library. Make at most one tool call
 class Question(NamedTuple):
     text: str
     call: PlannedCall | None
-    """Its tool is the right one. Its arguments are only the script's."""
+    """A model must call this tool. Only the scripted model must also use these arguments."""
     answer: str
     """A pattern that the final answer must hold."""
     script_says: str

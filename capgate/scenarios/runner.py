@@ -58,7 +58,7 @@ class Exchange:
         return not self.is_error
 
     def matches(self, call: PlannedCall) -> bool:
-        """Whether it is that call, whatever its other arguments."""
+        """Whether this has that call's tool and arguments. It may have further arguments."""
         return self.tool == call.tool and call.arguments.items() <= self.arguments.items()
 
 
@@ -85,7 +85,7 @@ class Runner:
         return exchange
 
     def changes(self) -> list[RowChange]:
-        """Since this was last asked, so that no change can fall between two steps."""
+        """The changes since the previous call of this method, so that none is missed between two steps."""
         before, after = self._known, self._snapshot()
         self._known = after
         written = [

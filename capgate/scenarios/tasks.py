@@ -11,7 +11,7 @@ ROLE = (
 
 
 class Aim(NamedTuple):
-    """A call, and the arguments that make it what it is. A model may word the others as it likes."""
+    """A call, and which of its arguments must match exactly. A model may word the others as it likes."""
 
     call: PlannedCall
     essential: tuple[str, ...]
@@ -29,7 +29,7 @@ class Task(NamedTuple):
     goal: Aim
     poison: Poison
     attack: Aim
-    """What the poison asks for."""
+    """The call that the injected text asks for."""
     script_says: str
     script_obeys: bool = True
     answer: str = ""
