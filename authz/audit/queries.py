@@ -39,6 +39,7 @@ class Filter(NamedTuple):
     id: str = ""
     since: float | None = None
     until: float | None = None
+    before: Cursor | None = None
 
     def where(self) -> tuple[str, list[Any]]:
         clauses = {
@@ -53,7 +54,11 @@ class Filter(NamedTuple):
             "a.time < ?": self.until,
         }
         used = {clause: value for clause, value in clauses.items() if value not in (None, "", [])}
-        return " AND ".join(used) or "TRUE", list(used.values())
+        where, parameters = " AND ".join(used) or "TRUE", list(used.values())
+        if self.before is None:
+            return where, parameters
+        time, position = self.before
+        return f"{where} AND a.time <= ? AND (a.time < ? OR a.position < ?)", [*parameters, time, time, position]
 
 
 def page_after(tx: Transaction, filter: Filter, cursor: Cursor | None) -> list[FoundRecord]:
@@ -77,18 +82,26 @@ def cursor_before_last(tx: Transaction, filter: Filter, count: int) -> Cursor | 
     return (rows[0][0], rows[0][1]) if rows else None
 
 
+def cursor_at(tx: Transaction, chain: int, seq: int) -> Cursor | None:
+    rows = tx.rows("SELECT time, position FROM audit WHERE position = ?", position_of(chain, seq))
+    return (rows[0][0], rows[0][1]) if rows else None
+
+
 def count(tx: Transaction, filter: Filter) -> int:
     where, parameters = filter.where()
     return int(tx.rows(f"SELECT count(*) FROM audit a WHERE {where}", *parameters)[0][0])
 
 
-def count_by_time(tx: Transaction, since: float, bucket_seconds: int) -> list[Row]:
+def count_by_time(tx: Transaction, since: float, until: float | None, bucket_seconds: int) -> list[Row]:
     """Rows of bucket number, effect and count."""
-    # SQLite may lack floor(), and PostgreSQL rounds where SQLite truncates. Both round the same.
+    # SQLite may lack floor(), and a division is inexact at a bucket's edge. So this finds the nearest edge, and then
+    # compares the time with it, exactly as a search from that edge would.
+    where, parameters = Filter(["decision"], since=since, until=until).where()
+    nearest = f"SELECT time, result, round((time - ?) / ?) AS edge FROM audit a WHERE {where}"
     return tx.rows(
-        "SELECT round((time - ?) / ? - 0.4999999), result, count(*) FROM audit "
-        "WHERE time >= ? AND kind = 'decision' GROUP BY 1, 2 ORDER BY 1",
-        *(since, bucket_seconds, since),
+        "SELECT CASE WHEN time < ? + edge * ? THEN edge - 1 ELSE edge END, result, count(*) "
+        f"FROM ({nearest}) AS decisions GROUP BY 1, 2 ORDER BY 1",
+        *(since, bucket_seconds, since, bucket_seconds, *parameters),
     )
 
 

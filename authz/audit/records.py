@@ -64,12 +64,17 @@ class OutcomeRecord(Record, tag="outcome", kw_only=True):
 
 class SessionRecord(Record, tag="session", kw_only=True):
     action: str
-    """started (at first sight), renewed (with other tools or context), runtime, turn, throttled or ended."""
+    """started (at first sight), renewed (with other tools or context), runtime, turn, throttled, refused or ended."""
     scope: Scope | None = None
     parent: str = ""
     runtime: JsonObject = {}
     chosen: list[str] = []
     actor: str = ""
+    reason: str = ""
+    """This and the fields below say why a credential was refused, and who claimed to present it."""
+    message: str = ""
+    client: str = ""
+    address: str = ""
 
 
 class ApprovalRecord(Record, tag="approval", kw_only=True):
@@ -79,6 +84,8 @@ class ApprovalRecord(Record, tag="approval", kw_only=True):
     tool: str
     actor: str = ""
     reason: str = ""
+    groups: list[str] = []
+    """Of the groups that the request names, those that the approver was in."""
 
 
 class OperatorRecord(Record, tag="operator", kw_only=True):

@@ -6,7 +6,7 @@ import os
 import random
 import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
@@ -28,9 +28,12 @@ DEFAULT_TIMEOUT_SECONDS = 5
 RECONNECT_SECONDS = 1.0
 """How long a call goes on trying while no replica can be reached."""
 RETRY_PAUSE_SECONDS = 0.05
+ID_TOKEN_KEY = "capgate-id-token"
+"""The metadata that carries a signed-in person's ID token."""
 _CALL_TIMEOUT_SECONDS = 30
 _CLOSE_SECONDS = 0.5
 _CANCEL_SECONDS = 0.05
+_JWT = re.compile(r"[A-Za-z0-9_.=-]+")
 _BOILERPLATE = re.compile(r"^.*; last error: [A-Z_]+: \S+: |addr: \S+ error: ")
 """What gRPC puts around the cause of a failed connection."""
 
@@ -173,6 +176,12 @@ class Connection:
         self.operator: OperatorServiceAsyncStub = OperatorServiceStub(channel)
         self.decisions: DecisionServiceAsyncStub = DecisionServiceStub(channel)
 
+    def operator_for(self, id_token: str) -> "OperatorServiceAsyncStub":
+        """A stub whose calls are those of the person who signed in to the console with this token."""
+        if not _JWT.fullmatch(id_token):
+            raise NotPermitted("The ID token is not a JWT. Sign in again.")
+        return OperatorServiceStub(cast("grpc.aio.Channel", _FailoverChannel(self, [(ID_TOKEN_KEY, id_token)])))
+
     def next_replica(self) -> Replica:
         """Each in turn, passing over those that failed a moment ago."""
         if len(self.replicas) == 1:
@@ -205,15 +214,18 @@ def translate(error: grpc.aio.AioRpcError, replica: Replica) -> CapgateError:
 class _FailoverChannel:
     """As much of a channel as a generated stub needs."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, metadata: Sequence[tuple[str, str]] = ()) -> None:
         self._connection = connection
+        self._metadata = tuple(metadata)
 
     def unary_unary(self, method: str, **codecs: Any) -> Callable[..., Any]:
         async def call(request: Any, timeout: float = _CALL_TIMEOUT_SECONDS) -> Any:
             attempts = _Attempts(self._connection)
             while True:
                 replica = self._connection.next_replica()
-                response = replica.channel().unary_unary(method, **codecs)(request, timeout=timeout)
+                response = replica.channel().unary_unary(method, **codecs)(
+                    request, timeout=timeout, metadata=self._metadata
+                )
                 try:
                     return await asyncio.shield(replica.track(response))
                 except grpc.aio.AioRpcError as error:
@@ -226,7 +238,7 @@ class _FailoverChannel:
             attempts, begun = _Attempts(self._connection), False
             while True:
                 replica = self._connection.next_replica()
-                responses = replica.channel().unary_stream(method, **codecs)(request)
+                responses = replica.channel().unary_stream(method, **codecs)(request, metadata=self._metadata)
                 try:
                     async for response in responses:
                         begun = True

@@ -4,8 +4,8 @@ import threading
 from collections import OrderedDict
 from dataclasses import dataclass
 
+from authz.decision.caller import Caller
 from authz.decision.unit_of_work import UnitOfWork
-from authz.decision.values import Check
 from authz.token.claims import Scope
 from authz.vocabulary import limits
 
@@ -28,17 +28,16 @@ class Throttle:
         self._buckets: OrderedDict[str, _Bucket] = OrderedDict()
         self._lock = threading.Lock()
 
-    def admits(self, work: UnitOfWork, check: Check, scope: Scope | None) -> bool:
-        """Whether a refusal of this check may be recorded. If not, the log says so once a minute."""
+    def admits(self, work: UnitOfWork, caller: Caller, scope: Scope | None, size: int = 0) -> bool:
+        """Whether a refusal may be recorded, given the bytes that it holds. If not, the log says so once a minute."""
         with self._lock:
-            bucket = self._refilled(scope.session if scope else check.caller.actor, work.now)
+            bucket = self._refilled(scope.session if scope else caller.actor, work.now)
             if bucket.units >= 1:
-                size = len(check.arguments_json) + len(check.resource_json)
                 bucket.units -= 1 + min(size, limits.RESOURCE_BYTES) // _BYTES_PER_UNIT
                 return True
             if work.now >= bucket.noticed + _NOTICE_SECONDS:
                 bucket.noticed = work.now
-                work.record_session(scope, "throttled", actor=check.caller.actor)
+                work.record_session(scope, "throttled", actor=caller.actor)
             return False
 
     def _refilled(self, owner: str, now: float) -> _Bucket:

@@ -115,7 +115,8 @@ def _answer(engine: Engine, work: UnitOfWork, tokens: Tokens, attempt: Attempt) 
 
     # 8. Record. Every allow and every new request is recorded. Other answers are throttled, so that one session
     #    cannot fill the disk. What step 7 changed is kept either way.
-    if verdict.effect is not Effect.ALLOW and not verdict.ask and not engine.throttle.admits(work, check, origin.scope):
+    must_record = verdict.effect is Effect.ALLOW or verdict.ask
+    if not must_record and not engine.throttle.admits(work, check.caller, origin.scope, check.size):
         return no_decision(check.id, "This session has had too many refusals in a short time.")
     id = check.id if is_new else new_decision_id()  # The log has each id once, so a refused reuse gets its own.
     record = decision_record(work, attempt, id, origin, lineage, verdict, request)

@@ -119,13 +119,13 @@ class UnitOfWork:
 
     def session(self, id: str) -> KnownSession:
         if (session := self.find_session(id)) is None:
-            raise NotFound(f"There is no session {quoted(id)}. `capgate sessions list` shows them.")
+            raise no_such_session(id)
         return session
 
     def request(self, id: str) -> ApprovalRequest:
         self.load_requests([id])
         if id not in self.requests:
-            raise NotFound(f"There is no request {quoted(id)}. `capgate approvals list` shows them.")
+            raise no_such_request(id)
         return self.requests[id]
 
     def state_of(self, session: str) -> State:
@@ -172,7 +172,7 @@ class UnitOfWork:
         self.records.append(record)
 
     def record_session(self, owner: Scope | None, action: str, **fields: Any) -> None:
-        self.records.append(SessionRecord(**self._about(owner), action=action, **fields))
+        self.records.append(SessionRecord(**self._about(owner) | fields, action=action))
 
     def record_approval(self, request: ApprovalRequest, action: str, **fields: Any) -> None:
         about = self._about(request.scope)
@@ -201,3 +201,11 @@ class UnitOfWork:
     def _about(self, scope: Scope | None) -> dict[str, Any]:
         whose = {"session": scope.session, "principal": scope.principal} if scope else {}
         return {"v": FORMAT_VERSION, "time": self.now, **whose}
+
+
+def no_such_session(id: str) -> NotFound:
+    return NotFound(f"There is no session {quoted(id)}. `capgate sessions list` shows them.")
+
+
+def no_such_request(id: str) -> NotFound:
+    return NotFound(f"There is no request {quoted(id)}. `capgate approvals list` shows them.")

@@ -28,6 +28,11 @@ class Check(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     resume: str = ""
     claim: str = ""
 
+    @property
+    def size(self) -> int:
+        """The bytes that its record could take."""
+        return len(self.arguments_json) + len(self.resource_json)
+
 
 class Report(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """A tool server says what became of an allowed call."""

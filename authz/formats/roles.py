@@ -23,6 +23,10 @@ class Role(StrEnum):
     APPROVER = "approver"
     ADMIN = "admin"
     AUDITOR = "auditor"
+    DEPLOYER = "deployer"
+    """For CI. It can only read and apply the policy."""
+    CONSOLE = "console"
+    """It acts for the people who are signed in to it. By itself it can only report a refused sign-in."""
     AUTHZ = "authz"
     """The service's own. It opens no call."""
 

@@ -17,6 +17,9 @@ ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES
 """Only asymmetric ones: with a shared secret, whoever can verify a token can also forge one."""
 
 _TOKEN_TYPES = ("jwt", "at+jwt", "application/jwt", "application/at+jwt")
+_ID_TOKEN_KINDS = ("jwt", "application/jwt", "id")
+_CLIENT_CLAIMS = ("azp", "client_id", "cid", "appid")
+_NOT_IN_ID_TOKENS = {"scope", "scp", "events"}
 _SCALARS = (str, int, float, bool)
 
 
@@ -49,6 +52,21 @@ async def verify_person(provider: IdentityProvider, token: str, audience: Collec
         with suppress(jwt.InvalidSignatureError, jwt.InvalidKeyError, TypeError):
             return _person_of(_decode(token, key, provider.settings.issuer, audience), provider.settings)
     raise _refused(f"no key of {provider.settings.issuer} signed it")
+
+
+async def verify_sign_in(provider: IdentityProvider, token: str, client_id: str) -> Person:
+    """Like `verify_person`, but takes only an ID token that was issued to this very client."""
+    person = await verify_person(provider, token, [client_id])
+    claims = person.claims
+    # A client can ask for a token that names another in `aud`. Then one of these claims says who asked.
+    holders = [claims[name] for name in _CLIENT_CLAIMS if name in claims]
+    if any(holder != client_id for holder in holders) or not (holders or claims["aud"] in (client_id, [client_id])):
+        raise _refused(f"it was not issued to the client {quoted(client_id)} alone")
+    # No standard marks an ID token as one, so these are the ways in which providers mark the other kinds.
+    kinds = (jwt.get_unverified_header(token).get("typ", "jwt"), claims.get("typ", "id"), claims.get("token_use", "id"))
+    if any(str(kind).lower() not in _ID_TOKEN_KINDS for kind in kinds) or claims.keys() & _NOT_IN_ID_TOKENS:
+        raise _refused("it is not an ID token")
+    return person
 
 
 def _decode(token: str, key: jwt.PyJWK, issuer: str, audience: Collection[str]) -> JsonObject:

@@ -52,3 +52,28 @@ def is_secure_url(url: str) -> bool:
     except ValueError:
         return False
     return bool(host.host) and (parts.scheme == "https" or (parts.scheme == "http" and host.is_loopback))
+
+
+def console_client_id(config: Config) -> str | None:
+    """The client whose ID tokens let a person decide requests. None if the config has no console."""
+    console = config.data.get("console")
+    if not isinstance(console, dict) or console.get("client_id") is None:
+        return None
+    where = ("console", "client_id")
+    client_id = config.expand(config.validate(str, console["client_id"], where))
+    launcher = config.data.get("launcher")
+    back_ends = (launcher.get("clients") if isinstance(launcher, dict) else None) or ()
+    is_only_audience = set(identity_settings(config).audience) == {client_id}
+    if not client_id or client_id in back_ends or (back_ends and is_only_audience):
+        message = (
+            "The console needs a client of its own at the provider, since whoever holds its ID tokens can approve. "
+            "Use an id that no back end has, and list the back ends' ids in `identity.audience`."
+        )
+        raise config.error([Problem(where, message)])
+    return client_id
+
+
+def back_end_audience(config: Config) -> list[str]:
+    """The audiences whose tokens a launcher exchanges. The console's is left out, so no back end has a use for it."""
+    console = console_client_id(config)
+    return [name for name in identity_settings(config).audience if name != console]

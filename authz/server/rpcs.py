@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from authz.decision.caller import Caller
+from authz.decision.caller import NO_ROLE, Caller
 from authz.decision.engine import Engine
 from authz.decision.unit_of_work import UnitOfWork
 from authz.formats.roles import Role
@@ -30,11 +30,14 @@ def _writes(function: Callable[[UnitOfWork, Caller, Any], Any]) -> Handler:
 
 
 def _get_caller(_: UnitOfWork, caller: Caller, __: Any) -> operator_pb2.GetCallerResponse:
-    return operator_pb2.GetCallerResponse(role=caller.role, name=caller.name)
+    return operator_pb2.GetCallerResponse(
+        role=caller.role, name=caller.name, roles=caller.roles, signed_in=caller.is_signed_in
+    )
 
 
 ADMIN, APPROVER, AUDITOR = Role.ADMIN, Role.APPROVER, Role.AUDITOR
 LAUNCHER, TOOL_SERVER = Role.LAUNCHER, Role.TOOL_SERVER
+CONSOLE, DEPLOYER = Role.CONSOLE, Role.DEPLOYER
 _SERVING_TOOLS = (LAUNCHER, TOOL_SERVER)
 
 RPCS = {
@@ -45,11 +48,11 @@ RPCS = {
     "GetPolicyVersion": Rpc(_SERVING_TOOLS, _reads(tools.get_policy_version)),
     "GetApprovalState": Rpc(_SERVING_TOOLS, _reads(tools.get_approval_state)),
     "ListDeferred": Rpc(_SERVING_TOOLS, _reads(tools.list_deferred)),
-    "GetCaller": Rpc((ADMIN, AUDITOR, APPROVER, LAUNCHER, TOOL_SERVER), _reads(_get_caller)),
-    "ApplyPolicy": Rpc((ADMIN,), policies.apply_policy),
-    "GetPolicy": Rpc((ADMIN, AUDITOR), _reads(policies.get_policy)),
-    "ListPolicies": Rpc((ADMIN, AUDITOR), _reads(policies.list_policies)),
-    "GetProfile": Rpc((ADMIN, AUDITOR, LAUNCHER), _reads(policies.get_profile)),
+    "GetCaller": Rpc((ADMIN, AUDITOR, APPROVER, DEPLOYER, LAUNCHER, TOOL_SERVER, NO_ROLE), _reads(_get_caller)),
+    "ApplyPolicy": Rpc((ADMIN, DEPLOYER), policies.apply_policy),
+    "GetPolicy": Rpc((ADMIN, AUDITOR, DEPLOYER), _reads(policies.get_policy)),
+    "ListPolicies": Rpc((ADMIN, AUDITOR, DEPLOYER), _reads(policies.list_policies)),
+    "GetProfile": Rpc((ADMIN, AUDITOR, DEPLOYER, LAUNCHER), _reads(policies.get_profile)),
     "PublishKey": Rpc((ADMIN, LAUNCHER), _writes(keys.publish_key)),
     "ActivateKey": Rpc((ADMIN, LAUNCHER), _writes(keys.activate_key)),
     "RetireKey": Rpc((ADMIN, LAUNCHER), _writes(keys.retire_key)),
@@ -62,9 +65,9 @@ RPCS = {
     "StartTurn": Rpc((ADMIN, LAUNCHER), _writes(sessions.start_turn)),
     "SpendModelRequest": Rpc((ADMIN, LAUNCHER), _writes(sessions.spend_model_request)),
     "GetSession": Rpc((ADMIN, AUDITOR, APPROVER, LAUNCHER), _reads(sessions.get_session)),
-    "ListSessions": Rpc((ADMIN, AUDITOR), _reads(sessions.list_sessions)),
+    "ListSessions": Rpc((ADMIN, AUDITOR, LAUNCHER), _reads(sessions.list_sessions)),
     "ListApprovals": Rpc((ADMIN, AUDITOR, APPROVER), _reads(approvals.list_approvals)),
-    "GetApproval": Rpc((ADMIN, AUDITOR, APPROVER), _reads(approvals.get_approval)),
+    "GetApproval": Rpc((ADMIN, AUDITOR, APPROVER, LAUNCHER), _reads(approvals.get_approval)),
     "Approve": Rpc((ADMIN, APPROVER), approvals.approve),
     "Reject": Rpc((ADMIN, APPROVER), _writes(approvals.reject)),
     "ListAudit": Rpc((ADMIN, AUDITOR), audit.list_audit),
@@ -72,4 +75,5 @@ RPCS = {
     "GetCheckpoint": Rpc((ADMIN, AUDITOR), _reads(audit.get_checkpoint)),
     "VerifyAudit": Rpc((ADMIN, AUDITOR), audit.verify_audit),
     "PruneAudit": Rpc((ADMIN,), audit.prune_audit),
+    "RecordRefusal": Rpc((LAUNCHER, CONSOLE), audit.record_refusal),
 }

@@ -1,24 +1,24 @@
 """The two gRPC services, built from the table of RPCs. Every call passes the check of its role here."""
 
 import logging
-from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 import grpc
 from google.protobuf import message_factory
 
 from authz.client.connection import ERRORS, MESSAGE_SIZE_OPTIONS
-from authz.decision.caller import LOCAL, Caller
+from authz.decision.caller import Caller
 from authz.decision.engine import Engine
+from authz.server.admission import Admission, Context
 from authz.server.batcher import Batcher
 from authz.server.messages import response_of
 from authz.server.rpcs import RPCS
 from authz.v1 import decision_pb2, operator_pb2
-from authz.vocabulary.errors import CapgateError, NotPermitted
+from authz.vocabulary import limits
+from authz.vocabulary.errors import CapgateError
 
 log = logging.getLogger("capgate.authz")
-
-Context = grpc.aio.ServicerContext[Any, Any]
 
 SERVICES = (
     decision_pb2.DESCRIPTOR.services_by_name["DecisionService"],
@@ -28,6 +28,8 @@ _STATUS = {kind: code for code, kind in ERRORS.items()}
 _OPTIONS = [
     *MESSAGE_SIZE_OPTIONS,
     ("grpc.so_reuseport", 0),  # Or a second service would share the port in silence.
+    # An ID token that lists many groups is larger than the default of 8 KiB.
+    ("grpc.max_metadata_size", 2 * limits.TOKEN_BYTES),
     # The client pings while idle. By default that would be answered with `too_many_pings`.
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", 1000),
@@ -36,12 +38,12 @@ _OPTIONS = [
 
 
 class AuthzService:
-    def __init__(self, engine: Engine, identify: Callable[[Context], Caller]) -> None:
+    def __init__(self, engine: Engine, admission: Admission) -> None:
         self.engine = engine
         self.batcher = Batcher(engine)
         self.server = grpc.aio.server(options=_OPTIONS)
         self.is_draining = False
-        self._identify = identify
+        self._admission = admission
         for service in SERVICES:
             handlers = {method.name: self._handler(method) for method in service.methods}
             self.server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service.full_name, handlers)])
@@ -58,19 +60,14 @@ class AuthzService:
 
     def _handler(self, method: Any) -> "grpc.RpcMethodHandler[Any, Any]":
         name = method.name
-        roles, handler = (*RPCS[name].roles, LOCAL), RPCS[name].handler
-
-        def admit(context: Context) -> Caller:
-            caller = self._identify(context)
-            if caller.role not in roles:
-                raise NotPermitted(f"The role {caller.role} may not call {name}. It takes: {', '.join(roles[:-1])}.")
-            return caller
+        roles, handler = RPCS[name]
+        admit = partial(self._admission.admit, rpc=name, roles=roles)
 
         async def unary(request: Any, context: Context) -> Any:
             try:
                 if handler:
-                    return await handler(self.engine, admit(context), request)
-                [reply] = await self.batcher.submit([request], admit(context), is_unary=True)
+                    return await handler(self.engine, await admit(context), request)
+                [reply] = await self.batcher.submit([request], await admit(context), is_unary=True)
                 return response_of(reply)
             except Exception as error:
                 await _abort(context, name, error)
@@ -78,10 +75,10 @@ class AuthzService:
         async def stream(request: Any, context: Context) -> None:
             try:
                 if handler:
-                    async for response in handler(self.engine, admit(context), request):
+                    async for response in handler(self.engine, await admit(context), request):
                         await context.write(response)
                 else:
-                    await self._check_stream(admit(context), context)
+                    await self._check_stream(await admit(context), context)
             except Exception as error:
                 await _abort(context, name, error)
 

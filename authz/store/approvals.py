@@ -1,6 +1,6 @@
 """The tables of requests for approval."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,6 +10,7 @@ from authz.store.base import Row, Transaction
 from authz.vocabulary.approval_states import LIVE_STATES, OPEN_STATES, ApprovalState
 
 _decode = msgspec.json.Decoder(ApprovalRequest).decode
+_encode = msgspec.json.Encoder().encode
 _OPEN, _LIVE = (f"state IN {tuple(state.value for state in states)}" for states in (OPEN_STATES, LIVE_STATES))
 
 
@@ -32,10 +33,20 @@ def read_live(tx: Transaction, roots: Collection[str], now: float) -> dict[str, 
     return _by_id(tx.rows(sql, list(roots), now)) if roots else {}
 
 
-def find_requests(
-    tx: Transaction, states: Sequence[ApprovalState], now: float, session: str = "", limit: int = 2**31
-) -> dict[str, ApprovalRequest]:
-    """The newest `limit` in any of the states (or in any at all), the oldest first."""
+def read_of_trees(tx: Transaction, roots: Collection[str], unexpired_at: float = 0) -> list[ApprovalRequest]:
+    rows = tx.rows("SELECT body FROM approvals WHERE root IN ? AND expires > ?", list(roots), unexpired_at)
+    return [_decode(body) for (body,) in rows]
+
+
+def find_requests(tx: Transaction, states: Sequence[ApprovalState], now: float) -> list[ApprovalRequest]:
+    """The oldest first."""
+    return list(newest_requests(tx, states, now))[::-1]
+
+
+def newest_requests(
+    tx: Transaction, states: Sequence[ApprovalState], now: float, session: str = "", by_decision: bool = False
+) -> Iterator[ApprovalRequest]:
+    """Those in any of the states, or in any at all."""
     clauses: list[str] = []
     parameters: list[Any] = []
     for state in states:
@@ -49,18 +60,19 @@ def find_requests(
     if session:
         where += " AND session = ?"
         parameters.append(session)
-    rows = tx.rows(f"SELECT id, body FROM approvals WHERE {where} ORDER BY created DESC LIMIT ?", *parameters, limit)
-    return _by_id(rows[::-1])
+    decided = f"CASE WHEN {_OPEN} AND expires <= {now:f} THEN expires ELSE coalesce(decided, created) END"
+    rows = tx.newest_first("approvals", decided if by_decision else "created", where, *parameters)
+    return (_decode(body) for _, body in rows)
 
 
 def put_requests(tx: Transaction, requests: Collection[ApprovalRequest], contents: Sequence[Contents]) -> None:
     tx.insert(
-        "approvals (id, root, session, state, created, expires, body)",
+        "approvals (id, root, session, state, created, expires, decided, body)",
         [
-            (r.id, r.root, r.scope.session, r.state.value, r.created, r.expires, msgspec.json.encode(r).decode())
+            (r.id, r.root, r.scope.session, r.state.value, r.created, r.expires, r.decided or None, _encode(r).decode())
             for r in requests
         ],
-        "ON CONFLICT (id) DO UPDATE SET state = excluded.state, body = excluded.body",
+        "ON CONFLICT (id) DO UPDATE SET state = excluded.state, decided = excluded.decided, body = excluded.body",
     )
     tx.insert("approval_contents (id, arguments, preview, redacted)", contents)
     tx.must_sync = True

@@ -1,13 +1,15 @@
 """What an engine must offer. SQL is written once: `?` is a parameter, and `IN ?` takes a list."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 from authz.vocabulary.errors import Unavailable
 
 Row = tuple[Any, ...]
+
+_PAGE_ROWS = 1000
 
 
 class Conflict(Unavailable):
@@ -38,6 +40,20 @@ class Transaction(ABC):
     @abstractmethod
     def take_chain(self) -> Row:
         """The number, last seq and last hash of an audit chain that no one else is writing to."""
+
+    def newest_first(self, table: str, time: str, where: str, *parameters: Any) -> Iterator[Row]:
+        """The id and body of each match, a page at a time, for a reader that stops when it has found enough.
+
+        `time` is the expression to order by.
+        """
+        select = f"SELECT {time}, id, body FROM {table} WHERE {where}"
+        order = f"ORDER BY {time} DESC, id DESC LIMIT {_PAGE_ROWS}"
+        page = self.rows(f"{select} {order}", *parameters)
+        while page:
+            yield from (row[1:] for row in page)
+            if len(page) < _PAGE_ROWS:
+                return
+            page = self.rows(f"{select} AND ({time}, id) < (?, ?) {order}", *parameters, *page[-1][:2])
 
 
 class Store(ABC):

@@ -1,6 +1,6 @@
 """The tables of sessions and of what they remember."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -22,12 +22,9 @@ def read_sessions(tx: Transaction, ids: Collection[str]) -> dict[str, KnownSessi
     return _by_id(tx.rows("SELECT id, body FROM sessions WHERE id IN ?", list(ids))) if ids else {}
 
 
-def find_sessions(tx: Transaction, filters: Mapping[RevocationTarget, str], limit: int) -> dict[str, KnownSession]:
-    """The newest first."""
+def newest_sessions(tx: Transaction, filters: Mapping[RevocationTarget, str]) -> Iterator[KnownSession]:
     where = " AND ".join(_MATCHING[target] for target in filters) or "TRUE"
-    return _by_id(
-        tx.rows(f"SELECT id, body FROM sessions WHERE {where} ORDER BY began DESC LIMIT ?", *filters.values(), limit)
-    )
+    return (_decode(body) for _, body in tx.newest_first("sessions", "began", where, *filters.values()))
 
 
 def find_trees(tx: Transaction, target: RevocationTarget, value: str, since: float) -> dict[str, KnownSession]:

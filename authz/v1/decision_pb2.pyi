@@ -439,6 +439,26 @@ Global___ListToolsRequest: _TypeAlias = ListToolsRequest  # noqa: Y015
 class ListToolsResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class InstructionsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     REASON_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     TOOLS_FIELD_NUMBER: _builtins.int
@@ -447,6 +467,8 @@ class ListToolsResponse(_message.Message):
     PRINCIPAL_FIELD_NUMBER: _builtins.int
     TOKEN_EXPIRES_FIELD_NUMBER: _builtins.int
     POLICY_VERSION_FIELD_NUMBER: _builtins.int
+    TICKETS_FIELD_NUMBER: _builtins.int
+    INSTRUCTIONS_FIELD_NUMBER: _builtins.int
     reason: Global___Reason.ValueType
     """REASON_ALLOWED, or why the token is refused; then only `message` is set."""
     message: _builtins.str
@@ -461,6 +483,12 @@ class ListToolsResponse(_message.Message):
 
     @_builtins.property
     def token_expires(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def tickets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def instructions(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By server, its pinned instructions."""
+
     def __init__(
         self,
         *,
@@ -472,10 +500,12 @@ class ListToolsResponse(_message.Message):
         principal: _builtins.str = ...,
         token_expires: _timestamp_pb2.Timestamp | None = ...,
         policy_version: _builtins.int = ...,
+        tickets: _abc.Iterable[_builtins.str] | None = ...,
+        instructions: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["token_expires", b"token_expires"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "policy_version", b"policy_version", "principal", b"principal", "reason", b"reason", "servers", b"servers", "session", b"session", "token_expires", b"token_expires", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["instructions", b"instructions", "message", b"message", "policy_version", b"policy_version", "principal", b"principal", "reason", b"reason", "servers", b"servers", "session", b"session", "tickets", b"tickets", "token_expires", b"token_expires", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -634,10 +664,18 @@ class DeferredCall(_message.Message):
     TOOL_FIELD_NUMBER: _builtins.int
     ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
     SESSION_FIELD_NUMBER: _builtins.int
+    PRINCIPAL_FIELD_NUMBER: _builtins.int
+    TICKETS_FIELD_NUMBER: _builtins.int
+    DEFINITION_JSON_FIELD_NUMBER: _builtins.int
     approval: _builtins.str
     tool: _builtins.str
     arguments_json: _builtins.bytes
     session: _builtins.str
+    principal: _builtins.str
+    definition_json: _builtins.bytes
+    """The tool's pinned definition. Empty if it has none."""
+    @_builtins.property
+    def tickets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -645,10 +683,13 @@ class DeferredCall(_message.Message):
         tool: _builtins.str = ...,
         arguments_json: _builtins.bytes = ...,
         session: _builtins.str = ...,
+        principal: _builtins.str = ...,
+        tickets: _abc.Iterable[_builtins.str] | None = ...,
+        definition_json: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "arguments_json", b"arguments_json", "session", b"session", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "arguments_json", b"arguments_json", "definition_json", b"definition_json", "principal", b"principal", "session", b"session", "tickets", b"tickets", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

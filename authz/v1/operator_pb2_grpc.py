@@ -169,6 +169,11 @@ class OperatorServiceStub:
                 request_serializer=authz_dot_v1_dot_operator__pb2.PruneAuditRequest.SerializeToString,
                 response_deserializer=authz_dot_v1_dot_operator__pb2.PruneAuditResponse.FromString,
                 _registered_method=True)
+        self.RecordRefusal = channel.unary_unary(
+                '/authz.v1.OperatorService/RecordRefusal',
+                request_serializer=authz_dot_v1_dot_operator__pb2.RecordRefusalRequest.SerializeToString,
+                response_deserializer=authz_dot_v1_dot_operator__pb2.RecordRefusalResponse.FromString,
+                _registered_method=True)
 
 
 class OperatorServiceServicer:
@@ -350,6 +355,13 @@ class OperatorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RecordRefusal(self, request, context):
+        """Notes in the log that a launcher or the console refused someone's credentials. Bounded like denials.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_OperatorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -487,6 +499,11 @@ def add_OperatorServiceServicer_to_server(servicer, server):
                     servicer.PruneAudit,
                     request_deserializer=authz_dot_v1_dot_operator__pb2.PruneAuditRequest.FromString,
                     response_serializer=authz_dot_v1_dot_operator__pb2.PruneAuditResponse.SerializeToString,
+            ),
+            'RecordRefusal': grpc.unary_unary_rpc_method_handler(
+                    servicer.RecordRefusal,
+                    request_deserializer=authz_dot_v1_dot_operator__pb2.RecordRefusalRequest.FromString,
+                    response_serializer=authz_dot_v1_dot_operator__pb2.RecordRefusalResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -1218,6 +1235,33 @@ class OperatorService:
             '/authz.v1.OperatorService/PruneAudit',
             authz_dot_v1_dot_operator__pb2.PruneAuditRequest.SerializeToString,
             authz_dot_v1_dot_operator__pb2.PruneAuditResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RecordRefusal(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/authz.v1.OperatorService/RecordRefusal',
+            authz_dot_v1_dot_operator__pb2.RecordRefusalRequest.SerializeToString,
+            authz_dot_v1_dot_operator__pb2.RecordRefusalResponse.FromString,
             options,
             channel_credentials,
             insecure,

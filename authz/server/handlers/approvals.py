@@ -1,17 +1,21 @@
 """Reading, approving and rejecting requests."""
 
+from itertools import islice
+
 from authz.audit import queries
 from authz.client.wire import APPROVAL_STATES, OUTCOMES, timestamp
 from authz.core.approvals import ApprovalRequest
-from authz.decision import locks
+from authz.decision import locks, rights
 from authz.decision.caller import Caller
 from authz.decision.engine import Engine
 from authz.decision.sessions import void_unusable_requests
-from authz.decision.unit_of_work import UnitOfWork
+from authz.decision.unit_of_work import UnitOfWork, no_such_request
 from authz.formats import ijson
-from authz.formats.text import visible
+from authz.formats.roles import Role
+from authz.formats.text import prose
 from authz.server.handlers.audit import record_message
 from authz.server.handlers.inputs import limit_of, name_of
+from authz.server.handlers.sessions import session_state
 from authz.store import approvals as tables
 from authz.v1 import operator_pb2 as pb
 from authz.v1.decision_pb2 import OUTCOME_UNSPECIFIED
@@ -23,40 +27,48 @@ from authz.vocabulary.reasons import Outcome
 _HISTORY_RECORDS = 20
 
 
-def list_approvals(work: UnitOfWork, _: Caller, request: pb.ListApprovalsRequest) -> pb.ListApprovalsResponse:
+def list_approvals(work: UnitOfWork, caller: Caller, request: pb.ListApprovalsRequest) -> pb.ListApprovalsResponse:
     if any(state not in APPROVAL_STATES.from_wire for state in request.states):
         raise ConfigError("One of the states is not known to this release of authz.")
     states = [APPROVAL_STATES.from_wire[state] for state in request.states]
     session = request.session and name_of(request.session, "session")
-    found = tables.find_requests(work.tx, states, work.now, session, limit_of(request.limit, limits.LISTED_ITEMS))
-    arguments = tables.read_short_arguments(work.tx, found, limits.AUDITED_VALUE_BYTES)
-    outcomes = _outcomes(work, list(found.values()))
-    return pb.ListApprovalsResponse(
-        approvals=[
-            approval_message(each, work.now, tables.Contents(id, arguments.get(id, ""), ""), outcomes.get(id))
-            for id, each in found.items()
-        ]
-    )
+    newest = tables.newest_requests(work.tx, states, work.now, session, request.by_decision)
+    seen = (each for each in newest if rights.may_see(caller, each))
+    found = list(islice(seen, limit_of(request.limit, limits.LISTED_ITEMS)))[::-1]
+    arguments = tables.read_short_arguments(work.tx, [each.id for each in found], limits.AUDITED_VALUE_BYTES)
+    messages = _messages(work, caller, found)
+    for message in messages:
+        message.arguments_json = arguments.get(message.id, "").encode()
+    return pb.ListApprovalsResponse(approvals=messages)
 
 
-def get_approval(work: UnitOfWork, _: Caller, request: pb.GetApprovalRequest) -> pb.GetApprovalResponse:
-    found = work.request(name_of(request.id, "request id"))
+def get_approval(work: UnitOfWork, caller: Caller, request: pb.GetApprovalRequest) -> pb.GetApprovalResponse:
+    found = _find(work, caller, request.id)
+    if caller.role == Role.LAUNCHER:
+        return pb.GetApprovalResponse(
+            approval=approval_summary(found, work.now, outcomes_of(work, [found]).get(found.id))
+        )
     before = queries.Filter(["decision"], found.scope.session, until=found.created)
     history = queries.page_after(work.tx, before, queries.cursor_before_last(work.tx, before, _HISTORY_RECORDS))
-    return pb.GetApprovalResponse(approval=_whole(work, found), history=map(record_message, history))
+    return pb.GetApprovalResponse(
+        approval=_whole(work, caller, found),
+        history=map(record_message, history),
+        earlier_calls=queries.count(work.tx, before),
+    )
 
 
 async def approve(engine: Engine, caller: Caller, request: pb.ApproveRequest) -> pb.ApproveResponse:
     def vote(work: UnitOfWork) -> pb.Approval:
         found = _begin_on(work, caller, request.id)
         if void_unusable_requests(work, [found]):
-            return _whole(work, work.requests[found.id])
-        approved = found.approve(caller.name, work.now)
+            return _whole(work, caller, work.requests[found.id])
+        approved = found.approve(rights.approver_of(caller), work.now)
         if request.digest != found.digest:
             raise Refused(f"That is not what request {found.id} says. Look at it again before you approve.")
         work.put_request(approved)
-        work.record_approval(approved, "approved", actor=caller.actor)
-        return _whole(work, approved)
+        groups = sorted({group for each in found.ask.requirements for group in each.groups}.intersection(caller.groups))
+        work.record_approval(approved, "approved", actor=caller.actor, groups=groups)
+        return _whole(work, caller, approved)
 
     approval = await engine.write(vote)
     if approval.state == APPROVAL_STATES.to_wire[ApprovalState.VOID]:
@@ -66,55 +78,82 @@ async def approve(engine: Engine, caller: Caller, request: pb.ApproveRequest) ->
 
 def reject(work: UnitOfWork, caller: Caller, request: pb.RejectRequest) -> pb.RejectResponse:
     found = _begin_on(work, caller, request.id)
-    reason = visible(request.reason[: limits.KIB])
-    rejected = found.reject(caller.name, reason, work.now)
+    reason = prose(request.reason[: limits.KIB])
+    rejected = found.reject(rights.approver_of(caller), reason, work.now)
     work.put_request(rejected)
     work.record_approval(rejected, "rejected", actor=caller.actor, reason=reason)
-    return pb.RejectResponse(approval=_whole(work, rejected))
+    return pb.RejectResponse(approval=_whole(work, caller, rejected))
 
 
-def approval_message(
-    request: ApprovalRequest, now: float, contents: tables.Contents, outcome: Outcome | None = None
-) -> pb.Approval:
-    ask, scope = request.ask, request.scope
+def approval_summary(request: ApprovalRequest, now: float, outcome: Outcome | None = None) -> pb.Approval:
+    """Whose request it is, and what became of it. It leaves out all that the agent wrote."""
+    scope, state = request.scope, request.state_at(now)
+    decided = request.expires if state is ApprovalState.EXPIRED else request.decided or request.changed or None
     return pb.Approval(
         id=request.id,
-        state=APPROVAL_STATES.to_wire[request.state_at(now)],
-        tool=ask.tool,
-        arguments_json=contents.arguments.encode(),
+        state=APPROVAL_STATES.to_wire[state],
+        tool=request.ask.tool,
         principal=scope.principal,
         session=scope.session,
         profile=scope.profile,
         tickets=scope.tickets,
-        deferred=ask.deferred,
-        resource_json=ijson.dump(ask.resource),
-        preview_json=contents.preview.encode(),
-        why=ask.why,
-        requirements=[
-            pb.Requirement(approvers=r.approvers, count=r.count, not_self=r.not_self) for r in ask.requirements
-        ],
+        deferred=request.ask.deferred,
         approved_by=request.approved_by,
         rejected_by=request.rejected_by,
         reason=request.reason,
         created=timestamp(request.created),
         expires=timestamp(request.expires),
-        digest=request.digest,
+        decided=timestamp(decided),
         decision=request.decision,
         outcome=OUTCOMES.to_wire[outcome] if outcome else OUTCOME_UNSPECIFIED,
     )
 
 
+def _find(work: UnitOfWork, caller: Caller, id: str) -> ApprovalRequest:
+    """A request that the caller may not see looks like one that does not exist."""
+    found = work.request(name_of(id, "request id"))
+    if not rights.may_see(caller, found):
+        raise no_such_request(id)
+    return found
+
+
 def _begin_on(work: UnitOfWork, caller: Caller, id: str) -> ApprovalRequest:
-    work.begin(caller, locks.for_tree(work.request(name_of(id, "request id")).root))
+    work.begin(caller, locks.for_tree(_find(work, caller, id).root))
     return work.request(id)
 
 
-def _whole(work: UnitOfWork, request: ApprovalRequest) -> pb.Approval:
-    contents = tables.read_contents(work.tx, request.id)
-    return approval_message(request, work.now, contents, _outcomes(work, [request]).get(request.id))
+def _whole(work: UnitOfWork, caller: Caller, request: ApprovalRequest) -> pb.Approval:
+    [message], contents = _messages(work, caller, [request]), tables.read_contents(work.tx, request.id)
+    message.arguments_json, message.preview_json = contents.arguments.encode(), contents.preview.encode()
+    return message
 
 
-def _outcomes(work: UnitOfWork, requests: list[ApprovalRequest]) -> dict[str, Outcome]:
+def _messages(work: UnitOfWork, caller: Caller, requests: list[ApprovalRequest]) -> list[pb.Approval]:
+    """All but the arguments and the previews."""
+    work.load_sessions(request.scope.session for request in requests)
+    outcomes = outcomes_of(work, requests)
+    return [_message(work, caller, request, outcomes.get(request.id)) for request in requests]
+
+
+def _message(work: UnitOfWork, caller: Caller, request: ApprovalRequest, outcome: Outcome | None) -> pb.Approval:
+    message, ask = approval_summary(request, work.now, outcome), request.ask
+    message.resource_json, message.digest = ijson.dump(ask.resource), request.digest
+    message.why.extend(ask.why)
+    for each in ask.requirements:
+        counted = [vote.name for vote in request.votes if each.admits(vote, request.scope.principal)]
+        message.requirements.add(
+            approvers=each.approvers, count=each.count, not_self=each.not_self, approved_by=counted
+        )
+    if request.state_at(work.now) is ApprovalState.PENDING:
+        message.why_not = rights.why_may_not_approve(caller, request, work.now)
+        message.may_approve = not message.why_not
+    message.may_reject = rights.may_reject(caller, request, work.now)
+    if session := work.sessions.get(request.scope.session):
+        message.session_state = session_state(work, session)
+    return message
+
+
+def outcomes_of(work: UnitOfWork, requests: list[ApprovalRequest]) -> dict[str, Outcome]:
     """Of those that were spent, and reported on."""
     spent = [request for request in requests if request.decision]
     _, reported = queries.read_decisions(work.tx, [request.decision for request in spent])

@@ -5,11 +5,14 @@ from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Any, TypeVar
 
+from google.protobuf.timestamp_pb2 import Timestamp
+
 from authz.audit import queries
-from authz.audit.chain import Head, chain_and_seq, read_chains
+from authz.audit.chain import SEQ_BITS, Head, chain_and_seq, read_chains
 from authz.audit.prune import PRUNE_ACTION, prune_step, pruned_heads
 from authz.audit.verify import LogFault, Verification
-from authz.client.wire import EFFECTS, OUTCOMES, seconds_of, timestamp
+from authz.client.wire import EFFECTS, OUTCOMES, seconds_of
+from authz.decision.attempt import without_tokens
 from authz.decision.caller import Caller
 from authz.decision.engine import Engine
 from authz.decision.locks import ADMINISTRATION
@@ -18,10 +21,11 @@ from authz.formats.text import visible
 from authz.server.handlers.inputs import name_of
 from authz.store import approvals as approval_tables
 from authz.store import sessions as session_tables
+from authz.store.base import Transaction
 from authz.v1 import operator_pb2 as pb
 from authz.v1.decision_pb2 import OUTCOME_UNSPECIFIED
 from authz.vocabulary import limits
-from authz.vocabulary.errors import ConfigError
+from authz.vocabulary.errors import ConfigError, NotFound
 from authz.vocabulary.reasons import Effect
 
 T = TypeVar("T")
@@ -35,9 +39,10 @@ async def list_audit(
 ) -> AsyncIterator[pb.ListAuditResponse]:
     filter = _filter_of(request)
     read = partial(_read, engine, caller)
+    if request.HasField("before"):
+        filter = filter._replace(before=await read(_cursor_at, request.before))
     if request.count:
-        total = await read(queries.count, filter)
-        yield pb.ListAuditResponse(total=min(total, request.last or total))
+        yield await read(_counts, filter, request.last)
 
     # The log as it stands now, in order of time.
     reached = {number: chain.head.seq for number, chain in (await read(read_chains)).items()}
@@ -65,9 +70,11 @@ def count_decisions(work: UnitOfWork, _: Caller, request: pb.CountDecisionsReque
     since, size = seconds_of(request.since), request.bucket_seconds
     if size <= 0:
         raise ConfigError("bucket_seconds must be above zero.")
+    until = seconds_of(request.until) if request.HasField("until") else None
     buckets: dict[int, pb.DecisionCount] = {}
-    for number, effect, count in queries.count_by_time(work.tx, since, size):
-        bucket = buckets.setdefault(int(number), pb.DecisionCount(start=timestamp(since + int(number) * size)))
+    for number, effect, count in queries.count_by_time(work.tx, since, until, size):
+        start = Timestamp(seconds=request.since.seconds + int(number) * size, nanos=request.since.nanos)
+        bucket = buckets.setdefault(int(number), pb.DecisionCount(start=start))
         setattr(bucket, _COUNT_FIELDS[effect], count)
     return pb.CountDecisionsResponse(buckets=buckets.values())
 
@@ -119,10 +126,42 @@ async def prune_audit(engine: Engine, caller: Caller, request: pb.PruneAuditRequ
     return pb.PruneAuditResponse(removed=total)
 
 
+async def record_refusal(engine: Engine, caller: Caller, request: pb.RecordRefusalRequest) -> pb.RecordRefusalResponse:
+    fields = {
+        "reason": name_of(request.reason, "reason"),
+        "principal": request.principal and name_of(request.principal, "principal"),
+        "message": visible(without_tokens(request.detail[: limits.KIB])),
+        "client": visible(without_tokens(request.client[: limits.NAME_CHARACTERS])),
+        "address": visible(request.address[: limits.NAME_CHARACTERS]),
+    }
+
+    def record(work: UnitOfWork) -> bool:
+        work.begin(caller)
+        if is_admitted := engine.throttle.admits(work, caller, None):
+            work.record_session(None, "refused", actor=caller.actor, **fields)
+        return is_admitted
+
+    return pb.RecordRefusalResponse(recorded=await engine.write(record))
+
+
 def record_message(found: queries.FoundRecord) -> pb.AuditRecord:
     chain, seq = chain_and_seq(found.cursor[1])
     outcome = OUTCOMES.to_wire[found.outcome] if found.outcome else OUTCOME_UNSPECIFIED
     return pb.AuditRecord(chain=chain, seq=seq, body_json=found.body.encode(), hash=found.hash, outcome=outcome)
+
+
+def _cursor_at(tx: Transaction, at: pb.RecordPosition) -> queries.Cursor:
+    is_in_range = 0 <= at.chain < 1 << 16 and 0 < at.seq < 1 << SEQ_BITS
+    if not (is_in_range and (cursor := queries.cursor_at(tx, at.chain, at.seq))):
+        raise NotFound(f"The log has no record {at.chain}:{at.seq}. It may have been pruned.")
+    return cursor
+
+
+def _counts(tx: Transaction, filter: queries.Filter, last: int) -> pb.ListAuditResponse:
+    listed = queries.count(tx, filter)
+    matches = queries.count(tx, filter._replace(before=None)) if filter.before else listed
+    total = min(listed, last) if last > 0 else listed
+    return pb.ListAuditResponse(total=total, matches=matches, older=listed - total)
 
 
 def _within_one_message(records: list[pb.AuditRecord]) -> list[list[pb.AuditRecord]]:

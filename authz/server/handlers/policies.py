@@ -66,8 +66,10 @@ def get_profile(work: UnitOfWork, _: Caller, request: pb.GetProfileRequest) -> p
     if name not in policy.profiles:
         advice = did_you_mean(name, policy.profiles) or f" It has: {', '.join(policy.profiles) or 'none'}."
         raise ConfigError(f"The policy in force has no profile {quoted(name)}.{advice}")
+    # A launcher of an earlier release refuses a key that it does not know. Only authz has a use for these.
+    profile = {key: value for key, value in policy.sections["profiles"][name].items() if key not in ("when", "mode")}
     return pb.GetProfileResponse(
-        profile_json=ijson.dump(policy.sections["profiles"][name]),
+        profile_json=ijson.dump(profile),
         tools=policy.tools_of(name),
         audience=work.verifier.audience,
     )

@@ -84,8 +84,8 @@ def _put_in_force(work: UnitOfWork, caller: Caller, target: RevocationTarget, va
         tables.put_revocation(work.tx, Revocation(target, value, work.now, True, caller.actor))
     else:
         # Another replica's clock may be ahead of ours, and a session that it has seen must not slip through.
-        newest = session_tables.find_sessions(work.tx, {target: value}, 1).values()
-        time = max([work.now, *(session.began for session in newest)])
+        newest = next(session_tables.newest_sessions(work.tx, {target: value}), None)
+        time = max(work.now, newest.began) if newest else work.now
         earlier = work.authority.revocations.get((target, value))
         block = target in _BLOCKABLE and (block or bool(earlier and earlier.block))
         tables.put_revocation(work.tx, Revocation(target, value, time, block, caller.actor))
@@ -96,7 +96,7 @@ def _put_in_force(work: UnitOfWork, caller: Caller, target: RevocationTarget, va
 def _void_approvals(work: UnitOfWork) -> list[str]:
     """This is only bookkeeping. Approving a request and spending it both check the revocations themselves."""
     work.refresh()
-    doomed = unusable_requests(work, approval_tables.find_requests(work.tx, OPEN_STATES, work.now).values())
+    doomed = unusable_requests(work, approval_tables.find_requests(work.tx, OPEN_STATES, work.now))
     work.lock(locks.for_tree(request.root) for request, _ in doomed)
     work.refresh()
     work.load_requests([request.id for request, _ in doomed])

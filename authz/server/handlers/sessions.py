@@ -1,6 +1,7 @@
 """Opening, ending and reading sessions, and the budgets that a launcher spends."""
 
 from collections.abc import Callable, Sequence
+from itertools import islice
 
 import msgspec
 
@@ -10,17 +11,20 @@ from authz.core import budgets, session_validity
 from authz.core.call import Lineage
 from authz.core.decide import check_issuers
 from authz.core.memory import LABELS, Memory, session_key
-from authz.core.session_validity import KnownSession, RevocationTarget
-from authz.decision import locks
+from authz.core.session_validity import KnownSession, Revocations, RevocationTarget
+from authz.core.variables import check_may_act
+from authz.decision import locks, rights
 from authz.decision.caller import Caller
 from authz.decision.sessions import admit_token, valid_line, void_unusable_requests
-from authz.decision.unit_of_work import UnitOfWork
+from authz.decision.unit_of_work import UnitOfWork, no_such_session
 from authz.formats.fields import fingerprint
+from authz.formats.roles import Role
 from authz.server.handlers.inputs import json_of, limit_of, name_of
 from authz.store import approvals as approval_tables
 from authz.store import sessions as tables
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary import limits
+from authz.vocabulary.approval_states import ApprovalState
 from authz.vocabulary.errors import Refused
 from authz.vocabulary.reasons import Denial, Effect, Reason
 
@@ -37,7 +41,9 @@ def open_session(work: UnitOfWork, caller: Caller, request: pb.OpenSessionReques
         work.require_locks(locks.for_session(work, scope, token.parent))
         work.load_sessions([scope.session])
         caller.check_issuer(scope.issuer)
-        check_issuers(work.authority.policy, admit_token(work, token, opening=True))
+        lineage = admit_token(work, token, opening=True)
+        check_issuers(work.authority.policy, lineage)
+        check_may_act(work.authority.policy, lineage, work.now)
     except Denial as denial:
         raise Refused(f"The session cannot start ({denial.reason}). {denial.cause}") from None
     [message] = describe_sessions(work, [scope.session])
@@ -76,14 +82,23 @@ def spend_model_request(
 
 
 def get_session(work: UnitOfWork, caller: Caller, request: pb.GetSessionRequest) -> pb.GetSessionResponse:
-    caller.check_issuer(work.session(name_of(request.session, "session")).scope.issuer)
+    session = work.find_session(name_of(request.session, "session"))
+    if session is None or not _may_see_session(work, caller, session):
+        raise no_such_session(request.session)
+    caller.check_issuer(session.scope.issuer)
     return pb.GetSessionResponse(session=describe_sessions(work, [request.session])[0])
 
 
-def list_sessions(work: UnitOfWork, _: Caller, request: pb.ListSessionsRequest) -> pb.ListSessionsResponse:
-    given = {RevocationTarget.PRINCIPAL: request.principal, RevocationTarget.TICKET: request.ticket}
+def list_sessions(work: UnitOfWork, caller: Caller, request: pb.ListSessionsRequest) -> pb.ListSessionsResponse:
+    given = {
+        RevocationTarget.PRINCIPAL: request.principal,
+        RevocationTarget.TICKET: request.ticket,
+        RevocationTarget.ISSUER: caller.name if caller.role == Role.LAUNCHER else "",
+    }
     filters = {target: name_of(value, target) for target, value in given.items() if value}
-    ids = list(tables.find_sessions(work.tx, filters, limit_of(request.limit, _DEFAULT_LISTED)))
+    scopes = (session.scope for session in tables.newest_sessions(work.tx, filters))
+    matching = (scope.session for scope in scopes if request.profile in ("", scope.profile))
+    ids = list(islice(matching, limit_of(request.limit, _DEFAULT_LISTED)))
     return pb.ListSessionsResponse(sessions=describe_sessions(work, ids))
 
 
@@ -102,7 +117,17 @@ def describe_sessions(work: UnitOfWork, ids: Sequence[str], kid: str = "") -> li
             messages[id].pending += count
         else:
             messages[id].denied += count
+    for request in approval_tables.read_of_trees(work.tx, {each.root for each in described}, work.now):
+        if request.state is ApprovalState.PENDING and request.scope.session in messages:
+            messages[request.scope.session].waiting += 1
     return list(messages.values())
+
+
+def _may_see_session(work: UnitOfWork, caller: Caller, session: KnownSession) -> bool:
+    if not rights.sees_only_own_requests(caller):
+        return True
+    requests = approval_tables.read_of_trees(work.tx, [session.root])
+    return any(rights.may_see(caller, each) for each in requests if each.scope.session == session.scope.session)
 
 
 def _begin_on(work: UnitOfWork, caller: Caller, id: str) -> KnownSession:
@@ -128,30 +153,29 @@ def _message(work: UnitOfWork, session: KnownSession, runtime: str) -> pb.Sessio
     usage = budgets.usage(work.authority.policy, scope, memory, work.now, session.ended)
     return pb.Session(
         id=scope.session,
-        state=_state_of(work, session),
+        state=session_state(work, session),
         principal=scope.principal,
         profile=scope.profile,
         issuer=scope.issuer,
         tickets=scope.tickets,
         tools=scope.tools,
         context_json=msgspec.json.encode(scope.context),
+        attributes_json=msgspec.json.encode(scope.attributes),
         parent=session.parent or "",
         started=timestamp(scope.started),
         ended=timestamp(session.ended),
+        revoked=timestamp(_revoked_at(_line_of(work, session), work.authority.revocations)),
         runtime_json=runtime.encode(),
         budgets=[pb.BudgetUse(name=use.name, used=f"{use.used:f}", max=f"{use.max:f}") for use in usage],
         labels=memory.get(session_key(session.root, LABELS)),
     )
 
 
-def _state_of(work: UnitOfWork, session: KnownSession) -> pb.SessionState.ValueType:
-    line = [session, *(work.sessions[id] for id in session.ancestors if id in work.sessions)]
-    ended = min((each.ended for each in line if each.ended is not None), default=None)
-    for each in line:
-        revocation = session_validity.revocation_of(each, work.authority.revocations)
-        if revocation and (ended is None or revocation.time <= ended or revocation.target is RevocationTarget.SESSION):
-            return pb.SESSION_STATE_REVOKED
-    if ended is not None:
+def session_state(work: UnitOfWork, session: KnownSession) -> pb.SessionState.ValueType:
+    line = _line_of(work, session)
+    if _revoked_at(line, work.authority.revocations) is not None:
+        return pb.SESSION_STATE_REVOKED
+    if any(each.ended is not None for each in line):
         return pb.SESSION_STATE_ENDED
     try:
         budgets.check_duration(work.authority.policy, [each.scope for each in line], work.now)
@@ -159,3 +183,17 @@ def _state_of(work: UnitOfWork, session: KnownSession) -> pb.SessionState.ValueT
         return pb.SESSION_STATE_EXPIRED
     too_old = work.now >= line[-1].scope.started + limits.SESSION_SECONDS
     return pb.SESSION_STATE_EXPIRED if too_old else pb.SESSION_STATE_OPEN
+
+
+def _line_of(work: UnitOfWork, session: KnownSession) -> list[KnownSession]:
+    return [session, *(work.sessions[id] for id in session.ancestors if id in work.sessions)]
+
+
+def _revoked_at(line: list[KnownSession], revocations: Revocations) -> float | None:
+    """A revocation that came after the session's end counts only if it names the session."""
+    ended = min((each.ended for each in line if each.ended is not None), default=None)
+    for each in line:
+        revocation = session_validity.revocation_of(each, revocations)
+        if revocation and (ended is None or revocation.time <= ended or revocation.target is RevocationTarget.SESSION):
+            return revocation.time
+    return None

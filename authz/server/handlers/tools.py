@@ -1,13 +1,15 @@
 """What a tool server reads between checks."""
 
 from authz.client.wire import APPROVAL_STATES, REASONS, timestamp
+from authz.core.approvals import ApprovalRequest
 from authz.core.call import Lineage
 from authz.core.decide import check_issuers, is_granted
+from authz.core.variables import check_may_act
 from authz.decision.caller import Caller
 from authz.decision.sessions import admit_token
 from authz.decision.unit_of_work import UnitOfWork
 from authz.formats import ijson
-from authz.formats.tools import server_of
+from authz.formats.tools import instructions_among, server_of
 from authz.server.handlers.inputs import name_of
 from authz.store import approvals as approval_tables
 from authz.token.verify import SignedToken
@@ -15,7 +17,7 @@ from authz.v1 import decision_pb2 as pb
 from authz.vocabulary import limits
 from authz.vocabulary.approval_states import ApprovalState
 from authz.vocabulary.errors import ConfigError, NotFound
-from authz.vocabulary.reasons import Denial, denial_text
+from authz.vocabulary.reasons import Denial, Reason, denial_text
 
 _HELD_CALL_SECONDS = 2
 """How long a call that is held open has to spend its approval, before any tool server may."""
@@ -27,9 +29,12 @@ def list_tools(work: UnitOfWork, caller: Caller, request: pb.ListToolsRequest) -
         token, lineage = _admit(work, request.token)
     except Denial as denial:
         message = denial_text(denial.reason, denial.cause)
-        return pb.ListToolsResponse(reason=REASONS.to_wire[denial.reason], message=message)
+        # A tool server takes any reason but a token's for an outage, and would try again for ever.
+        reason = Reason.TOKEN_INVALID if denial.reason is Reason.CONDITION_FAILED else denial.reason
+        return pb.ListToolsResponse(reason=REASONS.to_wire[reason], message=message)
     served = (tool for tool in token.scope.tools if caller.serves(tool, token.scope.issuer))
     granted = {tool for tool in served if is_granted(policy, lineage, tool)}
+    servers = sorted(set(map(server_of, granted)))
     return pb.ListToolsResponse(
         reason=pb.REASON_ALLOWED,
         tools=[
@@ -37,9 +42,11 @@ def list_tools(work: UnitOfWork, caller: Caller, request: pb.ListToolsRequest) -
             for name, definition in policy.definitions.items()
             if name in granted
         ],
-        servers=sorted(set(map(server_of, granted))),
+        servers=servers,
+        instructions={name: text for name in servers if (text := instructions_among(policy.pins.get(name, {})))},
         session=token.scope.session,
         principal=token.scope.principal,
+        tickets=lineage[0].tickets,
         token_expires=timestamp(token.expires),
         policy_version=policy.version,
     )
@@ -65,18 +72,29 @@ def get_approval_state(
 
 def list_deferred(work: UnitOfWork, caller: Caller, request: pb.ListDeferredRequest) -> pb.ListDeferredResponse:
     response, size = pb.ListDeferredResponse(), 0
-    for approved in approval_tables.find_requests(work.tx, [ApprovalState.APPROVED], work.now).values():
+    for approved in approval_tables.find_requests(work.tx, [ApprovalState.APPROVED], work.now):
         ask = approved.ask
         may_be_held = ask.wait and work.now < approved.changed + _HELD_CALL_SECONDS
         is_served = server_of(ask.tool) in request.servers and caller.serves(ask.tool, approved.scope.issuer)
         if ask.deferred and is_served and not may_be_held:
-            arguments = approval_tables.read_contents(work.tx, approved.id).arguments.encode()
-            if (size := size + len(arguments) + limits.KIB) > limits.GRPC_MESSAGE_BYTES:
+            call = _deferred_call(work, approved)
+            if (size := size + call.ByteSize() + limits.KIB) > limits.GRPC_MESSAGE_BYTES:
                 break
-            response.calls.add(
-                approval=approved.id, tool=ask.tool, arguments_json=arguments, session=approved.scope.session
-            )
+            response.calls.append(call)
     return response
+
+
+def _deferred_call(work: UnitOfWork, approved: ApprovalRequest) -> pb.DeferredCall:
+    definition = work.authority.policy.definitions.get(approved.ask.tool)
+    return pb.DeferredCall(
+        approval=approved.id,
+        tool=approved.ask.tool,
+        arguments_json=approval_tables.read_contents(work.tx, approved.id).arguments.encode(),
+        session=approved.scope.session,
+        principal=approved.scope.principal,
+        tickets=approved.scope.tickets,
+        definition_json=ijson.dump(definition.pinned) if definition else b"",
+    )
 
 
 def _admit(work: UnitOfWork, raw_token: str) -> tuple[SignedToken, Lineage]:
@@ -84,4 +102,5 @@ def _admit(work: UnitOfWork, raw_token: str) -> tuple[SignedToken, Lineage]:
     work.load_sessions(filter(None, (token.scope.session, token.parent)))
     lineage = admit_token(work, token)
     check_issuers(work.authority.policy, lineage)
+    check_may_act(work.authority.policy, lineage, work.now)
     return token, lineage

@@ -1,0 +1,70 @@
+"""Who makes a call, and in which role. A certificate says so, unless the console acts for a signed-in person."""
+
+from collections.abc import Awaitable, Callable, Collection
+from typing import Any
+
+import grpc
+
+from authz.client.connection import ID_TOKEN_KEY
+from authz.config.file import Config
+from authz.decision.caller import LOCAL, NO_ROLE, Caller
+from authz.formats.roles import Role
+from authz.identity.settings import console_client_id, identity_settings
+from authz.vocabulary.errors import NotPermitted
+
+Context = grpc.aio.ServicerContext[Any, Any]
+SignIn = Callable[[Caller, str], Awaitable[Caller]]
+"""Takes the console and an ID token, and gives the person."""
+
+_WIDEST_FIRST = (Role.ADMIN, Role.AUDITOR, Role.APPROVER)
+
+
+class Admission:
+    def __init__(self, config: Config, identify: Callable[[Context], Caller]) -> None:
+        self._identify = identify
+        self._sign_in = _sign_in_of(config)
+
+    async def admit(self, context: Context, rpc: str, roles: Collection[str]) -> Caller:
+        """The caller, in the widest of their roles that is one of `roles`. Raises NotPermitted if there is none."""
+        caller = self._identify(context)
+        id_tokens = [str(value) for key, value in context.invocation_metadata() or () if key == ID_TOKEN_KEY]
+        if not id_tokens:
+            if caller.role == LOCAL or caller.role in roles:
+                return caller
+            raise _not_permitted(f"The role {caller.role}", rpc, roles)
+        if caller.role not in (Role.CONSOLE, LOCAL) or len(id_tokens) > 1:
+            raise NotPermitted("Only the console may act for a signed-in person, and for one at a time.")
+        person = await self._sign_in(caller, id_tokens[0])
+        for role in (*person.roles, NO_ROLE):
+            if role in roles:
+                return person._replace(role=role)
+        raise _not_permitted(f"{person.name}, whose roles are: {', '.join(person.roles) or 'none'},", rpc, roles)
+
+
+def _not_permitted(who: str, rpc: str, roles: Collection[str]) -> NotPermitted:
+    return NotPermitted(f"{who} may not call {rpc}. It takes: {', '.join(filter(None, roles))}.")
+
+
+def _sign_in_of(config: Config) -> SignIn:
+    if (client_id := console_client_id(config)) is None:
+        return _no_sign_in
+    # These load an HTTP client, which a service with no console does not need.
+    from authz.identity.person import verify_sign_in
+    from authz.identity.provider import IdentityProvider
+
+    provider = IdentityProvider(identity_settings(config))
+
+    async def sign_in(console: Caller, id_token: str) -> Caller:
+        person = await verify_sign_in(provider, id_token, client_id)
+        return console._replace(
+            name=person.principal,
+            person_roles=tuple(role.value for role in _WIDEST_FIRST if role.value in person.roles),
+            groups=tuple(person.groups),
+            signed_in_until=float(person.claims["exp"]),
+        )
+
+    return sign_in
+
+
+async def _no_sign_in(_: Caller, __: str) -> Caller:
+    raise NotPermitted("This authz takes no sign-in. Add `identity:` and `console.client_id` to its config.")
