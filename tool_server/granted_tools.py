@@ -21,6 +21,10 @@ TOKEN_REFUSED = (Reason.TOKEN_EXPIRED, Reason.TOKEN_INVALID, Reason.REVOKED)
 class TokenRefused(Refused):
     """The token is invalid, has expired or is revoked."""
 
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
 
 class GrantedTools:
     def __init__(self, listing: pb.ListToolsResponse, servers: Servers) -> None:
@@ -50,7 +54,7 @@ async def list_granted(connection: Connection, token: str) -> pb.ListToolsRespon
     if reason is Reason.ALLOWED:
         return listing
     if reason in TOKEN_REFUSED or reason is Reason.TOO_LARGE:
-        raise TokenRefused(listing.message or f"The token is refused ({reason}).")
+        raise TokenRefused(reason, listing.message or f"The token is refused ({reason}).")
     raise Unavailable(listing.message or f"authz could not list the tools ({reason}).")
 
 
