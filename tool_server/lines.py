@@ -46,48 +46,13 @@ class Unreadable(NamedTuple):
         return None
 
 
-class _Stream:
-    async def aclose(self) -> None:
-        """The asyncio streams are their owner's to close."""
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
-
-
-class MessageReader(_Stream):
-    def __init__(self, reader: asyncio.StreamReader, mend: Callable[[Unreadable], JSONRPCMessage | None]) -> None:
-        """`mend` may give a message to stand in for one that is unreadable."""
-        self.ended = asyncio.Event()
+class LineReader:
+    def __init__(self, reader: asyncio.StreamReader) -> None:
         self._reader = reader
-        self._mend = mend
         self._buffer = bytearray()
 
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> SessionMessage:
-        while (line := await self._next_line()) is not None:
-            if message := self._mend(line) if isinstance(line, Unreadable) else self._parse(line):
-                return SessionMessage(message)
-        self.ended.set()
-        raise StopAsyncIteration
-
-    async def receive(self) -> SessionMessage:
-        try:
-            return await anext(self)
-        except StopAsyncIteration:
-            raise anyio.EndOfStream from None
-
-    def _parse(self, line: bytearray) -> JSONRPCMessage | None:
-        try:
-            return jsonrpc_message_adapter.validate_json(line, by_name=False)
-        except ValidationError:
-            return self._mend(Unreadable.of(line)) if line.strip() else None
-
-    async def _next_line(self) -> bytearray | Unreadable | None:
+    async def next_line(self) -> bytearray | Unreadable | None:
+        """None at the end of the stream."""
         buffer, searched, head = self._buffer, 0, b""
         while (end := buffer.find(b"\n", searched)) < 0:
             if len(buffer) > (2 * EDGE_BYTES if head else MESSAGE_BYTES):
@@ -104,6 +69,45 @@ class MessageReader(_Stream):
         line = buffer[:end]
         del buffer[: end + 1]
         return Unreadable(head, bytes(line[-EDGE_BYTES:]), too_large=True) if head else line
+
+
+class _Stream:
+    async def aclose(self) -> None:
+        """The asyncio streams are their owner's to close."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+class MessageReader(_Stream):
+    def __init__(self, reader: asyncio.StreamReader, mend: Callable[[Unreadable], JSONRPCMessage | None]) -> None:
+        """`mend` may give a message to stand in for one that is unreadable."""
+        self._lines = LineReader(reader)
+        self._mend = mend
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> SessionMessage:
+        while (line := await self._lines.next_line()) is not None:
+            if message := self._mend(line) if isinstance(line, Unreadable) else self._parse(line):
+                return SessionMessage(message)
+        raise StopAsyncIteration
+
+    async def receive(self) -> SessionMessage:
+        try:
+            return await anext(self)
+        except StopAsyncIteration:
+            raise anyio.EndOfStream from None
+
+    def _parse(self, line: bytearray) -> JSONRPCMessage | None:
+        try:
+            return jsonrpc_message_adapter.validate_json(line, by_name=False)
+        except ValidationError:
+            return self._mend(Unreadable.of(line)) if line.strip() else None
 
 
 class MessageWriter(_Stream):

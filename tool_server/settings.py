@@ -99,6 +99,7 @@ class ServerSettings(Model):
     cwd: Text | None = None
     """Where the program starts, if not in the config's folder."""
     env: dict[str, str] = {}
+    """For `command`, or for the `credentials` helper."""
     sandbox: SandboxSetting = None
     url: Text | None = None
     transport: Literal["http", "sse"] = "http"
@@ -127,7 +128,7 @@ class ServerSettings(Model):
         if sum(getattr(self, kind) is not None for kind in _KINDS) != 1:
             raise ValueError(f"A server has exactly one of: {', '.join(_KINDS)}.")
         for key, kind in _ONLY_WITH.items():
-            if key in self.model_fields_set and getattr(self, kind) is None:
+            if key in self.model_fields_set and getattr(self, kind) is None and not (key == "env" and self.credentials):
                 raise ValueError(f"`{key}` goes with `{kind}` alone. Remove it.")
         if self.builtin and self.paths:
             raise ValueError("The desk's paths are names in its database, not files. Remove `paths`.")

@@ -103,8 +103,8 @@ async def test_an_authors_mistake_disables_the_server_with_its_cause(tmp_path, t
     assert words in str(found.errors["billing"])
 
 
-async def test_a_result_that_json_cannot_hold_is_answered_and_the_client_stays_connected(site):
+async def test_a_result_with_half_a_character_arrives_and_the_client_stays_connected(site):
     async with asyncio.timeout(20), site.session() as session, wire(session) as client:
         result = (await client.ask("tools/call", name="file_name"))["result"]
-        assert "may have taken effect" in text(result) and await site.outcome(session, result) == "unknown"
+        assert text(result) == "caf\ufffd" and await site.outcome(session, result) == "done"
         assert reason((await client.ask("tools/call", name="state"))["result"]) == "allowed"

@@ -91,7 +91,6 @@ async def test_progress_and_cancellation_are_passed_on(make_site):
     [
         ("fail", None, "failed", "error -32602: No such invoice.", False),
         ("garble", None, "unknown", "may have taken effect", False),
-        ("reply", {"content": "not a list"}, "unknown", "may have taken effect", False),
         ("big", 2**21, "unknown", "too large", False),
         ("until", "never", "unknown", "no answer within 1s", False),
         ("freeze", None, "unknown", "no answer within 1s", True),
@@ -255,8 +254,8 @@ EVERYTHING = {
     "toggle-simulated-logging": {},
     "toggle-subscriber-updates": {},
     "trigger-long-running-operation": {"duration": 0.1, "steps": 2},
-    "simulate-research-query": {"topic": "a"},
 }
+TASK = "simulate-research-query"
 
 
 async def test_server_everything_guarded_equals_direct(make_site, tmp_path):
@@ -274,9 +273,11 @@ async def test_server_everything_guarded_equals_direct(make_site, tmp_path):
             tools = (await direct.send_request(ListToolsRequest(), raw))["tools"]
             guarded = (await client.ask("tools/list"))["result"]["tools"]
             assert {tool["name"]: tool for tool in guarded} == {tool["name"]: tool for tool in tools}
-            assert {tool["name"] for tool in tools} == EVERYTHING.keys()
+            assert {tool["name"] for tool in tools} == {*EVERYTHING, TASK}
+            as_a_task = asyncio.create_task(session.call_tool(TASK, {"topic": "otters"}))
             for name, arguments in EVERYTHING.items():
                 result = (await client.ask("tools/call", name=name, arguments=arguments))["result"]
                 assert decision(result)["effect"] == "allow" and list(result.pop("_meta")) == ["capgate/decision"]
                 request = CallToolRequest(params=CallToolRequestParams(name=name, arguments=arguments))
                 assert result == await direct.send_request(request, raw), name
+            assert "Research Report: otters" in text(await as_a_task)

@@ -11,10 +11,12 @@ from contextlib import asynccontextmanager, redirect_stdout
 from types import ModuleType
 from typing import Any
 
-from mcp import Client
-from mcp.client.session import MessageHandlerFnT
+import anyio
+from mcp.client._memory import InMemoryTransport
 from mcp.server import MCPServer, Server
-from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
+from mcp.shared.message import SessionMessage
+from mcp_types import jsonrpc_message_adapter
+from pydantic_core import to_jsonable_python
 
 from authz.config.file import Config
 from authz.formats import ijson
@@ -24,7 +26,10 @@ from authz.formats.text import quoted
 from authz.vocabulary.errors import ConfigError, did_you_mean
 from authz.vocabulary.reasons import Denial, Reason
 from tool_server.source import Definitions, LiveDefinition
-from tool_server.upstream.transport import CLIENT, Opened, Transport
+from tool_server.upstream.connection import Connection, Envelope
+from tool_server.upstream.errors import Unreachable
+from tool_server.upstream.messages import mended
+from tool_server.upstream.transport import Transport
 
 Describer = Callable[[dict[str, Any]], Mapping[str, Any] | Awaitable[Mapping[str, Any] | None] | None]
 
@@ -38,14 +43,40 @@ class Hosted:
         self._previews: dict[str, Describer] = {}
 
 
+class _InMemory(Connection):
+    def __init__(self, incoming: Any, outgoing: Any) -> None:
+        super().__init__()
+        self._outgoing = outgoing
+        self._background.start(self._read(incoming))
+
+    async def _send(self, message: JsonObject, envelope: Envelope) -> None:
+        try:
+            await self._outgoing.send(SessionMessage(jsonrpc_message_adapter.validate_python(message, by_name=False)))
+        except (anyio.BrokenResourceError, anyio.ClosedResourceError):
+            self._end()
+            raise Unreachable("had stopped") from None
+
+    async def _read(self, incoming: AsyncIterator[SessionMessage]) -> None:
+        try:
+            async for item in incoming:
+                # It comes as Python objects, and a `str` may hold a lone surrogate, as some file names do.
+                await self._receive(mended(item.message.model_dump(by_alias=True, exclude_unset=True)))
+        finally:
+            self._end()
+
+
 class HostedTransport(Transport):
     _hosted: Hosted
 
     @asynccontextmanager
-    async def open(self, hear: MessageHandlerFnT) -> AsyncIterator[Opened]:
+    async def open(self) -> AsyncIterator[Connection]:
         self._hosted = _load(self._config, self._config.expand(self._settings.python or ""))
-        async with Client(self._hosted._server, mode="legacy", message_handler=hear, client_info=CLIENT) as client:
-            yield Opened(client.session, asyncio.Event())
+        async with InMemoryTransport(self._hosted._server) as streams:
+            connection = _InMemory(*streams)
+            try:
+                yield connection
+            finally:
+                await connection.close()
 
     def diagnosis(self, error: BaseException) -> str:
         return "Check the server's lifespan, and its list of tools."
@@ -54,13 +85,6 @@ class HostedTransport(Transport):
         for tool in sorted((self._hosted._facts.keys() | self._hosted._previews.keys()) - definitions.keys()):
             advice = did_you_mean(tool, definitions) or " Check the name."
             raise ConfigError(f"Its Guard describes {quoted(tool)}, which is not one of its tools.{advice}")
-
-    def check_result(self, result: JsonObject) -> None:
-        """It has come as Python objects, and a `str` may hold a lone surrogate, as some file names do."""
-        try:
-            to_json(result)
-        except PydanticSerializationError as error:
-            raise ValueError(str(error)) from None
 
     async def describe(self, definition: LiveDefinition, arguments: JsonObject) -> tuple[JsonObject, JsonObject]:
         tool = definition.tool["name"]

@@ -1,118 +1,82 @@
-"""An upstream on Streamable HTTP. It gets the headers of its settings, and none of the agent's."""
+"""An upstream at a URL. It gets the headers of its settings, and none of the agent's."""
 
-import asyncio
-import logging
-import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 
 import httpx2
-from mcp.client.session import ClientSession, MessageHandlerFnT
-from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.exceptions import MCPError, SessionNotFoundError
 
 from authz.config.file import Config
-from authz.formats.text import quoted, visible
-from authz.vocabulary import limits
-from authz.vocabulary.errors import ConfigError
+from authz.formats.text import visible
+from authz.vocabulary.reasons import Denial, Reason
 from tool_server.settings import ServerSettings
-from tool_server.upstream.transport import CLIENT, Opened, Transport
-
-_CONNECT_SECONDS = 10
-_NEVER_PROXIED = ("all://localhost", "all://127.0.0.1", "all://[::1]")
-_STAND_INS = (
-    *("Server returned an error response", "server answered a request with 202"),
-    *("Redirect to ", "Unexpected content type"),
-)
-"""How the errors begin that the SDK makes up for a response that is not MCP. Only their words set them apart."""
-
-# These log each URL, which may hold a key, and each MCP session's id.
-for _logger in ("httpx2", "mcp.client.streamable_http"):
-    logging.getLogger(_logger).setLevel(logging.CRITICAL)
+from tool_server.source import Actor
+from tool_server.upstream.connection import Connection
+from tool_server.upstream.credentials import Credentials, Helper
+from tool_server.upstream.endpoint import Endpoint, checked_url
+from tool_server.upstream.errors import LoginNeeded, Rejected, RequestFailed, Unreachable
+from tool_server.upstream.headers import Headers
+from tool_server.upstream.programs import command_of
+from tool_server.upstream.sse import SseConnection
+from tool_server.upstream.streamable import StreamableConnection
+from tool_server.upstream.transport import Transport
 
 
 class HttpTransport(Transport):
-    def __init__(self, config: Config, settings: ServerSettings) -> None:
+    _endpoint: Endpoint
+
+    def __init__(self, config: Config, name: str, settings: ServerSettings, actor: Actor | None) -> None:
         super().__init__(config, settings)
-        self._status = 0
+        self._name = name
+        self._actor = actor
 
     @asynccontextmanager
-    async def open(self, hear: MessageHandlerFnT) -> AsyncIterator[Opened]:
-        self._status = 0
-        url = self._url()
-        async with (
-            httpx2.AsyncClient(
-                headers={"accept-encoding": "identity"} | self._headers(),
-                timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
-                limits=httpx2.Limits(max_connections=None),
-                mounts=dict.fromkeys(_NEVER_PROXIED),
-                event_hooks={"response": [self._note_status, _limit_size]},
-            ) as client,
-            streamable_http_client(
-                url, http_client=client, max_sse_event_size=limits.RESULT_BYTES, keep_open_on_network_error=True
-            ) as (incoming, outgoing),
-            ClientSession(incoming, outgoing, message_handler=hear, client_info=CLIENT) as session,
-        ):
-            yield Opened(session, asyncio.Event())
+    async def open(self) -> AsyncIterator[Connection]:
+        url = checked_url(self._config.expand(self._settings.url or ""))
+        headers = Headers(self._config, self._settings.headers, self._actor)
+        self._endpoint = endpoint = Endpoint(url, headers, self._credentials(), self.secrets)
+        async with aclosing(endpoint.client):
+            connection = (SseConnection if self._settings.transport == "sse" else StreamableConnection)(endpoint)
+            try:
+                yield connection
+            finally:
+                await connection.close()
+
+    async def check_ready(self) -> None:
+        if lacking := self._endpoint.headers.lacking:
+            cause = f'The server "{self._name}" must be told the {lacking[0]}, and this session has none.'
+            raise Denial(Reason.CONDITION_FAILED, cause)
+        if self._endpoint.credentials:
+            await self._endpoint.credentials.current()
+
+    def login_needed(self, error: BaseException) -> LoginNeeded | None:
+        if not (isinstance(error, Rejected) and error.status == 401):
+            return None
+        command = f"run `capgate login {self._name}`"
+        if self._settings.oauth:
+            return LoginNeeded(f'Server "{self._name}" answered HTTP 401 to its login. To log in again, {command}.')
+        has_own = self._settings.credentials or "authorization" in map(str.lower, self._settings.headers)
+        if self._endpoint.offers_oauth and not has_own:
+            return LoginNeeded(f'Server "{self._name}" answered HTTP 401. Give it `oauth: true`, and {command}.')
+        return None
 
     def diagnosis(self, error: BaseException) -> str:
-        if self._status in (401, 403):
-            return f"It answered HTTP {self._status}. Check `headers`; a login by OAuth is not supported."
-        if self._status >= 300:
-            return f"It answered HTTP {self._status}. Check that `url` is its Streamable HTTP endpoint."
+        if isinstance(error, Rejected) and error.status in (401, 403):
+            if self._endpoint.headers.lacking and not self._actor:
+                return "No one was acting, so headers with placeholders were left out. It must list its tools without."
+            return "Check `headers` or `credentials`. If it needs an OAuth login, set `oauth: true`."
+        if isinstance(error, RequestFailed) and not isinstance(error, Unreachable):
+            if self._settings.transport == "sse":
+                return "Check that `url` is its HTTP+SSE endpoint. If it has Streamable HTTP, remove `transport`."
+            return "Check that `url` is its Streamable HTTP endpoint. If it has only HTTP+SSE, set `transport: sse`."
         cause = f" ({visible(str(error.__cause__))})" if isinstance(error.__cause__, httpx2.ConnectError) else ""
         return f"Check `url`, and that the server runs{cause}."
 
-    def _url(self) -> str:
-        url = self._config.expand(self._settings.url or "")
-        try:
-            if (parsed := httpx2.URL(url)).scheme in ("http", "https") and parsed.host:
-                return url
-        except httpx2.InvalidURL:
-            pass
-        raise ConfigError("Its `url` is not an http(s) URL. Write it as https://HOST/PATH.")
+    def _credentials(self) -> Credentials | None:
+        if self._settings.oauth:
+            from tool_server.upstream.login import Login
 
-    def _headers(self) -> dict[str, str]:
-        headers = {name: self._config.expand(value).strip() for name, value in self._settings.headers.items()}
-        for name, value in headers.items():
-            if not (re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) and re.fullmatch("[ -~]*", value)):
-                raise ConfigError(f"Its header {quoted(name)} cannot be sent. Keep it to one line of ASCII.")
-        return headers
-
-    async def _note_status(self, response: httpx2.Response) -> None:
-        if response.request.method == "POST":
-            self._status = response.status_code
-
-
-def never_arrived(error: MCPError) -> bool:
-    """A GET that cannot connect proves nothing: it resumes the answer to a call that the server has taken."""
-    cause = error.__cause__
-    unsent = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) and cause.request.method == "POST"
-    return unsent or isinstance(error, SessionNotFoundError)
-
-
-def is_stand_in(error: Exception) -> bool:
-    """Such an error says nothing of whether the tool ran, and may quote the URL."""
-    return isinstance(error, MCPError) and error.message.startswith(_STAND_INS)
-
-
-async def _limit_size(response: httpx2.Response) -> None:
-    """The SDK limits each event of a stream, but reads any other body whole."""
-    is_stream = response.headers.get("content-type", "").lower().startswith("text/event-stream")
-    if not is_stream and isinstance(response.stream, httpx2.AsyncByteStream):
-        response.stream = _Limited(response.stream)
-
-
-class _Limited(httpx2.AsyncByteStream):
-    def __init__(self, body: httpx2.AsyncByteStream) -> None:
-        self._body = body
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
-        async for chunk in self._body:
-            if (size := size + len(chunk)) > limits.RESULT_BYTES:
-                raise httpx2.StreamError(f"The answer is larger than {limits.RESULT_BYTES:,} bytes.")
-            yield chunk
-
-    async def aclose(self) -> None:
-        await self._body.aclose()
+            return Login(self._config, self._name, self._settings)
+        if self._settings.credentials:
+            principal = self._actor.principal if self._actor else ""
+            return Helper(command_of(self._config, self._settings), self._name, principal)
+        return None

@@ -3,14 +3,15 @@
 import asyncio
 import logging
 import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 import mcp_types as types
-from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from authz.client import Decision
 from authz.config.file import Config
 from authz.formats.ijson import JsonObject
-from authz.formats.text import quoted
+from authz.formats.text import quoted, visible
 from authz.formats.times import format_duration
 from authz.vocabulary.errors import CapgateError, ConfigError, Unavailable
 from authz.vocabulary.reasons import Outcome
@@ -18,26 +19,41 @@ from tool_server.files.resolver import roots_of
 from tool_server.hooks import ProcessHook
 from tool_server.results import error_result
 from tool_server.settings import ServerSettings
-from tool_server.source import Definitions, LiveDefinition, OnProgress, Prepared, Ran, Source
+from tool_server.source import Actor, Definitions, LiveDefinition, OnProgress, Prepared, Ran, Source
 from tool_server.tasks import Tasks
-from tool_server.upstream.http import HttpTransport, is_stand_in, never_arrived
+from tool_server.upstream.errors import (
+    ErrorAnswer,
+    LoginNeeded,
+    NotTaken,
+    Rejected,
+    RequestFailed,
+    SessionGone,
+    Unreachable,
+)
 from tool_server.upstream.link import Link
+from tool_server.upstream.messages import object_at
+from tool_server.upstream.results import tool_result
 from tool_server.upstream.stdio import StdioTransport
 from tool_server.upstream.transport import Transport
 
 log = logging.getLogger(__name__)
 
+CALLER_KEY = "capgate/caller"
 _PROBE_SECONDS = 2
 _FIRST_PAUSE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 30
 
 
 class Upstream(Source):
-    def __init__(self, config: Config, name: str, settings: ServerSettings, hook: ProcessHook) -> None:
+    def __init__(
+        self, config: Config, name: str, settings: ServerSettings, hook: ProcessHook, actor: Actor | None = None
+    ) -> None:
+        """With no actor it can only be asked for its definitions, as `capgate pin` does."""
         self._config = config
         self._name = name
         self._settings = settings
-        self._transport = _transport(config, name, settings, hook)
+        self._actor = actor
+        self._transport = _transport(config, name, settings, hook, actor)
         self._link: Link | None = None
         self._known: Definitions | None = None
         self._starting: asyncio.Task[None] | None = None
@@ -51,7 +67,10 @@ class Upstream(Source):
         link = await self._running_link()
         try:
             return await link.definitions(fresh and was_running)
-        except (MCPError, ValueError) as error:
+        except (RequestFailed, ValueError) as error:
+            if isinstance(error, NotTaken) and not isinstance(error, Unreachable):
+                # The server is there, and other calls may be running on it.
+                raise self._explain(error, "did not list its tools") from None
             cause = self._describe(error)
             log.warning('Server "%s" did not list its tools, and is started again: %s', self._name, cause)
             await link.stop()
@@ -59,23 +78,30 @@ class Upstream(Source):
         return self._known or {}
 
     async def prepare(self, definition: LiveDefinition, arguments: JsonObject) -> Prepared:
-        link, tool = self._link, definition.tool["name"]
+        link = self._link
+        await self._check_ready()
         facts, preview = await self._transport.describe(definition, arguments)
         # A cancelled call gets no answer, so we could not tell when its writing ends and the lock on paths may go.
         writes_files = self._settings.paths is not None and not definition.read_only
 
-        async def run(_: Decision, on_progress: OnProgress | None) -> Ran:
+        async def run(decision: Decision, on_progress: OnProgress | None) -> Ran:
             if link is None or link.ended:
                 return Ran.not_at_all(f'The server "{self._name}" had stopped. Call again, and it is started anew.')
+
+            async def send() -> JsonObject:
+                params = {"name": definition.tool["name"], "arguments": arguments} | self._caller(decision.id)
+                return await link.call(definition.tool, params, decision.id, on_progress)
+
             try:
-                return _ran(await link.call(tool, arguments, on_progress))
+                async with asyncio.timeout(self._settings.timeout):
+                    return self._ran(await _in_a_live_session(link, definition, send))
             except TimeoutError:
                 if writes_files or not await _responds(link):
                     log.warning('Server "%s" hangs, and is stopped. The next call starts it again.', self._name)
                     await link.stop()
                 limit = format_duration(self._settings.timeout)
                 return Ran.perhaps(f'The server "{self._name}" gave no answer within {limit}.')
-            except (MCPError, ValueError) as error:
+            except RequestFailed as error:
                 return await self._failed(link, error)
 
         return Prepared(run, facts, preview, interruptible=not writes_files)
@@ -86,22 +112,45 @@ class Upstream(Source):
         if self._link:
             await self._link.stop()
 
-    async def _failed(self, link: Link, error: MCPError | ValueError) -> Ran:
-        server = f'The server "{self._name}"'
-        if isinstance(error, ConnectionClosedError | SessionNotFoundError):
+    async def _check_ready(self) -> None:
+        if self._settings.tell_caller and not self._actor:
+            raise Unavailable(f'Server "{self._name}" has `tell_caller`, and authz did not say who acts. Upgrade it.')
+        try:
+            await self._transport.check_ready()
+        except CapgateError as error:
+            log.warning('Server "%s" cannot be called. %s', self._name, error)
+            raise
+
+    def _caller(self, decision: str) -> JsonObject:
+        if not (self._settings.tell_caller and (actor := self._actor)):
+            return {}
+        caller = {"principal": actor.principal, "tickets": list(actor.tickets), "session": actor.session}
+        return {"_meta": {CALLER_KEY: caller | {"decision": decision}}}
+
+    def _ran(self, answer: JsonObject) -> Ran:
+        if answer.pop("resultType", None) == "input_required":
+            cause = "The tool asked for input from the client, and Capgate passes no such request on."
+            return Ran(error_result(cause), Outcome.FAILED, cause)
+        object_at(answer, "_meta").pop(types.SERVER_INFO_META_KEY, None)  # To the client, the server is Capgate.
+        result = tool_result(answer)
+        return Ran.to_the_end(self._transport.secrets.hidden_in_json(result) if result.get("isError") else result)
+
+    async def _failed(self, link: Link, error: RequestFailed) -> Ran:
+        text = f'The server "{self._name}" {self._transport.secrets.hidden_in(str(error))}'
+        if isinstance(error, ErrorAnswer):
+            return Ran(error_result(text), Outcome.FAILED, f"JSON-RPC error {error.code}")
+        text = f"{text.rstrip('.')}."
+        if link.ended:
             await link.stop()
-            log.warning("%s stopped during a call. %s", server, self._transport.diagnosis(error))
-            if never_arrived(error):
-                return Ran.not_at_all(f"{server} had gone away. Call again, and it is connected anew.")
-            return Ran.perhaps(f"{server} stopped before it answered; the next call starts it again.")
-        if not isinstance(error, MCPError) or error.code in (types.PARSE_ERROR, types.CONNECTION_CLOSED):
-            log.warning("%s gave an unreadable answer: %s", server, self._describe(error))
-            return Ran.perhaps(f"{server} gave an answer that is too large or malformed.")
-        if is_stand_in(error):
-            log.warning("%s failed a call. %s", server, self._transport.diagnosis(error))
-            return Ran.perhaps(f"{server} gave an HTTP response that is not MCP.")
-        text = f"{server} answered with error {error.code}: {self._transport.secrets.hidden_in(error.message)}"
-        return Ran(error_result(text), Outcome.FAILED, f"JSON-RPC error {error.code}")
+            log.warning("%s %s", visible(text), self._transport.diagnosis(error))
+            text += " The next call starts it again."
+        else:
+            log.warning("%s %s", visible(text), error.__cause__ if isinstance(error.__cause__, CapgateError) else "")
+        if isinstance(error, Unreachable):
+            link.doubt()
+        if login := self._transport.login_needed(error):
+            text = str(login)
+        return Ran.not_at_all(text) if isinstance(error, NotTaken) else Ran.perhaps(text)
 
     def _is_running(self) -> bool:
         return bool(self._link and not self._link.ended and self._starting and self._starting.done())
@@ -120,8 +169,6 @@ class Upstream(Source):
         if self._link:
             await self._link.stop()
         try:
-            for key in {"oauth", "transport", "credentials", "tell_caller"} & self._settings.model_fields_set:
-                raise ConfigError(f"This release cannot use `{key}` yet. Remove it.")
             if self._settings.paths:
                 roots_of(self._config, self._settings.paths)  # An unset variable here disables the server too.
             self._link = Link(self._transport, self._settings, self._listed)
@@ -132,25 +179,32 @@ class Upstream(Source):
         if error is None:
             self._failure, self._pause = None, _FIRST_PAUSE_SECONDS
             return
-        failure = self._explain(error)
+        failure = self._explain(error, "did not start")
         if self.warns and str(failure) != str(self._failure):
             log.warning("%s", failure)
-        self._failure, self._not_before = failure, time.monotonic() + self._pause
-        self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
+        self._failure = failure
+        if not isinstance(failure, LoginNeeded):  # The first call after a new login must work.
+            self._not_before = time.monotonic() + self._pause
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
 
-    def _explain(self, error: Exception) -> CapgateError:
+    def _explain(self, error: Exception, what_happened: str) -> CapgateError:
+        if isinstance(error, NotTaken) and isinstance(error.__cause__, CapgateError):
+            error = error.__cause__
+        if login := error if isinstance(error, LoginNeeded) else self._transport.login_needed(error):
+            return login
+        if isinstance(error, Unavailable):
+            return Unavailable(f'Server "{self._name}" {what_happened}. {error}')
         if isinstance(error, CapgateError):
             return ConfigError(f'Server "{self._name}" is disabled. {error}')
         late = isinstance(error, TimeoutError)
         cause = f"no answer within {format_duration(self._settings.start_timeout)}" if late else self._describe(error)
-        return Unavailable(f'Server "{self._name}" did not start: {cause}. {self._transport.diagnosis(error)}')
+        return Unavailable(f'Server "{self._name}" {what_happened}: {cause}. {self._transport.diagnosis(error)}')
 
     def _describe(self, error: Exception) -> str:
-        if isinstance(error, ConnectionClosedError):
-            return "the connection closed"
-        if is_stand_in(error):
-            return "its response was not MCP"
-        return quoted(" ".join(self._transport.secrets.hidden_in(str(error)).split()) or type(error).__name__, 200)
+        words = " ".join(self._transport.secrets.hidden_in(str(error)).split())
+        if isinstance(error, RequestFailed):
+            return f"it {visible(words[:300])}".rstrip(".")
+        return quoted(words or type(error).__name__, 200)
 
     def _listed(self, definitions: Definitions) -> None:
         changed = self._failure is not None if self._known is None else definitions != self._known
@@ -159,26 +213,39 @@ class Upstream(Source):
             self.on_change()
 
 
-def _transport(config: Config, name: str, settings: ServerSettings, hook: ProcessHook) -> Transport:
+def _transport(
+    config: Config, name: str, settings: ServerSettings, hook: ProcessHook, actor: Actor | None
+) -> Transport:
     if settings.python:
         from tool_server.upstream.hosted import HostedTransport
 
         return HostedTransport(config, settings)
-    return HttpTransport(config, settings) if settings.url else StdioTransport(config, name, settings, hook)
+    if settings.url:
+        from tool_server.upstream.http import HttpTransport
+
+        return HttpTransport(config, name, settings, actor)
+    return StdioTransport(config, name, settings, hook)
 
 
-def _ran(result: JsonObject) -> Ran:
-    if result.pop("resultType", "complete") != "complete":
-        cause = "The tool asked for input from the client, and Capgate passes no such request on."
-        return Ran(error_result(cause), Outcome.FAILED, cause)
-    (result.get("_meta") or {}).pop(types.SERVER_INFO_META_KEY, None)  # To the client, the server is Capgate.
-    return Ran.to_the_end(result)
+async def _in_a_live_session(
+    link: Link, definition: LiveDefinition, send: Callable[[], Awaitable[JsonObject]]
+) -> JsonObject:
+    """A server that has lost the session has not run the call. It gets it again, if the tool is still the same."""
+    with suppress(SessionGone):
+        return await send()
+    try:
+        now = (await link.definitions()).get(definition.tool["name"])
+    except (RequestFailed, ValueError):
+        raise Unreachable("has lost its session, and did not open another") from None
+    if now is None or now.digest != definition.digest:
+        raise NotTaken("has restarted, and now defines this tool differently")
+    return await send()
 
 
 async def _responds(link: Link) -> bool:
     """Tells one slow call from a server that hangs."""
     try:
         await asyncio.wait_for(link.definitions(fresh=True), _PROBE_SECONDS)
-    except (TimeoutError, MCPError, ValueError):
-        return False
+    except (TimeoutError, RequestFailed, ValueError) as error:
+        return isinstance(error, Rejected)
     return True

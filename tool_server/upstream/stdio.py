@@ -1,34 +1,73 @@
 """An upstream that is a process of ours."""
 
 import asyncio
-import os
-import shutil
 import subprocess
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import IO, cast
 
-import mcp_types as types
-from mcp.client.session import ClientSession, MessageHandlerFnT
-
 from authz.config.file import Config
-from authz.formats.text import quoted
+from authz.formats import ijson
+from authz.formats.ijson import JsonObject
 from authz.system import platform
 from authz.vocabulary.errors import ConfigError
 from tool_server.hooks import Command, ProcessHook
-from tool_server.lines import MESSAGE_BYTES, MessageReader, MessageWriter, Unreadable
+from tool_server.lines import LineReader, Unreadable
 from tool_server.pipes import reading, writing
 from tool_server.settings import ServerSettings
+from tool_server.upstream.connection import MALFORMED, Connection, Envelope
+from tool_server.upstream.errors import AnswerLost, Unreachable
+from tool_server.upstream.messages import parse
+from tool_server.upstream.programs import command_of
 from tool_server.upstream.stderr import ServerLog
-from tool_server.upstream.transport import CLIENT, Opened, Transport
+from tool_server.upstream.transport import Transport
 
-_INHERITED = (
-    *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE"),
-    *("APPDATA", "COMSPEC", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "PATHEXT", "PROCESSOR_ARCHITECTURE"),
-    *("PROGRAMFILES", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "TMP", "USERNAME", "USERPROFILE"),
-)
 _EXIT_SECONDS = 1
 """How long a server gets to exit: once its stdin is closed, and again after SIGTERM."""
+
+
+class _Pipes(Connection):
+    """One message a line. Any other line on stdout goes to the server's log."""
+
+    def __init__(self, stdout: asyncio.StreamReader, stdin: asyncio.StreamWriter, log: ServerLog) -> None:
+        super().__init__()
+        self._stdin = stdin
+        self._log = log
+        self._background.start(self._read(LineReader(stdout)))
+
+    async def _send(self, message: JsonObject, envelope: Envelope) -> None:
+        if self._stdin.is_closing():
+            self.ended.set()
+            raise Unreachable("had stopped")
+        self._stdin.write(ijson.dump(message) + b"\n")
+        try:
+            await self._stdin.drain()
+        except OSError:
+            self._end()
+
+    async def _read(self, lines: LineReader) -> None:
+        try:
+            while (line := await lines.next_line()) is not None:
+                if isinstance(line, Unreadable):
+                    self._give_up_on(line)
+                else:
+                    await self._take(line)
+        finally:
+            self._end()
+
+    async def _take(self, line: bytearray) -> None:
+        with suppress(ValueError):
+            if not await self._receive(parse(line)):
+                self._log.add(b"(on stdout) " + Unreadable.of(line).head)
+            return
+        if line.strip():
+            self._give_up_on(Unreadable.of(line))
+
+    def _give_up_on(self, line: Unreadable) -> None:
+        """A call whose answer is unreadable fails at once, and not at its time limit."""
+        is_answer = line.head.lstrip().startswith(b"{") and line.field("jsonrpc") and not line.field("method")
+        if not (is_answer and self._settle(line.field("id"), AnswerLost(MALFORMED))):
+            self._log.add(b"(on stdout) " + line.head)
 
 
 class StdioTransport(Transport):
@@ -40,9 +79,9 @@ class StdioTransport(Transport):
         self._status: int | None = None
 
     @asynccontextmanager
-    async def open(self, hear: MessageHandlerFnT) -> AsyncIterator[Opened]:
+    async def open(self) -> AsyncIterator[Connection]:
         async with AsyncExitStack() as stack:
-            command = self._command()
+            command = command_of(self._config, self._settings)
             if self._settings.sandbox:
                 command = await stack.enter_async_context(
                     self._hook.sandbox(self._name, command, self._settings.sandbox)
@@ -53,13 +92,12 @@ class StdioTransport(Transport):
             self._hook.started(process.pid)
             stdin, stdout, stderr = cast("list[IO[bytes]]", [process.stdin, process.stdout, process.stderr])
             await stack.enter_async_context(self._log.following(await stack.enter_async_context(reading(stderr))))
-            incoming = MessageReader(await stack.enter_async_context(reading(stdout)), self._mend)
+            reader = await stack.enter_async_context(reading(stdout))
             writer = await stack.enter_async_context(writing(stdin))
             stack.push_async_callback(self._stop, process, writer)
-            async with ClientSession(
-                incoming, MessageWriter(writer), message_handler=hear, client_info=CLIENT
-            ) as session:
-                yield Opened(session, incoming.ended)
+            connection = _Pipes(reader, writer, self._log)
+            stack.push_async_callback(connection.close)
+            yield connection
 
     def diagnosis(self, error: BaseException) -> str:
         status = f"It exited with status {self._status}. " if self._status else ""
@@ -67,23 +105,6 @@ class StdioTransport(Transport):
 
     def log(self, message: object) -> None:
         self._log.add(str(message).encode())
-
-    def _command(self) -> Command:
-        config, written = self._config, self._settings.command or []
-        env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        env |= {name: config.expand(value) for name, value in self._settings.env.items()}
-        program, *arguments = map(config.expand, written)
-        folder = config.resolve(config.expand(self._settings.cwd or "."))
-        if not folder.is_dir():
-            raise ConfigError(f"Its `cwd`, {quoted(self._settings.cwd)}, is not a folder. Make it, or mend the path.")
-        is_path = "/" in program or os.sep in program
-        found = shutil.which(folder / os.path.expanduser(program) if is_path else program, path=env.get("PATH"))  # noqa: PTH111
-        if found is None:
-            raise ConfigError(
-                f"{quoted(written[0])} is not a program that can be run here. Install it, or give its full path; "
-                "each argument is an item of its own in `command`."
-            )
-        return Command([os.path.abspath(found), *arguments], env, folder)  # noqa: PTH100 - keeps a venv's link
 
     def _spawn(self, command: Command) -> "subprocess.Popen[bytes]":
         """Popen, since the event loop's own way forks a process in which gRPC has threads."""
@@ -112,16 +133,6 @@ class StdioTransport(Transport):
             platform.signal_group(process.pid)
             await _exits(process)
         _kill(process)
-
-    def _mend(self, unreadable: Unreadable) -> types.JSONRPCError | None:
-        """A call whose answer is unreadable fails at once, and not at its time limit."""
-        id = unreadable.field("id")
-        if id is None or unreadable.field("method"):
-            self._log.add(b"(on stdout) " + unreadable.head)
-            return None
-        fault = f"is larger than {MESSAGE_BYTES:,} bytes" if unreadable.too_large else "is not valid JSON-RPC"
-        error = types.ErrorData(code=types.PARSE_ERROR, message=f"The answer {fault}.")
-        return types.JSONRPCError(jsonrpc="2.0", id=id, error=error)
 
 
 async def _exits(process: "subprocess.Popen[bytes]") -> bool:

@@ -1,28 +1,17 @@
 """What the ways of reaching an upstream have in common."""
 
-import asyncio
 import logging
 from abc import ABC, abstractmethod
 from contextlib import AbstractAsyncContextManager
-from typing import NamedTuple
-
-from mcp.client.session import ClientSession, MessageHandlerFnT
-from mcp_types import Implementation
 
 from authz.config.file import Config
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted
 from tool_server.settings import ServerSettings
 from tool_server.source import Definitions, LiveDefinition
+from tool_server.upstream.connection import Connection
+from tool_server.upstream.errors import LoginNeeded
 from tool_server.upstream.secrets import Secrets
-
-CLIENT = Implementation(name="capgate", version="1")
-
-
-class Opened(NamedTuple):
-    session: ClientSession
-    ended: asyncio.Event
-    """Set when the other side is known to be gone."""
 
 
 class Transport(ABC):
@@ -32,12 +21,16 @@ class Transport(ABC):
         self._settings = settings
 
     @abstractmethod
-    def open(self, hear: MessageHandlerFnT) -> AbstractAsyncContextManager[Opened]:
+    def open(self) -> AbstractAsyncContextManager[Connection]:
         """Raises a ConfigError if the settings can never work."""
 
     @abstractmethod
     def diagnosis(self, error: BaseException) -> str:
         """For operators: why the last attempt failed, and what to check. It holds no secret of the config's."""
+
+    def login_needed(self, error: BaseException) -> LoginNeeded | None:
+        """What to tell people, if a login would mend this failure."""
+        return None
 
     def log(self, message: object) -> None:
         """Keeps what the server has sent as an MCP log message."""
@@ -46,8 +39,8 @@ class Transport(ABC):
     def check(self, definitions: Definitions) -> None:  # noqa: B027
         """Raises a ConfigError if the tools that it started with do not fit its settings."""
 
-    def check_result(self, result: JsonObject) -> None:  # noqa: B027
-        """Raises ValueError if it cannot be sent on. What has come as JSON always can."""
+    async def check_ready(self) -> None:  # noqa: B027
+        """Raises a Denial or a CapgateError if no call could be sent now. This comes before anything is spent."""
 
     async def describe(self, definition: LiveDefinition, arguments: JsonObject) -> tuple[JsonObject, JsonObject]:
         """A call's facts and its preview. MCP itself has no way to ask for them."""
