@@ -15,6 +15,8 @@ COMMANDS = {
         "demo": ("demo.demo", "See the whole story on sample data."),
         "init": ("init.init", "Write a config, from an example or from an MCP client's servers."),
         "pin": ("pin.pin", "Review and record the servers' tool definitions."),
+        "login": ("login.login", "Log in to a server that needs OAuth."),
+        "logout": ("login.logout", "Forget a server's login."),
         "doctor": ("doctor.doctor", "Check the tools, the sandbox and the model endpoint."),
     },
     "Run agents": {
@@ -32,7 +34,7 @@ COMMANDS = {
         "policy": ("policy.policy", "Check, test, explain and apply the policy."),
     },
     "Operate": {
-        "serve": ("serve.serve", "Run authz or a shared tool server."),
+        "serve": ("serve.serve", "Run authz, a shared tool server, the launcher or the console."),
         "keys": ("keys.keys", "List, rotate and revoke signing keys."),
         "revoke": ("revoke.revoke", "End sessions now."),
         "unblock": ("revoke.unblock", "Lift a `revoke --block`."),
