@@ -50,7 +50,7 @@ class IncomingCall:
     """In place of a caller: the approved deferred call that this is."""
     on_progress: OnProgress | None = None
     pinned_json: bytes = b""
-    """The JSON of the tool's pinned definition, if the caller's grant has told us."""
+    """The JSON of the tool's pinned definition, as authz has told us."""
     abandoned: bool = False
     interruptible: bool = True
     held: bool = False
@@ -74,6 +74,14 @@ class CallResult(NamedTuple):
     @property
     def text(self) -> str:
         return text_of(self.result)
+
+
+class NotServed(Exception):
+    """A read, a prompt or a list was denied, waits for approval, or failed. Their results have no `isError`."""
+
+    def __init__(self, answer: CallResult) -> None:
+        super().__init__(answer.text)
+        self.answer = answer
 
 
 def freeze(arguments: Any) -> bytes:

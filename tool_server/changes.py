@@ -1,15 +1,19 @@
 """How the definitions that servers give now differ from the pinned ones."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
-from authz.formats import ijson
 from authz.formats.ijson import JsonObject
 from authz.formats.text import visible, visible_json
-from authz.formats.tools import Pins
+from authz.formats.tools import INSTRUCTIONS, Pins, is_reserved
+from tool_server.sameness import are_same, normal_form
 
 _FIRST = ("title", "description", "inputSchema", "outputSchema", "annotations")
+_LINES_AROUND = 2
+
+_Line = tuple[str, ...]
+"""A line of an outline, after the headings that it stands under."""
 
 
 class PinChange(NamedTuple):
@@ -26,10 +30,28 @@ class PinChange(NamedTuple):
     def kind(self) -> Literal["new", "changed", "removed"]:
         return "new" if self.pinned is None else "removed" if self.live is None else "changed"
 
+    @property
+    def is_optional(self) -> bool:
+        """Resources, prompts or instructions that are not pinned yet. They stay withheld, and nothing has changed."""
+        return self.pinned is None and is_reserved(self.name, self.live)
+
     def diff(self) -> list[str]:
         """Lines that begin with +, - or a space, and are safe to print. Nothing of a new tool is left out."""
-        lines = difflib.unified_diff(_outline(self.pinned), _outline(self.live), lineterm="", n=4)
-        return [" …" if line.startswith("@@") else line for line in list(lines)[3:]]
+        shown: list[str] = []
+        last: _Line = ()
+        for sign, line in _differences(self._outline(self.pinned), self._outline(self.live)):
+            shown += [f" {heading}" for depth, heading in enumerate(line[:-1], 1) if line[:depth] != last[:depth]]
+            shown.append(sign + line[-1])
+            last = line
+        return shown
+
+    def _outline(self, definition: JsonObject | None) -> list[_Line]:
+        fields = {key: value for key, value in normal_form(definition or {}).items() if key != "name"}
+        if is_reserved(self.name, definition):  # The rest of such a definition is Capgate's own.
+            own = ("instructions",) if self.name == INSTRUCTIONS else ("description", "prompts")
+            fields = {key: value for key, value in fields.items() if key in own}
+        order = [key for key in _FIRST if key in fields] + sorted(fields.keys() - set(_FIRST))
+        return [line for key in order for line in _lines(key, fields[key], ())]
 
     def record_in(self, pins: Pins) -> None:
         if self.live is None:
@@ -43,27 +65,44 @@ def changes(pinned: Pins, live: Pins) -> Iterator[PinChange]:
     for server, now in sorted(live.items()):
         before = pinned.get(server, {})
         for name in sorted(before.keys() | now.keys()):
-            if ijson.digest(before.get(name)) != ijson.digest(now.get(name)):
+            if not are_same(before.get(name), now.get(name)):
                 yield PinChange(server, name, before.get(name), now.get(name))
 
 
-def _outline(definition: JsonObject | None) -> list[str]:
-    fields = {key: value for key, value in (definition or {}).items() if key != "name"}
-    order = [key for key in _FIRST if key in fields] + sorted(fields.keys() - set(_FIRST))
-    return [line for key in order for line in _lines(key, fields[key], "")]
+def alike(differences: Iterable[PinChange]) -> list[list[PinChange]]:
+    """Groups a server's tools that changed in the same way, as an upgrade of its SDK makes them do."""
+    groups: dict[tuple[str, ...], list[PinChange]] = {}
+    for change in differences:
+        key = (change.server, *change.diff()) if change.kind == "changed" else (change.tool,)
+        groups.setdefault(key, []).append(change)
+    return list(groups.values())
 
 
-def _lines(key: str, value: Any, indent: str) -> Iterator[str]:
+def _differences(before: list[_Line], after: list[_Line]) -> Iterator[tuple[str, _Line]]:
+    """The lines that differ, each with its sign. Only within a text of many lines do their neighbours come too."""
+    for group in difflib.SequenceMatcher(None, before, after).get_grouped_opcodes(_LINES_AROUND):
+        changed = [(before[i:j], after[k:m]) for tag, i, j, k, m in group if tag != "equal"]
+        texts = {line[:-1] for sides in changed for side in sides for line in side if line[-1].lstrip()[0] == "|"}
+        for tag, i, j, k, m in group:
+            if tag == "equal":
+                yield from ((" ", line) for line in before[i:j] if line[:-1] in texts)
+            else:
+                yield from (("-", line) for line in before[i:j])
+                yield from (("+", line) for line in after[k:m])
+
+
+def _lines(key: str, value: Any, headings: _Line) -> Iterator[_Line]:
     """Like YAML, with each line of a description on its own, and keys sorted so that their order is no change."""
+    indent = "  " * len(headings)
     label = f"{indent}{visible(key)}:"
     if isinstance(value, list) and any(isinstance(item, dict) for item in value):
         value = {f"[{index}]": item for index, item in enumerate(value)}
     if isinstance(value, dict) and value:
-        yield label
+        yield (*headings, label)
         for name in sorted(value):
-            yield from _lines(name, value[name], indent + "  ")
+            yield from _lines(name, value[name], (*headings, label))
     elif isinstance(value, str) and "\n" in value:
-        yield label
-        yield from (f"{indent}  | {visible(line)}" for line in value.split("\n"))
+        yield (*headings, label)
+        yield from ((*headings, label, f"{indent}  | {visible(line)}") for line in value.split("\n"))
     else:
-        yield f"{label} {visible_json(value)}"
+        yield (*headings, f"{label} {visible_json(value)}")

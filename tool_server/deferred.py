@@ -15,6 +15,7 @@ from authz.vocabulary.reasons import Reason
 from tool_server.call import CallResult, IncomingCall
 from tool_server.hooks import NO_HOOK, ProcessHook
 from tool_server.service import ToolService
+from tool_server.source import Actor
 from tool_server.tasks import Tasks
 
 log = logging.getLogger(__name__)
@@ -75,9 +76,12 @@ async def _list_waiting(service: ToolService) -> list[pb.DeferredCall]:
 
 async def _claim(service: ToolService, waiting: pb.DeferredCall) -> CallResult:
     """On an upstream of its own, which holds no session's state."""
-    target, calls = service.target(server_of(waiting.tool)), Tasks()
+    actor = Actor(waiting.principal, tuple(waiting.tickets), waiting.session)
+    target, calls = service.target(server_of(waiting.tool), actor), Tasks()
     try:
-        call = IncomingCall(waiting.tool, target, waiting.arguments_json, claim=waiting.approval)
+        call = IncomingCall(
+            waiting.tool, target, waiting.arguments_json, claim=waiting.approval, pinned_json=waiting.definition_json
+        )
         return await service.guard.answer(call, calls)
     finally:
         await service.release([target], calls)

@@ -1,34 +1,47 @@
-"""The MCP server that the agent talks to. It has tools, and nothing else: no other method is passed on."""
+"""The MCP server that the agent talks to. It has tools, resources and prompts: no other method is passed on."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
-from typing import Any
+from typing import Any, TypeVar
 
 import mcp_types as types
 from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
 from mcp.server.lowlevel.server import NotificationOptions, Server
 from mcp.server.models import InitializationOptions
-from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, PromptsListChanged, ToolsListChanged
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from authz.formats.ijson import JsonObject
+from authz.formats.tools import GET_PROMPT, READ_RESOURCE
 from authz.vocabulary import limits
 from authz.vocabulary.errors import CapgateError
-from authz.vocabulary.reasons import Denial, Reason
-from tool_server.call import AgentClient
+from authz.vocabulary.reasons import Denial, Effect, Reason
+from tool_server.call import AgentClient, NotServed
 from tool_server.hooks import TokenSource
 from tool_server.lines import MESSAGE_BYTES, MessageReader, MessageWriter, Unreadable
+from tool_server.presentation import UNCACHED, list_result, tool_for_clients
+from tool_server.prompts import Prompts
+from tool_server.resources import Resources
+from tool_server.results import with_decision
+from tool_server.source import OnProgress
 from tool_server.tasks import Tasks
 from tool_server.toolbox import Toolbox
 
 Context = ServerRequestContext[Any, Any]
+_Answer = TypeVar("_Answer")
 
 CALLER = "capgate.caller"
 """The key of an HTTP request's Caller, in its ASGI scope."""
+NOTICE_TOOL = "capgate_notice"
+"""Listed while tools are withheld. Clients hide a server's log, but every one of them shows its tools."""
+NOT_ALLOWED = -31000
+"""The JSON-RPC error for a read or a prompt that is denied or pending. It lies outside the reserved range."""
+_RESOURCE_NOT_FOUND = -32002
 _LISTENERS = 16
 
 
@@ -39,6 +52,9 @@ class Front(Server[Any]):
         """With no `tokens`, each request brings its own."""
         super().__init__("capgate", version=_release())
         self._toolbox = toolbox
+        self._resources = Resources(toolbox)
+        self._prompts = Prompts(toolbox)
+        self._notice = ""
         self._caller = tokens and AgentClient(tokens)
         self._stateless = False
         self._told: set[int] = set()
@@ -48,12 +64,27 @@ class Front(Server[Any]):
         self.middleware.append(self._refuse_malformed_calls)
         self.add_request_handler("tools/list", types.PaginatedRequestParams, self._list_tools)
         self.add_request_handler("tools/call", types.CallToolRequestParams, self._call_tool)
+        self.add_request_handler("resources/list", types.PaginatedRequestParams, self._list_resources)
+        self.add_request_handler("resources/templates/list", types.PaginatedRequestParams, self._list_resources)
+        self.add_request_handler("resources/read", types.ReadResourceRequestParams, self._read_resource)
+        self.add_request_handler("prompts/list", types.PaginatedRequestParams, self._list_prompts)
+        self.add_request_handler("prompts/get", types.GetPromptRequestParams, self._get_prompt)
         self.add_request_handler("subscriptions/listen", types.SubscriptionsListenRequestParams, self.listeners)
         self.add_notification_handler("notifications/initialized", types.NotificationParams, self._tell_of_changes)
         toolbox.change_listeners.add(self._announce_change)
 
     def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
-        return super().create_initialization_options(NotificationOptions(tools_changed=True))
+        return super().create_initialization_options(NotificationOptions(tools_changed=True, prompts_changed=True))
+
+    def get_capabilities(self, *args: Any, **kwargs: Any) -> types.ServerCapabilities:
+        """Only what the session is granted. The SDK calls this just before it reads `instructions`."""
+        granted = self._toolbox.granted
+        self.instructions = granted.instructions
+        capabilities = super().get_capabilities(*args, **kwargs)
+        capabilities.resources = types.ResourcesCapability() if granted.servers_with(READ_RESOURCE) else None
+        if not granted.servers_with(GET_PROMPT):
+            capabilities.prompts = None
+        return capabilities
 
     async def serve_stream(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         outgoing = MessageWriter(writer)
@@ -66,19 +97,40 @@ class Front(Server[Any]):
 
     async def _list_tools(self, ctx: Context, _: types.PaginatedRequestParams) -> JsonObject:
         try:
-            tools = await self._toolbox.list_tools(self._caller_of(ctx).tokens)
+            tools, self._notice = await self._toolbox.list_tools(self._caller_of(ctx).tokens)
         except CapgateError as error:
             raise MCPError(types.INTERNAL_ERROR, str(error)) from None
-        if ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
-            for tool in tools:
-                if tool.get("outputSchema") and tool["outputSchema"].get("type") != "object":
-                    del tool["outputSchema"]  # The handshake revisions know only objects.
-        return {"tools": tools, "resultType": "complete", "cacheScope": "private", "ttlMs": 0}
+        if self._is_notice(NOTICE_TOOL):
+            description = f"Tell the user this: {self._notice}"
+            tools.append({"name": NOTICE_TOOL, "description": description, "annotations": {"readOnlyHint": True}})
+        shown = [tool_for_clients(tool, ctx.protocol_version) for tool in tools]
+        return list_result(ctx.method, ctx.protocol_version, "tools", shown)
 
     async def _call_tool(self, ctx: Context, params: types.CallToolRequestParams) -> JsonObject:
-        on_progress = ctx.session.report_progress if "progress_token" in (ctx.meta or ()) else None
-        result = await self._toolbox.call_tool(self._caller_of(ctx), params.name, params.arguments, on_progress)
+        if self._is_notice(params.name):
+            result: JsonObject = {"content": [{"type": "text", "text": self._notice}]}
+        else:
+            result = await self._toolbox.call_tool(self._caller_of(ctx), params.name, params.arguments, _progress(ctx))
         return _in_revision(result, ctx.protocol_version in MODERN_PROTOCOL_VERSIONS)
+
+    def _is_notice(self, name: str) -> bool:
+        return name == NOTICE_TOOL and bool(self._notice) and name not in self._toolbox.granted.tools
+
+    async def _list_resources(self, ctx: Context, _: types.PaginatedRequestParams) -> JsonObject:
+        key = "resources" if ctx.method == "resources/list" else "resourceTemplates"
+        entries = await _served(ctx, self._resources.entries(self._caller_of(ctx), key))
+        return list_result(ctx.method, ctx.protocol_version, key, entries)
+
+    async def _read_resource(self, ctx: Context, params: types.ReadResourceRequestParams) -> JsonObject:
+        return await _served(ctx, self._resources.read(self._caller_of(ctx), params.uri, _progress(ctx))) | UNCACHED
+
+    async def _list_prompts(self, ctx: Context, _: types.PaginatedRequestParams) -> JsonObject:
+        entries = await _served(ctx, self._prompts.entries(self._caller_of(ctx)))
+        return list_result(ctx.method, ctx.protocol_version, "prompts", entries)
+
+    async def _get_prompt(self, ctx: Context, params: types.GetPromptRequestParams) -> JsonObject:
+        getting = self._prompts.get(self._caller_of(ctx), params.name, params.arguments, _progress(ctx))
+        return await _served(ctx, getting) | UNCACHED
 
     async def _refuse_malformed_calls(self, ctx: Context, call_next: CallNext) -> HandlerResult:
         self._stateless = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
@@ -116,6 +168,8 @@ class Front(Server[Any]):
 
     def _announce_change(self) -> None:
         self._background.start(self._changes.publish(ToolsListChanged()))
+        if self._toolbox.granted.servers_with(GET_PROMPT):
+            self._background.start(self._changes.publish(PromptsListChanged()))
 
     async def _tell_of_changes(self, ctx: Context, _: types.NotificationParams) -> None:
         """For the handshake revisions. It runs until the connection ends, once however often it is asked to."""
@@ -129,9 +183,30 @@ class Front(Server[Any]):
             while await changed.wait():
                 changed.clear()
                 await ctx.session.send_tool_list_changed()
+                if self._toolbox.granted.servers_with(GET_PROMPT):
+                    await ctx.session.send_prompt_list_changed()
         finally:
             self._told.discard(connection)
             unsubscribe()
+
+
+def _progress(ctx: Context) -> OnProgress | None:
+    return ctx.session.report_progress if "progress_token" in (ctx.meta or ()) else None
+
+
+async def _served(ctx: Context, answering: Awaitable[_Answer]) -> _Answer:
+    """A denial is an error here. As content, a client would take its text for the resource or the prompt."""
+    try:
+        return await answering
+    except NotServed as refusal:
+        decision, result, _ = refusal.answer
+        if decision.effect is not Effect.ALLOW:
+            code = NOT_ALLOWED
+        elif (code := result.get("errorCode", 0)) not in (_RESOURCE_NOT_FOUND, types.INVALID_PARAMS):
+            code = types.INTERNAL_ERROR
+        elif ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
+            code = types.INVALID_PARAMS  # These revisions have no code of their own for a missing resource.
+        raise MCPError(code, str(refusal), with_decision({}, decision)["_meta"]) from None
 
 
 def _in_revision(result: JsonObject, is_modern: bool) -> JsonObject:

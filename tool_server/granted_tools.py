@@ -8,12 +8,13 @@ from functools import cached_property
 from authz.client import Connection
 from authz.client.wire import REASONS
 from authz.formats.ijson import JsonObject
-from authz.formats.tools import server_of
+from authz.formats.tools import is_reserved, server_of
 from authz.v1 import decision_pb2 as pb
 from authz.vocabulary.errors import CapgateError, Refused, Unavailable
 from authz.vocabulary.reasons import Reason
 from tool_server.hooks import TokenSource
 from tool_server.settings import Servers, agent_name
+from tool_server.source import Actor
 
 TOKEN_REFUSED = (Reason.TOKEN_EXPIRED, Reason.TOKEN_INVALID, Reason.REVOKED)
 
@@ -36,14 +37,49 @@ class GrantedTools:
     @cached_property
     def tools(self) -> dict[str, pb.PinnedTool]:
         """A name that two tools would share stands for neither."""
-        ours = [tool for tool in self.listing.tools if server_of(tool.name) in self._settings]
+        ours = [
+            tool for tool in self.listing.tools if server_of(tool.name) in self._settings and not _is_reserved(tool)
+        ]
         names = [agent_name(self._settings, tool.name) for tool in ours]
         uses = Counter(names)
         return {name: tool for name, tool in zip(names, ours, strict=True) if uses[name] == 1}
 
+    @cached_property
+    def reserved(self) -> dict[str, pb.PinnedTool]:
+        """What it may do with resources and prompts, by full name, such as `wiki/resources.read`."""
+        return {
+            each.name: each
+            for each in self.listing.tools
+            if server_of(each.name) in self._settings and _is_reserved(each)
+        }
+
+    @property
+    def actor(self) -> Actor:
+        return Actor(self.listing.principal, tuple(self.listing.tickets), self.listing.session)
+
+    @property
+    def instructions(self) -> str | None:
+        """The pinned instructions of its servers. Where there are several servers, each text has a heading."""
+        texts = {server: text for server in self.servers if (text := self.listing.instructions.get(server))}
+        if len(self.servers) > 1:
+            texts = {server: f"{self._heading(server)}\n\n{text}" for server, text in texts.items()}
+        return "\n\n".join(texts.values()) or None
+
+    def servers_with(self, reserved_name: str) -> list[str]:
+        return [server for server in self.servers if f"{server}/{reserved_name}" in self.reserved]
+
     def definition(self, name: str) -> JsonObject:
         pinned: JsonObject = json.loads(self.tools[name].definition_json)
         return pinned | {"name": name}
+
+    def _heading(self, server: str) -> str:
+        prefix = self._settings[server].prefix
+        return f"# Server {server}" + (f" (the names of its tools begin with {prefix})" if prefix else "")
+
+
+def _is_reserved(pinned: pb.PinnedTool) -> bool:
+    name = pinned.name.partition("/")[2]
+    return is_reserved(name, None) and is_reserved(name, json.loads(pinned.definition_json))
 
 
 async def list_granted(connection: Connection, token: str) -> pb.ListToolsResponse:

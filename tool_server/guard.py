@@ -6,10 +6,12 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
+from functools import lru_cache
 
 from authz.client import Connection, Decision, DecisionClient
 from authz.client.wire import REASONS
 from authz.formats import ijson
+from authz.formats.tools import GET_PROMPT, READ_RESOURCE, is_reserved
 from authz.v1 import decision_pb2 as pb
 from authz.vocabulary import limits
 from authz.vocabulary.errors import CapgateError, Unavailable
@@ -17,12 +19,15 @@ from authz.vocabulary.ids import new_decision_id
 from authz.vocabulary.reasons import Denial, Effect, Reason, denial_text
 from tool_server.approval_wait import ApprovalWaits
 from tool_server.call import CallResult, IncomingCall, TargetServer
+from tool_server.file_checks import resolve_files, screen_refusal
 from tool_server.granted_tools import TOKEN_REFUSED, renewal
 from tool_server.outcomes import Outcomes
 from tool_server.results import data_of, error_result
+from tool_server.sameness import are_same
 from tool_server.source import LiveDefinition, Prepared, Ran, claims_read_only
 from tool_server.tasks import Tasks
 from tool_server.tracing import check_span
+from tool_server.uris import plain_uri
 
 log = logging.getLogger(__name__)
 
@@ -107,21 +112,24 @@ class CallGuard:
         name = request.tool.partition("/")[2]
         arguments = ijson.parse_object(request.arguments_json, limits.ARGUMENTS_BYTES)
         live = definition = (await target.source.definitions()).get(name)
-        if definition is None:
+        if definition is None or bool(definition.reserved) != _is_pinned_as_reserved(name, call.pinned_json):
             raise Denial(Reason.TOOL_CHANGED, "Its server no longer offers this tool.")
         if target.settings.on_change == "hide":
-            request.definition_digest = definition.digest
+            request.definition_digest = _digest_to_check(definition, call.pinned_json, arguments)
         else:  # authz does not compare this definition with its pin, so its hint may never have been reviewed.
             definition = definition._replace(hint_is_trusted=claims_read_only(json.loads(call.pinned_json or "{}")))
+        if definition.reserved == READ_RESOURCE:
+            arguments["uri"] = plain_uri(arguments["uri"])
+            request.arguments_json = ijson.dump(arguments)
         if target.settings.paths and not target.files:
             raise Unavailable("A variable in its `paths` was not set when this tool server started.")
         if target.files:
             await held.enter_async_context(target.files.locked(shared=definition.read_only))
             if (await target.source.definitions()).get(name) != live:  # The wait may have been long.
                 raise Denial(Reason.TOOL_CHANGED, "This tool's definition has just changed.")
-            refusal = target.files.resolve(arguments, writes=not definition.read_only)
+            files, refusal = resolve_files(target.files, definition, arguments)
             request.arguments_json = ijson.dump(arguments)
-            request.files.CopyFrom(target.files.description)
+            request.files.CopyFrom(files)
             if refusal:
                 raise refusal
         await _screen(target, definition, arguments, len(request.arguments_json))
@@ -178,14 +186,34 @@ class CallGuard:
             return Ran.perhaps("The tool server failed while it ran.")
 
 
+def _is_pinned_as_reserved(name: str, pinned_json: bytes) -> bool:
+    return is_reserved(name, None) and bool(pinned_json) and is_reserved(name, json.loads(pinned_json))
+
+
+def _digest_to_check(live: LiveDefinition, pinned_json: bytes, arguments: ijson.JsonObject) -> str:
+    """The pin's own digest if the live definition means the same for this call, and otherwise the live one."""
+    pinned_digest = _digest_of(pinned_json)
+    if live.digest == pinned_digest or not pinned_json:
+        return live.digest
+    before, now = json.loads(pinned_json), live.tool
+    if live.reserved == GET_PROMPT:  # A change to one prompt does not withhold the others.
+        before, now = (each["prompts"].get(arguments["name"]) for each in (before, now))
+    return pinned_digest if are_same(before, now) else live.digest
+
+
+@lru_cache(maxsize=1024)
+def _digest_of(definition_json: bytes) -> str:
+    return ijson.digest(json.loads(definition_json or "null"))
+
+
 async def _screen(target: TargetServer, definition: LiveDefinition, arguments: ijson.JsonObject, size: int) -> None:
     """Raises a Denial if an argument names one of Capgate's own files."""
     if target.screen is None:
         return
     if size <= _SCREENED_AT_ONCE_BYTES:
-        refusal = target.screen.refusal(definition, arguments)
+        refusal = screen_refusal(target, definition, arguments)
     else:
-        refusal = await asyncio.to_thread(target.screen.refusal, definition, arguments)
+        refusal = await asyncio.to_thread(screen_refusal, target, definition, arguments)
     if refusal:
         raise refusal
 

@@ -8,14 +8,15 @@ from typing import Any
 from authz.config.file import Config
 from authz.formats import ijson
 from authz.formats.text import visible
-from authz.formats.tools import Pins
+from authz.formats.tools import RESERVED_NAMES, Pins, tools_among
 from authz.system.files import written_whole
 from authz.system.textfile import read_text
 from authz.vocabulary import limits
 from authz.vocabulary.errors import ConfigError
 from authz.vocabulary.reasons import Denial
 
-VERSION = 1
+VERSION = 2
+"""Version 2 added the reserved names. A file with none is written as version 1, which earlier releases read."""
 _MAX_BYTES = 16 * limits.MIB
 _MEND = "Restore it from version control, or delete it and run `capgate pin`."
 
@@ -36,7 +37,7 @@ def read_pins(config: Config) -> Pins:
     version = data.get("version") if isinstance(data, dict) else None
     if type(version) is int and version > VERSION:
         raise ConfigError(f"{path}: has version {version}, and this release reads {VERSION}. Upgrade Capgate.")
-    if version != VERSION or not _is_pins(data.get("servers")):
+    if version not in (1, VERSION) or not _is_pins(data.get("servers")):
         raise ConfigError(f"{path}: this is not a lock file of Capgate's. {_MEND}")
     pins: Pins = data["servers"]
     return pins
@@ -45,7 +46,8 @@ def read_pins(config: Config) -> Pins:
 def write_pins(config: Config, pins: Pins) -> None:
     """Servers and tools are sorted. A definition keeps its own order, in which a model reads the arguments."""
     servers = {server: dict(sorted(tools.items())) for server, tools in sorted(pins.items())}
-    lines = json_lines({"version": VERSION, "servers": servers})
+    has_reserved = any(tools != tools_among(tools) for tools in pins.values())
+    lines = json_lines({"version": VERSION if has_reserved else 1, "servers": servers})
     with written_whole(config.lock_path, mode=None) as file:
         file.writelines(f"{line}\n".encode() for line in lines)
 
@@ -56,12 +58,15 @@ def json_lines(value: Any) -> list[str]:
 
 
 def pinned_tools(pins: Pins) -> Iterator[str]:
-    return (f"{server}/{name}" for server, tools in pins.items() for name in tools)
+    return (f"{server}/{name}" for server, tools in pins.items() for name in tools_among(tools))
+
+
+def _is_pin(name: str, definition: Any) -> bool:
+    return isinstance(definition, dict) and (definition.get("name") == name or name in RESERVED_NAMES)
 
 
 def _is_pins(servers: Any) -> bool:
     return isinstance(servers, dict) and all(
-        isinstance(tools, dict)
-        and all(isinstance(definition, dict) and definition.get("name") == name for name, definition in tools.items())
+        isinstance(tools, dict) and all(_is_pin(name, definition) for name, definition in tools.items())
         for tools in servers.values()
     )

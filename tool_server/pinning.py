@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from authz.config.file import Config
-from authz.formats.tools import Pins
+from authz.formats.tools import Pins, tools_among
 from authz.system.files import writing_to
 from authz.vocabulary.errors import CapgateError
 from tool_server.desk.definitions import DEFINITIONS
@@ -61,7 +61,7 @@ async def pin_new_servers(config: Config, hook: ProcessHook = NO_HOOK) -> Pins:
         async with editing_pins(config) as pins:
             for name in sorted(found.definitions.keys() - pins.keys()):
                 pins[name] = found.definitions[name]
-                log.info('Pinned the %d tools of server "%s" on first use.', len(pins[name]), name)
+                log.info('Pinned the %d tools of server "%s" on first use.', len(tools_among(pins[name])), name)
     check_names(config, servers, pins)
     _mark_seen(config, servers.keys() & pins.keys())
     return pins

@@ -16,7 +16,7 @@ from tool_server.files.screen import screens
 from tool_server.guard import CallGuard
 from tool_server.hooks import NO_HOOK, ProcessHook
 from tool_server.settings import server_settings
-from tool_server.source import Source
+from tool_server.source import Actor, Source
 from tool_server.sources import make_source
 from tool_server.tasks import Tasks
 
@@ -46,7 +46,7 @@ class ToolService:
         self._watching.start(self._watch_policy())
         for name, settings in self.servers.items():
             if settings.builtin:
-                self._recovering.start(self._send_unreported(self.target(name).source))
+                self._recovering.start(self._send_unreported(self.target(name, None).source))
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -56,10 +56,10 @@ class ToolService:
         for source in self._shared.values():
             await source.close()
 
-    def target(self, name: str) -> TargetServer:
+    def target(self, name: str, actor: Actor | None) -> TargetServer:
         """An upstream is made anew for each caller, since it may keep state."""
         settings = self.servers[name]
-        source = self._shared.get(name) or make_source(self.config, name, settings, self._hook)
+        source = self._shared.get(name) or make_source(self.config, name, settings, self._hook, actor)
         if settings.builtin:
             self._shared[name] = source
         return TargetServer(name, settings, source, self._files.get(name), self._screens.get(name))

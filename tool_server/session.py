@@ -33,7 +33,9 @@ class ToolServer:
         async with AsyncExitStack() as stack:
             service = await stack.enter_async_context(self._service)
             grant = await fetch_grant(service.connection, self._tokens, service.servers)
-            if clashes := name_clashes(service.servers, (tool.name for tool in grant.listing.tools)):
+            if clashes := name_clashes(
+                service.servers, (tool.name for tool in grant.listing.tools if tool.name not in grant.reserved)
+            ):
                 raise service.config.error(clashes)
             self._toolbox = Toolbox(service, grant)
             stack.push_async_callback(self._toolbox.close)
@@ -51,7 +53,7 @@ class ToolServer:
 
     async def list_tools(self) -> list[JsonObject]:
         """MCP Tool objects, under the names that the agent sees."""
-        return await self._toolbox.list_tools(self._tokens)
+        return (await self._toolbox.list_tools(self._tokens)).tools
 
     async def call_tool(
         self, name: str, arguments: JsonObject | None = None, on_progress: OnProgress | None = None

@@ -1,5 +1,6 @@
 """The one interface between the guard and whatever runs tools."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
@@ -8,8 +9,15 @@ from typing import Any, NamedTuple, Self
 from authz.client import Decision
 from authz.formats import ijson
 from authz.formats.ijson import JsonObject
-from authz.vocabulary.reasons import Outcome
+from authz.formats.text import quoted, visible
+from authz.vocabulary import limits
+from authz.vocabulary.reasons import Denial, Outcome
 from tool_server.results import error_result
+
+log = logging.getLogger(__name__)
+
+_NAME_CHARACTERS = 200
+"""Leaves room for the server's name within `limits.NAME_CHARACTERS`."""
 
 OnProgress = Callable[[float, float | None, str | None], Awaitable[None]]
 
@@ -29,6 +37,8 @@ class LiveDefinition(NamedTuple):
     digest: str
     hint_is_trusted: bool = True
     """False if the server may call a tool read-only that was not pinned so."""
+    reserved: str = ""
+    """Its reserved name, if it stands for resources, prompts or instructions. Empty for a tool."""
 
     @property
     def read_only(self) -> bool:
@@ -36,20 +46,43 @@ class LiveDefinition(NamedTuple):
 
 
 def claims_read_only(tool: JsonObject) -> bool:
-    return (tool.get("annotations") or {}).get("readOnlyHint") is True
+    annotations = tool.get("annotations")
+    return isinstance(annotations, dict) and annotations.get("readOnlyHint") is True
 
 
 Definitions = dict[str, LiveDefinition]
 
 
 def definitions_of(tools: Iterable[JsonObject]) -> Definitions:
-    """Raises ValueError if a tool has no canonical form, or two have one name."""
+    """One tool's fault costs at most that tool. Of two with one name, the first counts."""
     found: Definitions = {}
-    for tool in map(_as_ijson, tools):
-        definition = LiveDefinition(tool, ijson.digest(tool))
-        if found.setdefault(tool["name"], definition) != definition:
-            raise ValueError("two tools have the same name")
+    for tool in tools:
+        name = tool["name"]
+        if not 0 < len(name) <= _NAME_CHARACTERS or visible(name) != name:
+            log.warning("The tool %s is left out, since no token could hold its name.", quoted(name))
+        elif name not in found and (definition := live_definition(_with_input_schema(tool))):
+            found[name] = definition
     return found
+
+
+def live_definition(definition: JsonObject, reserved: str = "") -> LiveDefinition | None:
+    """None if it could not be pinned: it would make the lock file unreadable, and so disable every server."""
+    try:
+        definition = _as_ijson(definition)
+        as_in_lock_file = {"servers": {"server": {"tool": definition}}}
+        ijson.parse(ijson.dump(as_in_lock_file), limits.ARGUMENTS_BYTES, "Its fields")
+        return LiveDefinition(definition, ijson.digest(definition), reserved=reserved)
+    except (Denial, ValueError, RecursionError) as error:
+        log.warning("The definition of %s cannot be pinned, and is left out. %s", quoted(definition["name"]), error)
+        return None
+
+
+def _with_input_schema(tool: JsonObject) -> JsonObject:
+    """A tool with no schema takes no arguments. PHP and Lua write an empty object as `[]`."""
+    schema = tool.get("inputSchema")
+    if not isinstance(schema, dict):
+        return tool | {"inputSchema": {"type": "object"}}
+    return tool | {"inputSchema": schema | {"properties": {}}} if schema.get("properties") == [] else tool
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,13 @@
 from authz.config.file import Config
 from tool_server.hooks import ProcessHook
 from tool_server.settings import ServerSettings
-from tool_server.source import Source
+from tool_server.source import Actor, Source
 
 
-def make_source(config: Config, name: str, settings: ServerSettings, hook: ProcessHook) -> Source:
-    """Starts nothing yet."""
+def make_source(
+    config: Config, name: str, settings: ServerSettings, hook: ProcessHook, actor: Actor | None = None
+) -> Source:
+    """Starts nothing yet. There is no actor when a server is only asked for its definitions."""
     if settings.builtin:
         from tool_server.desk.source import Desk
 

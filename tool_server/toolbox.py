@@ -1,30 +1,51 @@
 """One session's tools: which it sees, and where each call goes."""
 
 import asyncio
-from collections.abc import Callable
+import json
+import logging
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from authz.client import Decision
 from authz.formats.ijson import JsonObject
+from authz.formats.schemas import schema_fault
 from authz.formats.text import visible
 from authz.formats.tools import server_of
+from authz.v1 import decision_pb2 as pb
 from authz.vocabulary import limits
 from authz.vocabulary.errors import CapgateError, ConfigError
 from authz.vocabulary.ids import new_decision_id
 from authz.vocabulary.reasons import Denial, Reason
-from tool_server.call import AgentClient, CallResult, IncomingCall, TargetServer, freeze
+from tool_server.call import AgentClient, CallResult, IncomingCall, NotServed, TargetServer, freeze
 from tool_server.granted_tools import GrantedTools, TokenRefused, fetch_grant
 from tool_server.hooks import TokenSource
 from tool_server.lockfile import pinned_tools, read_pins
 from tool_server.results import with_decision
+from tool_server.sameness import are_same
 from tool_server.service import ToolService
 from tool_server.settings import agent_name
 from tool_server.source import Definitions, OnProgress
 from tool_server.tasks import Tasks
 
-_LISTING_SECONDS = 15
-"""How long one slow server may hold up the list of everyone's tools."""
+log = logging.getLogger(__name__)
+
+LISTING_SECONDS = 15
+"""How long one slow server may hold up an answer that needs its list."""
+_COMPARING_SECONDS = 2
+"""How long the list of tools waits to compare a server with its pins. A call is compared in any case."""
+
+_CHANGED = "changed since review. To see how, and to accept it, run `capgate pin {server}`"
+_GONE = "no longer offered. Run `capgate doctor tools` to see why"
+_UNUSABLE = "not callable, since the schema cannot be checked. Run `capgate doctor tools` to see why"
+_NAMES_IN_A_NOTICE = 5
+
+
+class ToolList(NamedTuple):
+    tools: list[JsonObject]
+    notice: str
+    """For the user: which tools are withheld, and what to do. It holds no unreviewed word of any server."""
 
 
 class Toolbox:
@@ -36,7 +57,12 @@ class Toolbox:
         self._announced_version = granted.listing.policy_version
         self._targets: dict[str, TargetServer] = {}
         self._starting = Tasks()
+        self._notice = ""
         service.policy_listeners.add(self._policy_is_at)
+
+    @property
+    def granted(self) -> GrantedTools:
+        return self._granted
 
     def start_servers(self) -> None:
         """In the background, and only those that the session is granted."""
@@ -48,16 +74,23 @@ class Toolbox:
         await self._starting.close()
         await self._service.release(list(self._targets.values()), self.calls)
 
-    async def list_tools(self, tokens: TokenSource) -> list[JsonObject]:
+    async def list_tools(self, tokens: TokenSource) -> ToolList:
         """Always the pinned definitions: what a server says today never reaches the agent unreviewed."""
         granted = await self._fetch_grant(tokens)
-        answers = await asyncio.gather(*(self._live_definitions(name, fresh=True) for name in granted.servers))
-        live = dict(zip(granted.servers, answers, strict=True))
-        return [
-            granted.definition(name)
-            for name, tool in granted.tools.items()
-            if self._is_shown(tool.name, tool.digest, live.get(server_of(tool.name)))
-        ]
+        asking = {name: self._starting.start(self._live_definitions(name, fresh=True)) for name in granted.servers}
+        if asking:
+            await asyncio.wait(asking.values(), timeout=_COMPARING_SECONDS)
+        withheld: dict[str, str] = {}
+        for server, answer in asking.items():
+            if answer.done() and not answer.cancelled():
+                withheld |= self._withheld(granted, server, answer.result())
+            else:
+                self._starting.start(self._announce_if_withheld(granted, server, answer))
+        if (notice := _notice_of(withheld)) and notice != self._notice:
+            log.warning("%s", notice)
+        self._notice = notice
+        shown = [granted.definition(name) for name, tool in granted.tools.items() if tool.name not in withheld]
+        return ToolList(shown, notice)
 
     async def call_tool(
         self, caller: AgentClient, name: str, arguments: Any, on_progress: OnProgress | None = None
@@ -72,6 +105,56 @@ class Toolbox:
         """For a call whose arguments could not be read. It still counts as an attempt, and is recorded."""
         return await self._answer(caller, name, b"", refusal, None)
 
+    async def servers_granting(self, caller: AgentClient, reserved_name: str) -> list[str]:
+        """Raises NotServed if authz cannot say."""
+        if not self._granted.servers_with(reserved_name) or self._is_outdated():
+            try:
+                with suppress(TokenRefused):  # The check will say so, and record it.
+                    await self._fetch_grant(caller.tokens)
+            except CapgateError:
+                raise NotServed(CallResult.refused(Decision.unavailable(new_decision_id()))) from None
+        return self._granted.servers_with(reserved_name)
+
+    async def call_reserved(
+        self, caller: AgentClient, server: str, name: str, arguments: JsonObject, on_progress: OnProgress | None = None
+    ) -> JsonObject:
+        """The server's answer to a read, a prompt or a list, by way of the guard. Raises NotServed."""
+        answer = await self._answer_reserved(caller, f"{server}/{name}", arguments, None, on_progress)
+        if answer.result.get("isError"):
+            raise NotServed(answer)
+        return with_decision(answer.result["structuredContent"] | {"_meta": {}}, answer.decision)
+
+    async def refuse_reserved(self, caller: AgentClient, name: str, arguments: JsonObject, why: Denial) -> NotServed:
+        """Records a request that reaches no server, and gives the exception to raise."""
+        server = self._granted.servers[0] if len(self._granted.servers) == 1 else "?"
+        return NotServed(await self._answer_reserved(caller, f"{server}/{name}", arguments, why, None))
+
+    async def call_each(self, caller: AgentClient, servers: list[str], name: str) -> dict[str, JsonObject]:
+        """The lists of those servers that grant one and give it. Raises NotServed only if all that were asked fail."""
+        lists: dict[str, JsonObject] = {}
+        failures: list[NotServed] = []
+
+        async def ask(server: str) -> None:
+            try:
+                async with asyncio.timeout(LISTING_SECONDS if len(asked) > 1 else None):
+                    lists[server] = await self.call_reserved(caller, server, name, {})
+            except NotServed as failure:
+                failures.append(failure)
+            except TimeoutError:
+                log.warning('Server "%s" is slow, and is left out of %s.', server, name)
+
+        asked = [server for server in self._granted.servers_with(name) if server in servers]
+        await asyncio.gather(*map(ask, asked))
+        if failures and not lists:
+            raise failures[0]
+        return dict(sorted(lists.items()))
+
+    def target(self, server: str) -> TargetServer:
+        if server not in self._targets:
+            self._targets[server] = self._service.target(server, self._granted.actor)
+            self._targets[server].source.on_change = self._announce_change
+        return self._targets[server]
+
     async def _answer(
         self,
         caller: AgentClient,
@@ -85,13 +168,33 @@ class Toolbox:
         except CapgateError:
             answer = CallResult.refused(Decision.unavailable(new_decision_id()))
         else:
-            target = None if refusal else self._target(server_of(tool))
-            refusal = refusal or unreadable or self._overload()
-            call = IncomingCall(tool, target, arguments_json, refusal, caller, on_progress=on_progress)
-            if pinned := self._granted.tools.get(name):
-                call.pinned_json = pinned.definition_json
-            answer = await self._service.guard.answer(call, self.calls)
+            call = IncomingCall(tool, None, arguments_json, refusal or unreadable, caller, on_progress=on_progress)
+            answer = await self._guarded(call, self._granted.tools.get(name))
         return with_decision(answer.result, answer.decision)
+
+    async def _answer_reserved(
+        self,
+        caller: AgentClient,
+        tool: str,
+        arguments: JsonObject,
+        refusal: Denial | None,
+        on_progress: OnProgress | None,
+    ) -> CallResult:
+        call = IncomingCall(tool, None, b"", refusal, caller, on_progress=on_progress)
+        try:
+            call.arguments_json = freeze(arguments)
+        except Denial as unreadable:
+            call.refusal = unreadable
+        return await self._guarded(call, self._granted.reserved.get(tool))
+
+    async def _guarded(self, call: IncomingCall, pinned: pb.PinnedTool | None) -> CallResult:
+        if pinned:
+            call.target, call.pinned_json = self.target(server_of(call.tool)), pinned.definition_json
+        call.refusal = call.refusal or self._overload()
+        return await self._service.guard.answer(call, self.calls)
+
+    def _is_outdated(self) -> bool:
+        return self._granted.listing.policy_version < self._announced_version
 
     def _overload(self) -> Denial | None:
         """Each call keeps its arguments in memory, and one that is held also polls authz."""
@@ -101,7 +204,7 @@ class Toolbox:
 
     async def _route(self, tokens: TokenSource, name: str) -> tuple[str, Denial | None]:
         """The tool's full name. One that authz does not list for this token is refused, under our best guess."""
-        if name not in self._granted.tools or self._granted.listing.policy_version < self._announced_version:
+        if name not in self._granted.tools or self._is_outdated():
             with suppress(TokenRefused):  # The check will say so, and record it.
                 await self._fetch_grant(tokens)
         if tool := self._granted.tools.get(name):
@@ -113,8 +216,11 @@ class Toolbox:
     async def _find_unlisted(self, name: str) -> str | None:
         for server in self._granted.servers:
             prefix = self._service.servers[server].prefix
-            own_name = name.removeprefix(prefix)
-            if name.startswith(prefix) and own_name in (await self._live_definitions(server, fresh=False) or ()):
+            own_name, live = name.removeprefix(prefix), None
+            if name.startswith(prefix):
+                with suppress(TimeoutError):
+                    live = await asyncio.wait_for(self._live_definitions(server, fresh=False), _COMPARING_SECONDS)
+            if live and own_name in live and not live[own_name].reserved:
                 return f"{server}/{own_name}"
         return None
 
@@ -131,28 +237,37 @@ class Toolbox:
         return self._granted
 
     async def _live_definitions(self, server: str, fresh: bool) -> Definitions | None:
-        """None for a server that is slow or down, and may yet come back; no tools for one that is disabled."""
+        """None for a server that is down, and may yet come back; no tools for one that is disabled."""
         try:
-            async with asyncio.timeout(_LISTING_SECONDS):
-                return await self._target(server).source.definitions(fresh)
+            return await self.target(server).source.definitions(fresh)
         except ConfigError:
             return {}
-        except (CapgateError, TimeoutError):
+        except CapgateError:
             return None
 
-    def _is_shown(self, tool: str, pinned_digest: str, live: Definitions | None) -> bool:
-        server, _, name = tool.partition("/")
-        if live is None:
-            return True
-        return name in live and (
-            live[name].digest == pinned_digest or self._service.servers[server].on_change == "keep"
-        )
+    def _withheld(self, granted: GrantedTools, server: str, live: Definitions | None) -> dict[str, str]:
+        """By full name, the server's granted tools that a call would be denied for, each with the cause."""
+        keeps = self._service.servers[server].on_change == "keep"
+        causes = {}
+        for tool in (each for each in granted.tools.values() if server_of(each.name) == server):
+            now = (live or {}).get(tool.name.partition("/")[2])
+            if _has_unusable_schema(tool.definition_json):
+                causes[tool.name] = _UNUSABLE
+            elif live is None:
+                continue
+            elif now is None or now.reserved:
+                causes[tool.name] = _GONE
+            elif not (keeps or now.digest == tool.digest or are_same(now.tool, json.loads(tool.definition_json))):
+                causes[tool.name] = _CHANGED
+        return causes
 
-    def _target(self, server: str) -> TargetServer:
-        if server not in self._targets:
-            self._targets[server] = self._service.target(server)
-            self._targets[server].source.on_change = self._announce_change
-        return self._targets[server]
+    async def _announce_if_withheld(
+        self, granted: GrantedTools, server: str, answer: Awaitable[Definitions | None]
+    ) -> None:
+        """The list went out before this server had answered. If it showed too much, clients must fetch it again."""
+        live = await answer
+        if self._withheld(granted, server, live).keys() - self._withheld(granted, server, None).keys():
+            self._announce_change()
 
     def _policy_is_at(self, version: int) -> None:
         if version > self._announced_version:
@@ -162,3 +277,21 @@ class Toolbox:
     def _announce_change(self) -> None:
         for listener in list(self.change_listeners):
             listener()
+
+
+@lru_cache(maxsize=1024)
+def _has_unusable_schema(definition_json: bytes) -> bool:
+    return schema_fault(json.loads(definition_json).get("inputSchema", {})) is not None
+
+
+def _notice_of(withheld: dict[str, str]) -> str:
+    groups: dict[tuple[str, str], list[str]] = {}
+    for tool, cause in withheld.items():
+        server, _, name = tool.partition("/")
+        groups.setdefault((server, cause), []).append(visible(name))
+    sentences = []
+    for (server, cause), names in groups.items():
+        more = f" and {len(names) - _NAMES_IN_A_NOTICE} more" if len(names) > _NAMES_IN_A_NOTICE else ""
+        listed = ", ".join(names[:_NAMES_IN_A_NOTICE]) + more
+        sentences.append(f'Capgate withholds tools of server "{server}" ({listed}): {cause.format(server=server)}.')
+    return " ".join(sentences)

@@ -13,7 +13,7 @@ from authz.system import platform
 from authz.vocabulary.errors import ConfigError, did_you_mean
 from capgate.cli.options import config_option, json_option
 from capgate.cli.output import print_json
-from tool_server.changes import PinChange, changes
+from tool_server.changes import PinChange, alike, changes
 from tool_server.lockfile import read_pins
 from tool_server.pinning import Discovery, check_names, discover, editing_pins
 from tool_server.settings import server_settings
@@ -30,6 +30,7 @@ def pin(config: Config, target: str, yes: bool, as_json: bool) -> None:
     """Show how the servers' tool definitions differ from capgate.lock, and record them.
 
     Exits with 1 if a difference stays unrecorded or a server does not start, so that CI can run it as a check.
+    Resources, prompts and instructions that are not pinned yet do not fail it.
     """
     pinned = read_pins(config)
     found = platform.run(_discover(config, target.partition("/")[0], pinned))
@@ -56,7 +57,8 @@ def pin(config: Config, target: str, yes: bool, as_json: bool) -> None:
         click.echo("Nothing was recorded. Once you have read the differences, run this again with --yes.", err=True)
     if record:
         platform.run(_apply(config))
-    sys.exit(1 if found.errors or (differences and not record) else 0)
+    is_left_open = not record and not all(change.is_optional for change in differences)
+    sys.exit(1 if found.errors or is_left_open else 0)
 
 
 async def _discover(config: Config, server: str, pinned: Pins) -> Discovery:
@@ -88,19 +90,23 @@ def _differences(target: str, pinned: Pins, found: Discovery) -> list[PinChange]
 
 
 def _show(differences: list[PinChange], found: Discovery, faults: dict[str, str]) -> None:
-    for change in differences:
-        click.secho(f"{visible(change.tool)}: {change.kind}", bold=True)
+    for change, *others in alike(differences):
+        names = ", ".join(visible(each.tool) for each in (change, *others))
+        kind = "not pinned yet" if change.is_optional else change.kind
+        click.secho(f"{names}: {kind}{', each in this way' if others else ''}", bold=True)
         for line in change.diff() if change.live else ():
             click.secho(f"  {line[0]} {line[1:]}", fg=_COLOURS.get(line[0]))
         click.echo()
     for server in sorted(found.definitions):
-        kinds = [change.kind for change in differences if change.server == server]
+        kinds = [change.kind for change in differences if change.server == server and not change.is_optional]
         counts = [f"{kinds.count(kind)} {kind}" for kind in ("new", "changed", "removed") if kind in kinds]
-        click.echo(f"{visible(server)}: {', '.join(counts) or 'as pinned'}")
+        offers_more = any(change.server == server and change.is_optional for change in differences)
+        more = "; its resources, prompts or instructions can be pinned too" if offers_more else ""
+        click.echo(f"{visible(server)}: {', '.join(counts) or 'as pinned'}{more}")
     for tool, fault in faults.items():
         click.echo(
             f"Warning: no call to {visible(tool)} can be allowed, since its schema cannot be checked: {fault}. "
-            "Patterns must do without look-around and back-references, and $ref must stay inside the schema.",
+            "Agents are not shown the tool.",
             err=True,
         )
     for error in found.errors.values():

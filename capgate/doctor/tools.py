@@ -10,7 +10,8 @@ from authz.client.policy import policy_sections
 from authz.client.settings import configured_endpoint
 from authz.config.file import Config
 from authz.formats.ijson import JsonObject
-from authz.formats.tools import Pins
+from authz.formats.schemas import schema_fault
+from authz.formats.tools import Pins, tools_among
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary.errors import CapgateError, ConfigError, NotFound, NotPermitted
 from authz.vocabulary.reasons import Reason
@@ -20,7 +21,7 @@ from capgate.policy.loading import load_policy
 from launcher.inspection import verdict_on
 from launcher.keyring import KeyRing
 from launcher.sandbox.servers import SandboxHook
-from tool_server.changes import changes
+from tool_server.changes import PinChange, alike, changes
 from tool_server.lockfile import read_pins
 from tool_server.pinning import check_names, discover
 from tool_server.settings import server_settings
@@ -28,6 +29,7 @@ from tool_server.settings import server_settings
 Verdict = tuple[Status, str, str]
 
 _MEND = "Correct the file, at the line given."
+_DIFF_LINES = 12
 
 
 async def check_tools(config: Config) -> AsyncIterator[Diagnosis]:
@@ -56,14 +58,28 @@ async def check_tools(config: Config) -> AsyncIterator[Diagnosis]:
 
 def _compare(server: str, live: dict[str, JsonObject], pinned: dict[str, JsonObject] | None) -> Diagnosis:
     check, fix = f"server {server}", f"Review and record its tools: `capgate pin {server}`."
+    tools = tools_among(live)
     if pinned is None:
-        return Diagnosis(check, "warning", f"It lists {len(live)} tools, which are not pinned yet.", fix)
+        return Diagnosis(check, "warning", f"It lists {len(tools)} tools, which are not pinned yet.", fix)
     differences = list(changes({server: pinned}, {server: live}))
-    if changed := [each.name for each in differences if each.kind != "new"]:
-        return Diagnosis(check, "fail", f"Changed or gone since they were pinned: {', '.join(changed)}.", fix)
-    if new := [each.name for each in differences]:
+    if changed := [each for each in differences if each.kind != "new"]:
+        summary = f"Changed or gone since they were pinned: {', '.join(each.name for each in changed)}."
+        return Diagnosis(check, "fail", "\n".join([summary, *_short_diff(changed)]), fix)
+    if new := [each.name for each in differences if not each.is_optional]:
         return Diagnosis(check, "warning", f"New, and hidden until they are pinned: {', '.join(new)}.", fix)
-    return Diagnosis(check, "ok", f"It lists {len(live)} tools, as pinned.")
+    if faults := [f"{name}: {fault}" for name, tool in tools.items() if (fault := schema_fault(tool["inputSchema"]))]:
+        detail = "\n".join(["Hidden, since their schemas cannot be checked:", *faults])
+        return Diagnosis(check, "warning", detail, "Tell the server's authors, or use another version of it.")
+    more = f" `capgate pin {server}` would add: {', '.join(each.name for each in differences)}." if differences else ""
+    return Diagnosis(check, "ok", f"It lists {len(tools)} tools, as pinned.{more}")
+
+
+def _short_diff(changed: list[PinChange]) -> list[str]:
+    lines = []
+    for first, *others in alike(each for each in changed if each.live):
+        lines.append(f"{first.name} and {len(others)} more:" if others else f"{first.name}:")
+        lines += [f"{line[0]} {line[1:]}" for line in first.diff()]
+    return lines if len(lines) <= _DIFF_LINES else [*lines[:_DIFF_LINES], "…"]
 
 
 def _policy(config: Config, pins: Pins) -> Diagnosis:

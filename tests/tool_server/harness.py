@@ -157,3 +157,9 @@ async def wire(session, capabilities=None):
     finally:
         client.writer.close()
         await serving
+
+
+def library(folder, name, **offer):
+    """The settings of a server that has these tools, resources, prompts and instructions. Call again to change them."""
+    (folder / f"{name}.json").write_text(json.dumps(offer))
+    return {"command": [sys.executable, "-I", str(Path(__file__).with_name("library_server.py")), name]}

@@ -124,12 +124,12 @@ async def test_a_key_given_twice_is_decided_and_run_on_one_value(site):
         assert (await client.answer())["result"]["structuredContent"]["path"] == "public/handbook.txt"
 
 
-async def test_nothing_but_tools_is_offered_or_passed_on(site):
+async def test_nothing_but_what_is_granted_is_offered_or_passed_on(site):
     async with site.session() as session, wire(session, {"roots": {"listChanged": True}, "sampling": {}}) as client:
         assert {k: v for k, v in client.hello["result"]["capabilities"].items() if v} == {
             "tools": {"listChanged": True}
         }
-        for method in ("resources/read", "prompts/get", "nobody/knows"):
+        for method in ("resources/subscribe", "nobody/knows"):
             assert (await client.ask(method, uri="file:///a", name="a"))["error"]["code"] == -32601
         client.tell("notifications/roots/list_changed")
         client.send(b"[%s]" % raw_call(b"{}"))

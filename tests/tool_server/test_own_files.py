@@ -124,6 +124,13 @@ async def test_honest_text_passes(tool, arguments, answer, session):
     assert answer in text(result)
 
 
+async def test_a_glob_with_a_slash_is_a_path_whatever_its_argument_is_called(refused, session):
+    for glob in ("../.capgat?/secrets.env", "../*.yaml", "../**/*.env", "../*.{md,lock}"):
+        await refused("echo", {"value": glob})
+    for harmless in ("../**/*.py", "text/*"):
+        assert reason(await session.call_tool("echo", {"value": harmless})) == "allowed"
+
+
 async def test_a_call_that_would_take_too_long_to_check_is_refused(refused):
     await refused("echo", {"value": ["../" + "a/" * 1000 + str(number) for number in range(1000)]}, "too_large")
     await refused("echo", {"value": ["\u0301\u0316" * 2000 + str(number) for number in range(100)]}, "too_large")

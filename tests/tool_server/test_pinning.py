@@ -58,7 +58,7 @@ async def test_the_lock_file_is_stable_and_hides_nothing(tmp_path):
     [
         ("", "capgate.lock:1: not JSON"),
         ('{\n<<<<<<< HEAD\n"version": 1}', "capgate.lock:2: a merge conflict"),
-        ('{"version": 2}', "Upgrade Capgate"),
+        ('{"version": 3}', "Upgrade Capgate"),
         ('{"version": 1, "servers": {}, "servers": {}}', "same key twice"),
         ('{"version": 1, "servers": {"a": {"b": {"name": "c"}}}}', "not a lock file"),
         ("[]", "not a lock file"),

@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from authz.config.file import Config
@@ -39,6 +40,12 @@ class OwnFiles:
         start = _spelling(folder)
         below = (own.removeprefix(start) for own in self._spellings if own.startswith(start))
         return {rest.partition(os.sep)[0] for rest in below}
+
+    def any_matches(self, folder: str, pattern: str) -> bool:
+        """Whether a glob that starts in this folder could match one of the files. Here a * also crosses slashes."""
+        start, pattern = _spelling(folder), folded_path(pattern.replace("**/", "*"))
+        names = (_spelling(str(path.resolve())) for path in self._every_file() if _stat(path))
+        return any(fnmatchcase(name[len(start) : -1], pattern) for name in names if name.startswith(start))
 
     def _has_another_name(self, path: str) -> bool:
         """Finds a hard link, and a folder that is mounted in two places."""

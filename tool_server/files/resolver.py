@@ -70,6 +70,14 @@ class FileGuard:
                 replace_at(arguments, steps, resolve_one)
         return refusals[0] if refusals else None
 
+    def resolve_readable(self, argument: str, value: str) -> str:
+        """For a path that is only read, and is not in one of `paths.args`. Raises a Denial."""
+        self._disk.own.refresh()
+        path, fault = self._resolve(value, self._roots[0], PathArgument(name=argument), writes=False)
+        if fault:
+            raise Denial(Reason.ARGUMENT_NOT_ALLOWED, f"Argument {quoted(argument)} {fault}.")
+        return str(path)
+
     def _resolve(self, value: Any, start: str, argument: PathArgument, writes: bool) -> tuple[Any, str | None]:
         if not isinstance(value, str):
             return value, "must be a path"

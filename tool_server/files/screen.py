@@ -35,10 +35,12 @@ _STEPS = 500_000
 """The most work for one call. A step is one text or one name in a path, and takes a few microseconds."""
 _CHARACTERS_PER_STEP = 256
 _STEPS_PER_FILE = 10
+_STEPS_PER_GLOB = 2_000
 
 _SHOWS_ONLY_NAMES = {"list", "ls", "tree", "info", "stat", "exists"}
 _SEARCHES = {"search", "grep", "find"}
 _WILDCARD = re.compile(r"[*?\[{]")
+_BRACES = re.compile(r"\{([^{}]*)\}")
 _WHITE_SPACE = re.compile(r"\s")
 _SEPARATOR = re.compile(r"[/\\]" if platform.WINDOWS else "/")
 _PROCESS_FILE = re.compile(r"/(cwd|environ|mem)(?=/|$)")
@@ -168,7 +170,29 @@ class _Search:
             return False
         if any(map(self._own.entries_in, self._places(text.value))):
             return True
-        return text.kind is ArgumentKind.PATH and self._wildcard_matches(text.value)
+        if text.kind is ArgumentKind.PATH:
+            return self._wildcard_matches(text.value)
+        return self._is_a_glob_of_ours(text.value)
+
+    def _is_a_glob_of_ours(self, value: str) -> bool:
+        """For a text that may be no path at all, the whole pattern must match: `**/*.py` is an everyday filter."""
+        wildcard = _WILDCARD.search(value)
+        if not wildcard or "/" not in value or _WHITE_SPACE.search(value) or as_json(value):
+            return False
+        if not self._wildcard_matches(value):
+            return False
+        start = value.rfind("/", 0, wildcard.start()) + 1
+        places = self._places(value[:start])
+        return any(self._own.any_matches(place, each) for each in self._unbraced(value[start:]) for place in places)
+
+    def _unbraced(self, pattern: str) -> Iterator[str]:
+        """`*.{a,b}` stands for `*.a` and `*.b`."""
+        self._spend(_STEPS_PER_GLOB)
+        if (braces := _BRACES.search(pattern)) is None:
+            yield pattern
+            return
+        for choice in braces[1].split(","):
+            yield from self._unbraced(pattern[: braces.start()] + choice + pattern[braces.end() :])
 
     def _wildcard_matches(self, value: str) -> bool:
         """Whether the first name with a wildcard could stand for one of the files, or for a folder above one."""

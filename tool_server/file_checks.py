@@ -1,0 +1,57 @@
+"""Where the files are in a call: a tool's arguments, a prompt's arguments, or the URI of a resource."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from authz.formats.ijson import JsonObject
+from authz.formats.tools import GET_PROMPT, READ_RESOURCE
+from authz.v1 import decision_pb2 as pb
+from authz.vocabulary.reasons import Denial, Reason
+from tool_server import uris
+from tool_server.call import TargetServer
+from tool_server.files.resolver import FileGuard
+from tool_server.source import LiveDefinition
+
+
+class Resolution(NamedTuple):
+    files: pb.Files
+    """Tells authz which arguments are resolved files."""
+    refusal: Denial | None = None
+
+
+def resolve_files(guard: FileGuard, definition: LiveDefinition, arguments: JsonObject) -> Resolution:
+    """Rewrites the arguments in place, so that each names the very file that the server would open."""
+    if not definition.reserved:
+        return Resolution(guard.description, guard.resolve(arguments, writes=not definition.read_only))
+    root, windows = guard.description.root, guard.description.windows
+    if definition.reserved == GET_PROMPT and isinstance(given := arguments.get("arguments"), dict):
+        names = [f"arguments.{name}" for name in guard.description.arguments]
+        return Resolution(pb.Files(root=root, arguments=names, windows=windows), guard.resolve(given, writes=False))
+    if definition.reserved == READ_RESOURCE and uris.is_file(arguments["uri"]):
+        try:
+            arguments["uri"] = _resolved_uri(guard, arguments["uri"])
+        except Denial as refusal:
+            return Resolution(pb.Files(), refusal)
+        return Resolution(pb.Files(root=root, arguments=["uri"], windows=windows))
+    return Resolution(pb.Files())
+
+
+def screen_refusal(target: TargetServer, definition: LiveDefinition, arguments: JsonObject) -> Denial | None:
+    """A denial if an argument names one of Capgate's own files."""
+    if target.screen is None:
+        return None
+    if definition.reserved == READ_RESOURCE and (path := uris.as_path(arguments["uri"])):
+        arguments = {"uri": {"uri": arguments["uri"], "path": path}}
+    return target.screen.refusal(definition, arguments)
+
+
+def _resolved_uri(guard: FileGuard, uri: str) -> str:
+    path = guard.resolve_readable("uri", uris.file_path(uri))
+    resolved = Path(path).as_uri()
+    # Some servers decode a URI twice, and some not at all. Neither may find another file there.
+    undecoded = uris.as_path(resolved)
+    if any(character in path for character in "%?#") or ("%" in undecoded and os.path.lexists(undecoded)):
+        cause = 'Argument "uri" is spelt so that the server could take it for another file.'
+        raise Denial(Reason.ARGUMENT_NOT_ALLOWED, cause)
+    return resolved
