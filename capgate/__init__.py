@@ -10,11 +10,12 @@ from capgate.shadowing import require_own_packages
 
 if TYPE_CHECKING:
     from authz.vocabulary.errors import CapgateError, ConfigError, Refused, Unavailable
-    from capgate.api import BudgetUse, Observation, Session, Summary, ToolSpec, session
+    from capgate.api import ApprovalStatus, BudgetUse, Observation, Session, Summary, ToolSpec, session
     from capgate.guarding import Guard
     from launcher.errors import BudgetExhausted
 
 __all__ = [
+    "ApprovalStatus",
     "BudgetExhausted",
     "BudgetUse",
     "CapgateError",
@@ -31,7 +32,8 @@ __all__ = [
 
 _HOMES = {
     **dict.fromkeys(("CapgateError", "ConfigError", "Refused", "Unavailable"), "authz.vocabulary.errors"),
-    **dict.fromkeys(("BudgetUse", "Observation", "Session", "Summary", "ToolSpec", "session"), "capgate.api"),
+    **dict.fromkeys(("ApprovalStatus", "BudgetUse", "Observation", "Summary", "ToolSpec"), "capgate.api"),
+    **dict.fromkeys(("Session", "session"), "capgate.api"),
     "BudgetExhausted": "launcher.errors",
     "Guard": "capgate.guarding",
 }

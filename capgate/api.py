@@ -63,6 +63,18 @@ class Summary:
     budgets: dict[str, BudgetUse]
 
 
+@dataclass(frozen=True)
+class ApprovalStatus:
+    """What became of a request for approval."""
+
+    id: str
+    state: Literal["pending", "approved", "rejected", "expired", "void", "spent"]
+    outcome: Literal["done", "failed", "unknown", "not_run"] | None
+    """What became of the call, once the approval is spent and the tool server has reported."""
+    reason: str
+    """Why it was rejected or is void."""
+
+
 class Session:
     """The host's handle on a session, from `capgate.session`. Never let a model's code reach it."""
 
@@ -86,6 +98,12 @@ class Session:
         self._live.require("Session.call_tool", ~Ability.SANDBOX)
         given = dict(arguments) if isinstance(arguments, Mapping) else arguments
         return _observation(await self._live.server.call_tool(name, {} if given is None else given))
+
+    async def approval(self, id: str) -> ApprovalStatus:
+        """What became of one of this session's requests. `id` is the `approval` of a pending Observation."""
+        self._live.require("Session.approval")
+        found = plain(await self._live.approval(id))
+        return ApprovalStatus(found["id"], found["state"], found["outcome"], found["reason"])
 
     async def start_turn(self, chosen: Sequence[Any] = ()) -> None:
         """Refills the per-turn budgets, and says which values the user chose. Raises BudgetExhausted past `turns`."""
@@ -149,14 +167,16 @@ async def session(
     tickets: Sequence[str] = (),
     tools: Sequence[str] | None = None,
     context: Context | None = None,
+    attributes: Context | None = None,
     config: str | os.PathLike[str] | None = None,
 ) -> AsyncIterator[Session]:
     """Starts a session. When the block is left its token is dead, and nothing that it started is running.
 
     `tools` narrows the profile's tools, by their "server/tool" names. `context` is signed into the token.
+    So are `attributes`, which say what the host has verified about the principal, such as `groups`.
     `config` defaults to $CAPGATE_CONFIG, else ./capgate.yaml.
     """
-    asked = ScopeRequest(profile, principal, tickets, tools, context or {})
+    asked = ScopeRequest(profile, principal, tickets, tools, context or {}, attributes or {})
     async with core.launch_session(Config(config), asked, _USE) as live:
         yield Session(live)
 

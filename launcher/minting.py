@@ -5,7 +5,7 @@ import json
 import logging
 import time
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import msgspec
 
@@ -18,6 +18,7 @@ from authz.v1 import operator_pb2 as pb
 from authz.vocabulary import limits
 from authz.vocabulary.errors import CapgateError, ConfigError
 from authz.vocabulary.ids import new_id
+from launcher.errors import TokenTooLarge
 from launcher.keyring import KeyRing
 from launcher.scope_request import ScopeRequest
 
@@ -49,7 +50,24 @@ async def fetch_terms(connection: Connection, profile: str) -> Terms:
         ) from None
 
 
-class _Minted(NamedTuple):
+class SessionPlan(NamedTuple):
+    """What all the tokens of one session have in common."""
+
+    id: str
+    started: float
+    asked: ScopeRequest
+    parent: Claims | None = None
+
+    @classmethod
+    def new(cls, asked: ScopeRequest, parent: Claims | None = None) -> Self:
+        return cls(new_id("s"), round(time.time(), 3), asked, parent)
+
+    def tools(self, terms: Terms) -> tuple[str, ...]:
+        tools = terms.tools if self.asked.tools is None else self.asked.tools
+        return tuple(sorted({tool for tool in tools if self.parent is None or tool in self.parent.tools}))
+
+
+class Minted(NamedTuple):
     token: str
     kid: str
     claims: Claims
@@ -60,20 +78,49 @@ class _Minted(NamedTuple):
         return age / (self.claims.exp - self.claims.iat) if age >= 0 else 1
 
 
+async def mint_token(keys: KeyRing, key: pb.Key, plan: SessionPlan, terms: Terms, ttl: int) -> Minted:
+    now, asked = int(time.time()), plan.asked
+    claims = Claims(
+        iss=keys.issuer,
+        aud=terms.audience,
+        iat=now,
+        nbf=now,
+        exp=now + ttl,
+        jti=new_id("t"),
+        sub=asked.principal or "",
+        profile=asked.profile or "",
+        sid=plan.id,
+        auth_time=plan.started,
+        tickets=tuple(dict.fromkeys(asked.tickets or ())),
+        tools=plan.tools(terms),
+        context=asked.context_claim,
+        parent=plan.parent.sid if plan.parent else None,
+        attributes=asked.attributes_claim,
+    )
+    header = {"alg": ALGORITHM, "typ": TOKEN_TYPE, "kid": key.kid}
+    signed = ".".join(base64url(msgspec.json.encode(part)) for part in (header, claims))
+    token = f"{signed}.{base64url(await keys.sign(key, signed.encode()))}"
+    if len(token) > limits.TOKEN_BYTES:
+        raise TokenTooLarge(
+            f"The token would take {len(token):,} bytes, and the limit is {limits.TOKEN_BYTES:,}. "
+            "Give it fewer tools, tickets or attributes, or less context."
+        )
+    return Minted(token, key.kid, claims)
+
+
 class SessionTokens:
     """The tool server's TokenSource. It renews when it is asked, so an idle session signs nothing."""
 
     def __init__(
         self, connection: Connection, keys: KeyRing, asked: ScopeRequest, parent: Claims | None, ttl: int | None
     ) -> None:
-        self.session = new_id("s")
-        self.started = round(time.time(), 3)
+        self._plan = SessionPlan.new(asked, parent)
+        self.session = self._plan.id
+        self.started = self._plan.started
         self._connection = connection
         self._keys = keys
-        self._asked = asked
-        self._parent = parent
         self._ttl = ttl
-        self._minted: _Minted
+        self._minted: Minted
         self._renewal: asyncio.Task[CapgateError | None] | None = None
         self._failed_at = 0.0
 
@@ -122,7 +169,7 @@ class SessionTokens:
         old = self._minted
         try:
             terms, key = await fetch_terms(self._connection, old.claims.profile), await self._keys.signing_key()
-            if old.life_used() >= _RENEW_AT or (key.kid, self._tools(terms)) != (old.kid, old.claims.tools):
+            if old.life_used() >= _RENEW_AT or (key.kid, self._plan.tools(terms)) != (old.kid, old.claims.tools):
                 self._minted = await self._mint(terms, key)
         except CapgateError as error:
             if not self._failed_at:
@@ -132,34 +179,5 @@ class SessionTokens:
         self._failed_at = 0
         return None
 
-    def _tools(self, terms: Terms) -> tuple[str, ...]:
-        tools = terms.tools if self._asked.tools is None else self._asked.tools
-        return tuple(sorted({tool for tool in tools if self._parent is None or tool in self._parent.tools}))
-
-    async def _mint(self, terms: Terms, key: pb.Key) -> _Minted:
-        now, asked = int(time.time()), self._asked
-        claims = Claims(
-            iss=self._keys.issuer,
-            aud=terms.audience,
-            iat=now,
-            nbf=now,
-            exp=now + (self._ttl or terms.profile.ttl),
-            jti=new_id("t"),
-            sub=asked.principal or "",
-            profile=asked.profile or "",
-            sid=self.session,
-            auth_time=self.started,
-            tickets=tuple(dict.fromkeys(asked.tickets or ())),
-            tools=self._tools(terms),
-            context=asked.context_claim,
-            parent=self._parent.sid if self._parent else None,
-        )
-        header = {"alg": ALGORITHM, "typ": TOKEN_TYPE, "kid": key.kid}
-        signed = ".".join(base64url(msgspec.json.encode(part)) for part in (header, claims))
-        token = f"{signed}.{base64url(await self._keys.sign(key, signed.encode()))}"
-        if len(token) > limits.TOKEN_BYTES:
-            raise ConfigError(
-                f"The token would take {len(token):,} bytes, and the limit is {limits.TOKEN_BYTES:,}. "
-                "Give it fewer tools or tickets, or less context."
-            )
-        return _Minted(token, key.kid, claims)
+    async def _mint(self, terms: Terms, key: pb.Key) -> Minted:
+        return await mint_token(self._keys, key, self._plan, terms, self._ttl or terms.profile.ttl)

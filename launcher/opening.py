@@ -65,14 +65,14 @@ async def admit(
         record = (await launcher.connection.operator.GetSession(pb.GetSessionRequest(session=ancestor))).session
         profile = (await fetch_terms(launcher.connection, record.profile)).profile
         profiles.append((record.profile, profile))
-        deadline = min(deadline, _deadline(profile, record.started.ToMilliseconds() / 1000))
+        deadline = min(deadline, deadline_of(profile, record.started.ToMilliseconds() / 1000))
         ancestor = record.parent
     # An ancestor's own host starts its turns.
     require_enforceable(profiles, use.command, use.abilities | Ability.TURNS)
 
     tokens = SessionTokens(launcher.connection, launcher.keys, asked, parent, ttl)
     await tokens.begin(terms)
-    return PreparedSession(tokens, profiles, min(deadline, _deadline(terms.profile, tokens.started)))
+    return PreparedSession(tokens, profiles, min(deadline, deadline_of(terms.profile, tokens.started)))
 
 
 async def record_session(launcher: Launcher, token: str, runtime: JsonObject) -> None:
@@ -131,5 +131,5 @@ def _check_ttl(ttl: int | None, name: str, profile: Profile) -> None:
         )
 
 
-def _deadline(profile: Profile, started: float) -> float:
+def deadline_of(profile: Profile, started: float) -> float:
     return started + (profile.budget.duration or math.inf)

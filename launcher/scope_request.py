@@ -8,7 +8,7 @@ import msgspec
 
 from authz.formats.ijson import MAX_INTEGER
 from authz.formats.text import quoted
-from authz.token.claims import Claims, ContextValue, Name
+from authz.token.claims import Attributes, Claims, ContextValue, Name
 from authz.vocabulary import limits
 from authz.vocabulary.errors import ConfigError, Refused, did_you_mean
 
@@ -24,6 +24,8 @@ class ScopeRequest:
     tickets: Sequence[str] | None = None
     tools: Sequence[str] | None = None
     context: Context = field(default_factory=dict)
+    attributes: Context = field(default_factory=dict)
+    """What the launcher vouches for about the principal. A sub-agent always has its parent's."""
 
     def __post_init__(self) -> None:
         for what, name in (("profile", self.profile), ("principal", self.principal)):
@@ -34,17 +36,21 @@ class ScopeRequest:
                 raise ConfigError(f"The {what}s must be a list of names, not a {type(names).__name__}.")
             for name in names or ():
                 _check_name(what, name)
-        for key, values in self.context_claim.items():
-            _check_name("context key", key)
-            if isinstance(self.context[key], bytes) or not all(map(_is_context_value, values)):
-                raise ConfigError(f"Context {quoted(key)}: each value must be text, a JSON number or a boolean.")
+        for what, facts in (("context", self.context), ("attribute", self.attributes)):
+            for key, value in facts.items():
+                _check_name("context key" if what == "context" else "name of an attribute", key)
+                if isinstance(value, bytes) or not all(map(_is_context_value, _values_of(value))):
+                    raise ConfigError(
+                        f"{what.capitalize()} {quoted(key)}: each value must be text, a JSON number or a boolean."
+                    )
 
     @property
     def context_claim(self) -> dict[str, tuple[ContextValue, ...]]:
-        return {
-            key: tuple(value) if isinstance(value, Sequence) and not isinstance(value, str) else (value,)
-            for key, value in self.context.items()
-        }
+        return {key: _values_of(value) for key, value in self.context.items()}
+
+    @property
+    def attributes_claim(self) -> Attributes:
+        return {key: value if isinstance(value, ContextValue) else tuple(value) for key, value in self.attributes.items()}
 
     def under(self, parent: Claims) -> "ScopeRequest":
         """This request for a child of `parent`. Raises Refused if it asks for more."""
@@ -64,6 +70,7 @@ class ScopeRequest:
             principal=parent.sub,
             tickets=parent.tickets if self.tickets is None else self.tickets,
             context={**parent.context, **self.context},
+            attributes=parent.attributes,
         )
 
     def require_tools_among(self, granted: Sequence[str]) -> None:
@@ -72,6 +79,21 @@ class ScopeRequest:
                 f"{quoted(extra)} is not a tool of profile {quoted(self.profile)}, and a session can only narrow it."
                 + (did_you_mean(extra, granted) or ' Name one of its tools in full, as "server/tool".')
             )
+
+
+def _values_of(value: ContextValue | Sequence[ContextValue]) -> tuple[ContextValue, ...]:
+    return tuple(value) if isinstance(value, Sequence) and not isinstance(value, str) else (value,)
+
+
+def context_of(pairs: Iterable[str]) -> dict[str, list[str]]:
+    """From texts of the form KEY=VALUE. A key may repeat."""
+    context: dict[str, list[str]] = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not (key and equals):
+            raise ConfigError(f"{quoted(pair)} is not KEY=VALUE.")
+        context.setdefault(key, []).append(value)
+    return context
 
 
 def _first_outside(asked: Iterable[str] | None, held: Sequence[str]) -> str | None:

@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 from authz.client.wire import REASONS
 from authz.config.file import Config
 from authz.formats import ijson
+from authz.formats.text import quoted
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary.errors import CapgateError, ConfigError, NotFound, Refused, Unavailable
 from authz.vocabulary.reasons import Reason
@@ -73,6 +74,14 @@ class LiveSession:
         if self._last_record is None:
             raise Unavailable(f"No summary was taken when the session ended. See `capgate sessions show {self.id}`.")
         return self._last_record
+
+    async def approval(self, id: str) -> pb.Approval:
+        """One of this session's own requests."""
+        with suppress(NotFound):
+            approval = (await self.launcher.connection.operator.GetApproval(pb.GetApprovalRequest(id=id))).approval
+            if approval.session == self.id:
+                return approval
+        raise NotFound(f"Session {self.id} made no request {quoted(id)}. Give the `approval` of one of its calls.")
 
     async def end(self) -> None:
         self._ended = True

@@ -13,6 +13,8 @@ from authz.config.model import Model
 from authz.formats.address import Address
 from authz.vocabulary.errors import ConfigError, Problem, Unavailable
 
+_LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "[::1]")
+
 
 class ListenSettings(Model):
     listen: str | None = None
@@ -62,6 +64,15 @@ class Listener(NamedTuple):
     @property
     def url(self) -> str:
         return f"{'https' if self.tls else 'http'}://{self.address.url_host}:{self.address.port}"
+
+    @property
+    def loopback_hosts(self) -> tuple[str, ...]:
+        return _LOOPBACK_HOSTS if self.address.is_loopback or self.address.is_wildcard else ()
+
+    @property
+    def allowed_hosts(self) -> list[str]:
+        """The names that may stand in a request's `Host`, with any port."""
+        return [*self.hosts, *self.loopback_hosts, *([] if self.address.is_wildcard else [self.address.url_host])]
 
 
 def _tls_context(config: Config, section: str, settings: ListenSettings) -> ssl.SSLContext | None:

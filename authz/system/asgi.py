@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 _errors_only = log.getChild("quiet")
 _errors_only.setLevel(logging.ERROR)
 
+BEHIND_PROXY_KEEP_ALIVE_SECONDS = 75
+"""Longer than that of the usual proxies, so that it is never we who close a connection under a request."""
 _BACKLOG = 2048
 _HANG_UP_SECONDS = 0.5
 

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import click
 
-from authz.formats.text import quoted
-from launcher.scope_request import ScopeRequest
+from authz.vocabulary.errors import ConfigError
+from launcher.scope_request import ScopeRequest, context_of
 
 T = TypeVar("T")
 
@@ -20,13 +20,10 @@ def _once(ctx: click.Context, option: click.Parameter, values: tuple[str, ...]) 
 
 
 def _context(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, list[str]]:
-    context: dict[str, list[str]] = {}
-    for pair in pairs:
-        key, equals, value = pair.partition("=")
-        if not (key and equals):
-            raise click.BadParameter(f"{quoted(pair)} is not KEY=VALUE.")
-        context.setdefault(key, []).append(value)
-    return context
+    try:
+        return context_of(pairs)
+    except ConfigError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def grant_options(

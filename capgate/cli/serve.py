@@ -5,12 +5,13 @@ import click
 from authz.config.file import Config
 from authz.telemetry.logs import log_as_json
 from capgate.cli.options import config_option, coroutine
+from capgate.cli.serve_launcher import launcher
 from capgate.cli.serve_tools import tools
 
 
 @click.group()
 def serve() -> None:
-    """Run authz or a shared tool server."""
+    """Run one of the long-running services."""
 
 
 @serve.command()
@@ -25,4 +26,5 @@ async def authz(config: Config, listen: str | None) -> None:
     await serve_authz(config, listen)
 
 
+serve.add_command(launcher)
 serve.add_command(tools)

@@ -16,23 +16,19 @@ from tool_server.http.settings import HttpSettings
 from tool_server.lines import EDGE_BYTES, Unreadable
 from tool_server.service import ToolService
 
-_LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "[::1]")
-
 
 class App:
     def __init__(self, service: ToolService, settings: HttpSettings, listener: Listener) -> None:
-        address = listener.address
         self.sessions = HttpSessions(service, settings)
         self.draining = False
         self.calls_in_flight = 0
         self._service = service
-        local = _LOOPBACK_HOSTS if address.is_loopback or address.is_wildcard else ()
-        hosts = [*listener.hosts, *local, *([] if address.is_wildcard else [address.url_host])]
+        local, port = listener.loopback_hosts, listener.address.port
         self._security = TransportSecurityMiddleware(
             TransportSecuritySettings(
-                allowed_hosts=[form for host in hosts for form in (host, f"{host}:*")],
+                allowed_hosts=[form for host in listener.allowed_hosts for form in (host, f"{host}:*")],
                 allowed_origins=[origin.rstrip("/") for origin in settings.origins]
-                + [f"{scheme}://{host}:{address.port}" for scheme in ("http", "https") for host in local],
+                + [f"{scheme}://{host}:{port}" for scheme in ("http", "https") for host in local],
             )
         )
 

@@ -5,7 +5,7 @@ import logging
 from contextlib import suppress
 
 from authz.config.listener import Listener
-from authz.system.asgi import serving
+from authz.system.asgi import BEHIND_PROXY_KEEP_ALIVE_SECONDS, serving
 from authz.vocabulary import limits
 from tool_server.deferred import Claimer
 from tool_server.http.app import App
@@ -14,8 +14,6 @@ from tool_server.service import ToolService
 
 log = logging.getLogger(__name__)
 
-_KEEP_ALIVE_SECONDS = 75
-"""Longer than that of the usual proxies, so that it is never we who close under a request."""
 _LAST_SECONDS = 2
 
 
@@ -27,7 +25,7 @@ async def serve(service: ToolService, settings: HttpSettings, listener: Listener
         listener.socket,
         tls=listener.tls,
         head_bytes=2 * limits.TOKEN_BYTES,
-        keep_alive_seconds=_KEEP_ALIVE_SECONDS,
+        keep_alive_seconds=BEHIND_PROXY_KEEP_ALIVE_SECONDS,
         grace_seconds=_LAST_SECONDS,
         log_bad_requests=True,
     ):
