@@ -50,7 +50,9 @@ class ScopeRequest:
 
     @property
     def attributes_claim(self) -> Attributes:
-        return {key: value if isinstance(value, ContextValue) else tuple(value) for key, value in self.attributes.items()}
+        return {
+            key: value if isinstance(value, ContextValue) else tuple(value) for key, value in self.attributes.items()
+        }
 
     def under(self, parent: Claims) -> "ScopeRequest":
         """This request for a child of `parent`. Raises Refused if it asks for more."""

@@ -118,7 +118,11 @@ class Grants:
         with answered_as("invalid_request", NotPermitted, Reason.TOKEN_INVALID):
             person = await verify_person(self._provider, token, audience)
             issued_to = person.claims["aud"] if isinstance(person.claims["aud"], list) else [person.claims["aud"]]
-            if self._console and self._console in (*issued_to, person.claims.get("azp"), person.claims.get("client_id")):
+            if self._console and self._console in (
+                *issued_to,
+                person.claims.get("azp"),
+                person.claims.get("client_id"),
+            ):
                 raise NotPermitted("The identity provider's token was issued to the console, and starts no session.")
             if person.principal.startswith(_CLIENT_PREFIX):
                 raise NotPermitted(f"A person's name cannot begin with `{_CLIENT_PREFIX}`, which is for clients.")
@@ -136,7 +140,9 @@ def _vouched(person: Person) -> float:
 def _scope_in(form: Form, principal: str, attributes: Context) -> ScopeRequest:
     with answered_as("invalid_request", ConfigError):
         tickets, tools, context = map(form.all, _NARROWING)
-        return ScopeRequest(form.required("profile"), principal, tickets, tools or None, context_of(context), attributes)
+        return ScopeRequest(
+            form.required("profile"), principal, tickets, tools or None, context_of(context), attributes
+        )
 
 
 def _token_response(minted: Minted) -> JsonObject:

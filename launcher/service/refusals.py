@@ -28,7 +28,7 @@ class Refusals:
         self._counting_since = time.monotonic()
 
     async def record(self, error: OAuthError, address: str, client: str) -> bool:
-        """Gives False, and records nothing, if this source is over its limit. `client` is a configured name or empty."""
+        """Gives False, and records nothing, if the source is over its limit. `client` is a known name or empty."""
         if not self._admits((address, client, error.principal)):
             return False
         fields = {"reason": error.code, "detail": str(error), "client": client, "address": address}

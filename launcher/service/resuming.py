@@ -63,5 +63,6 @@ def _require_new_sign_in(stopped: pb.Session, person: Person, pause: int) -> Non
     if (isinstance(signed_in, int | float) and signed_in > stopped_at) or time.time() >= stopped_at + pause:
         return
     how = "after a new sign-in, or " if signed_in else ""
-    message = f"Session {stopped.id} is {plain(stopped)['state']}. Another can start {how}at {format_time(stopped_at + pause)}."
+    state, pause_end = plain(stopped)["state"], format_time(stopped_at + pause)
+    message = f"Session {stopped.id} is {state}. Another can start {how}at {pause_end}."
     raise OAuthError("invalid_grant", message, reason=Reason.REVOKED, principal=person.principal)
