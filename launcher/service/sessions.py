@@ -59,9 +59,13 @@ class ClientSessions:
     ) -> Minted:
         """A token that expires by `until`, and that authz has accepted. `runtime` is for a session's first token."""
         principal, key = plan.asked.principal or "", await self.keys.signing_key()
-        end = min(until, deadline_of(terms.profile, plan.started), plan.started + limits.SESSION_SECONDS)
-        if (ttl := min(terms.profile.ttl, math.floor(end) - int(time.time()))) < 1:
-            message = "The session's time is over. Start another, with a new token of the identity provider."
+        now, end = (
+            int(time.time()),
+            min(deadline_of(terms.profile, plan.started), plan.started + limits.SESSION_SECONDS),
+        )
+        # authz holds the session to its exact end, so that one is rounded up. Only we know of `until`.
+        if (ttl := int(min(terms.profile.ttl, max(1, math.ceil(end) - now), until - now))) < 1:
+            message = "The identity provider vouched for this person too long ago. Exchange a new token of theirs."
             raise OAuthError("invalid_grant", message, reason=Reason.TOKEN_EXPIRED, principal=principal)
         with answered_as("invalid_request", TokenTooLarge):
             minted = await mint_token(self.keys, key, plan, terms, ttl)

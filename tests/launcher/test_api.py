@@ -10,6 +10,7 @@ import pytest
 
 import capgate
 from authz.policy.model import Profile
+from authz.v1 import operator_pb2 as pb
 from capgate.api import _observation
 from launcher.enforcement import sandbox_for
 from tests.launcher.support import HANDBOOK, PROFILES, SERVERS, python
@@ -210,3 +211,22 @@ async def test_a_sub_agent_that_is_still_at_work_is_stopped_when_its_parent_ends
     assert not is_alive(process)
     with pytest.raises(capgate.Refused, match="has ended"):
         await at_work
+
+
+async def test_a_host_reads_what_became_of_its_own_sessions_request(host):
+    async with host.session() as session, host.session() as other:
+        id = (await session.call_tool("request_export", HANDBOOK | {"destination": "a@partner.example"})).approval
+        assert await session.approval(id) == capgate.ApprovalStatus(id, "pending", None, "")
+        await host.connection.operator.Reject(pb.RejectRequest(id=id, reason="Not to them."))
+        assert await session.approval(id) == capgate.ApprovalStatus(id, "rejected", None, "Not to them.")
+        with pytest.raises(capgate.Refused, match="made no request"):
+            await other.approval(id)
+
+
+async def test_attributes_are_signed_into_a_token_and_into_a_sub_agents(host):
+    attributes = {"groups": ["support"], "manager": "bob"}
+    async with host.session(attributes=attributes) as session, session.delegate() as child:
+        assert [claims_of(await each.token())["attributes"] for each in (session, child)] == [attributes] * 2
+    with pytest.raises(capgate.ConfigError, match='Attribute "team"'):
+        async with host.session(attributes={"team": {"name": "a"}}):
+            pass

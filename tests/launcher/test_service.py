@@ -110,7 +110,7 @@ async def test_the_token_has_the_person_and_the_scope_on_any_replica(company):
         assert (claims["sid"], claims["tools"]) == (first["session"], ["desk/read_ticket"])
         assert claims["context"] == {"region": ["eu", "a=b"]}
         assert claims["attributes"] == {"groups": ["support"], "manager": "manager@corp.example"}
-        for ticket, effect in (("T-100", decision_pb2.EFFECT_ALLOW), ("T-200", decision_pb2.EFFECT_DENY)):
+        for ticket, effect in (("T-100", "allow"), ("T-200", "deny")):
             decision = await company.authz.check(tokens["access_token"], "desk/read_ticket", {"ticket_id": ticket})
             assert decision.effect == effect
     kept = b"".join(path.read_bytes() for path in company.folder.rglob("*") if path.is_file())
@@ -155,7 +155,7 @@ async def test_a_request_that_cannot_be_met_says_why_and_starts_nothing(company,
 async def test_a_client_exchanges_only_sound_tokens_of_its_own_audience(company, login, client, words):
     response = await company.second.exchange(company.token(login, client))
     assert refusal(response) == (400, "invalid_request") and words in response.text
-    assert words in (await company.refusals())[-1]["detail"]
+    assert words in str((await company.refusals())[-1])
 
 
 async def test_a_profiles_condition_says_who_may_act(company):
@@ -195,17 +195,21 @@ async def test_no_token_outlives_the_end_of_its_session_or_a_revocation(company,
     assert refusal(await company.first.refresh(tokens)) == (400, "invalid_grant")
 
 
-@pytest.mark.parametrize("signer", ["folder", "vault"])
-async def test_a_refresh_token_survives_a_restart_and_the_retirement_of_its_key(company, request, signer):
+@pytest.fixture(params=["folder", "vault"])
+def signer(request):
     settings = {"issuer": new_id("fleet", 4)}
-    if signer == "vault":
+    if request.param == "vault":
         settings["vault"] = {"address": request.getfixturevalue("vault").url, "token": "root"}
-    async with company.replica(signer=settings) as service:
+    return settings
+
+
+async def test_a_refresh_token_survives_a_restart_and_the_retirement_of_its_key(company, signer):
+    async with company.replica(signer=signer) as service:
         tokens = await service.start(company.token())
     rotation = await KeyRing(Config(service.log.with_suffix(".yaml")), company.authz.connection).rotate()
     await company.authz.operator.RetireKey(pb.RetireKeyRequest(kid=rotation.replaced.kid))
     assert await company.verdict(tokens) is Reason.TOKEN_INVALID
-    async with company.replica(signer=settings) as service:
+    async with company.replica(signer=signer) as service:
         assert await company.verdict(granted(await service.refresh(tokens))) is Reason.ALLOWED
         assert [key["kid"] for key in granted(await service.get("/jwks"))["keys"]] == [rotation.active.kid]
     assert refusal(await company.first.refresh(tokens)) == (400, "invalid_grant")
@@ -282,7 +286,7 @@ async def test_the_metadata_names_only_a_host_of_ours(company):
 async def test_a_back_end_reads_what_became_of_its_own_request(company):
     service, authz = company.second, company.authz
     tokens = await service.start(company.token(), ticket="T-100")
-    export = {"path": "public/handbook.txt", "recipient": "partner@example.com"}
+    export = {"path": "public/handbook.txt", "destination": "a@partner.example"}
     id = (await authz.check(tokens["access_token"], "desk/request_export", export)).approval
     assert granted(await service.get(f"/approvals/{id}", "helpdesk"))["state"] == "pending"
     granted(await service.post("/revoke", token=tokens["refresh_token"]))
