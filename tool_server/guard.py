@@ -27,6 +27,7 @@ from tool_server.sameness import are_same
 from tool_server.source import LiveDefinition, Prepared, Ran, claims_read_only
 from tool_server.tasks import Tasks
 from tool_server.tracing import check_span
+from tool_server.upstream.errors import LoginNeeded
 from tool_server.uris import plain_uri
 
 log = logging.getLogger(__name__)
@@ -99,6 +100,8 @@ class CallGuard:
             return await self._prepare(call, call.target, request, held)
         except Denial as refusal:
             return refusal
+        except LoginNeeded as error:
+            return Denial(Reason.UNAVAILABLE, str(error))
         except CapgateError as error:
             log.info("%s was not prepared: %s", call.tool, error)  # Its source has warned of the cause.
         except Exception:

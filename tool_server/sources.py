@@ -16,4 +16,4 @@ def make_source(
         return Desk(config, settings)
     from tool_server.upstream.source import Upstream
 
-    return Upstream(config, name, settings, hook)
+    return Upstream(config, name, settings, hook, actor)

@@ -1,0 +1,103 @@
+"""An upstream's resources, prompts and instructions, in the shape of tools, so that one guard covers them all."""
+
+import logging
+from typing import Any, Protocol
+
+from authz.formats.ijson import JsonObject
+from authz.formats.text import quoted
+from authz.formats.tools import GET_PROMPT, LIST_PROMPTS, LIST_RESOURCES
+from authz.vocabulary.reasons import Denial, Reason
+from tool_server.reserved import argument_names, instruction_definitions, prompt_definitions, resource_definitions
+from tool_server.source import Definitions, LiveDefinition, OnProgress, live_definition
+from tool_server.upstream.errors import ErrorAnswer, RequestFailed
+
+log = logging.getLogger(__name__)
+
+_METHOD_NOT_FOUND = -32601
+
+
+class Peer(Protocol):
+    """What this module needs of a link."""
+
+    @property
+    def hello(self) -> JsonObject: ...
+
+    async def request(
+        self, method: str, params: JsonObject, decision: str = "", on_progress: OnProgress | None = None
+    ) -> JsonObject: ...
+
+    async def pages(self, method: str, key: str, decision: str = "") -> list[Any]: ...
+
+
+async def with_reserved(peer: Peer, tools: Definitions) -> Definitions:
+    """Adds the definitions of what else the server offers. A real tool keeps its name, if that is a reserved one."""
+    offered: dict[str, JsonObject] = {}
+    if _offers(peer, "resources"):
+        offered |= resource_definitions()
+    if _offers(peer, "prompts"):
+        try:
+            if prompts := await _prompts(peer):
+                offered |= prompt_definitions(prompts)
+        except RequestFailed as error:
+            log.info("A server did not list its prompts (%s). Its tools are not affected.", type(error).__name__)
+    if isinstance(instructions := peer.hello.get("instructions"), str) and instructions.strip():
+        offered |= instruction_definitions(instructions)
+    return tools | {
+        name: live for name, each in offered.items() if name not in tools and (live := live_definition(each, name))
+    }
+
+
+def check_request(definition: LiveDefinition, arguments: JsonObject) -> None:
+    """Raises a Denial for an argument that only another of the server's prompts takes, which the schema lets by."""
+    name, given = arguments.get("name"), arguments.get("arguments")
+    if definition.reserved == GET_PROMPT and isinstance(name, str) and isinstance(given, dict):
+        declared = argument_names(definition.tool["prompts"].get(name, {}))
+        if unknown := sorted(given.keys() - set(declared)):
+            raise Denial(Reason.INVALID_ARGUMENTS, f"The prompt has no argument {quoted(unknown[0])}.")
+
+
+async def perform(
+    peer: Peer, definition: LiveDefinition, arguments: JsonObject, decision: str, on_progress: OnProgress | None
+) -> JsonObject:
+    """Gives a tool's result, whose structured content is the server's answer."""
+    if definition.reserved == LIST_RESOURCES:
+        answer = await list_resources(peer, decision)
+    elif definition.reserved == LIST_PROMPTS:
+        answer = {"prompts": list((await _prompts(peer, decision)).values())}
+    else:
+        # Servers on the TypeScript SDK refuse a missing `arguments`, even where each one is optional.
+        params = {"arguments": {}} | arguments if definition.reserved == GET_PROMPT else arguments
+        answer = await peer.request(definition.tool["name"], params, decision, on_progress)
+        if answer.pop("resultType", "complete") != "complete":
+            return {"content": [], "resultType": "input_required"}
+    return {"content": [], "structuredContent": answer}
+
+
+async def list_resources(peer: Peer, decision: str = "") -> JsonObject:
+    return {
+        "resources": await _entries(peer, "resources/list", "resources", "uri", decision),
+        "resourceTemplates": await _entries(
+            peer, "resources/templates/list", "resourceTemplates", "uriTemplate", decision
+        ),
+    }
+
+
+async def _prompts(peer: Peer, decision: str = "") -> dict[str, JsonObject]:
+    listed = await _entries(peer, "prompts/list", "prompts", "name", decision)
+    return {prompt["name"]: prompt for prompt in reversed(listed)}  # Of two with one name, the first counts.
+
+
+async def _entries(peer: Peer, method: str, key: str, identifier: str, decision: str) -> list[JsonObject]:
+    """Those that have their identifier. Many servers implement only one of the two lists of resources."""
+    try:
+        listed = await peer.pages(method, key, decision)
+    except ErrorAnswer as error:
+        if error.code != _METHOD_NOT_FOUND:
+            raise
+        return []
+    return [entry for entry in listed if isinstance(entry, dict) and isinstance(entry.get(identifier), str)]
+
+
+def _offers(peer: Peer, capability: str) -> bool:
+    capabilities = peer.hello.get("capabilities")
+    return isinstance(capabilities, dict) and capabilities.get(capability) not in (None, False)
