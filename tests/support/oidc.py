@@ -7,6 +7,7 @@ import secrets
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import quote
 
 import httpx2
 
@@ -73,7 +74,8 @@ class Provider:
         query |= {"scope": "openid email profile", "code_challenge": challenge, "code_challenge_method": "S256"}
         code = self.sign_in(httpx2.URL(f"{self.issuer}/auth", params=query | parameters), login).params["code"]
         form = {"grant_type": "authorization_code", "code": code, "redirect_uri": CALLBACK, "code_verifier": verifier}
-        return httpx2.post(f"{self.issuer}/token", data=form, auth=(client_id, SECRET), timeout=60).json()
+        credentials = (quote(client_id, safe=""), SECRET)
+        return httpx2.post(f"{self.issuer}/token", data=form, auth=credentials, timeout=60).json()
 
     def id_token(self, login, client_id):
         return self.tokens(login, client_id)["id_token"]
