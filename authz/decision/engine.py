@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
@@ -12,6 +12,7 @@ from authz.decision.caller import Caller
 from authz.decision.throttle import Throttle
 from authz.decision.unit_of_work import UnitOfWork
 from authz.store import authority as authority_tables
+from authz.store.announcements import Event
 from authz.store.base import Conflict, Store, Transaction
 from authz.token.verify import Verifier
 from authz.vocabulary import limits
@@ -31,6 +32,10 @@ class Engine:
         self.store = store
         self.verifier = Verifier(audience)
         self.throttle = Throttle()
+        self.credential_throttle = Throttle()
+        """It is apart from that of denials, so that a stranger's bad tokens change no answer to a check."""
+        self.announced_events: Collection[Event] = ()
+        """What the webhook is to hear of each new request."""
         self.listeners: list[Callable[[UnitOfWork], None]] = []
         """Each is called after every commit, on the thread that made it, and must not block."""
         self.threads = ThreadPoolExecutor(_OPERATOR_THREADS, "operator")
@@ -44,7 +49,7 @@ class Engine:
         with self.store.write() as tx:
             work = UnitOfWork(tx, self.authority, self._reload, self.verifier)
             yield work
-            work.flush()
+            work.flush(self.announced_events)
         for listener in self.listeners:
             try:
                 listener(work)

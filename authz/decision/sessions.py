@@ -11,8 +11,10 @@ from authz.core.session_validity import KnownSession
 from authz.decision.attempt import Attempt
 from authz.decision.tokens import Tokens
 from authz.decision.unit_of_work import UnitOfWork
+from authz.policy.policy import Policy
 from authz.token.keys import KeyState
 from authz.token.verify import SignedToken
+from authz.vocabulary import limits
 from authz.vocabulary.approval_states import ApprovalState
 from authz.vocabulary.reasons import Denial, Reason
 
@@ -45,11 +47,21 @@ def admit_repeat(work: UnitOfWork, tokens: Tokens, attempt: Attempt) -> None:
 def admit_token(work: UnitOfWork, token: SignedToken, opening: bool = False) -> Lineage:
     """Raises a Denial unless the token is current and its session may act. Stores a new or renewed session."""
     token.check_current(work.authority.keys, work.now)
+    if work.now >= expiry_of(token, work.authority.policy) + limits.CLOCK_LEEWAY_SECONDS:
+        raise Denial(Reason.TOKEN_EXPIRED, "The token is older than the `ttl` of its profile allows.")
     known = work.sessions.get(token.scope.session)
     session = session_validity.session_of(token, work.sessions, work.now, opening)
     if known is None or session.scope != known.scope:
         work.put_session(session, "renewed" if known else "started", scope=session.scope, parent=token.parent or "")
     return session_validity.lineage_of(token.scope, valid_line(work, session))
+
+
+def expiry_of(token: SignedToken, policy: Policy) -> float:
+    """A `ttl` that the profile states holds, whatever the launcher has signed."""
+    profile = policy.written.profiles.get(token.scope.profile)
+    if profile is None or "ttl" not in profile.model_fields_set:
+        return token.expires
+    return min(token.expires, token.issued + profile.ttl)
 
 
 def admit_request(work: UnitOfWork, request: ApprovalRequest) -> Lineage:

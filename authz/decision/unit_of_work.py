@@ -23,6 +23,7 @@ from authz.decision.authority import Authority
 from authz.decision.caller import Caller
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted
+from authz.store import announcements
 from authz.store import approvals as approval_tables
 from authz.store import sessions as session_tables
 from authz.store.base import Conflict, Transaction
@@ -52,7 +53,10 @@ class UnitOfWork:
         self.records: list[AnyRecord] = []
         self.new_contents: list[approval_tables.Contents] = []
         self.changed_requests: dict[str, ApprovalRequest] = {}
+        self.refusals: list[str] = []
+        """The reasons for which credentials were refused. The metrics count them."""
         self._reload = reload
+        self._reported_requests: list[str] = []
         self._changed_sessions: dict[str, KnownSession] = {}
         self._changed_runtimes: dict[str, JsonObject] = {}
         self._changed_memory: dict[Key, Any] = {}
@@ -170,6 +174,8 @@ class UnitOfWork:
     def put_outcome(self, record: OutcomeRecord) -> None:
         self.outcomes[record.id] = record.outcome
         self.records.append(record)
+        if approval := self.decisions[record.id].approval:
+            self._reported_requests.append(approval)
 
     def record_session(self, owner: Scope | None, action: str, **fields: Any) -> None:
         self.records.append(SessionRecord(**self._about(owner) | fields, action=action))
@@ -185,7 +191,7 @@ class UnitOfWork:
             OperatorRecord(**self._about(None), action=action, actor=caller.actor, detail=detail, **fields)
         )
 
-    def flush(self) -> None:
+    def flush(self, announced_events: Collection[announcements.Event]) -> None:
         """Writes every change, with one statement for each table. The engine then commits."""
         if self._changed_sessions:
             session_tables.put_sessions(self.tx, self._changed_sessions.values())
@@ -195,6 +201,10 @@ class UnitOfWork:
             session_tables.put_memory(self.tx, self._changed_memory)
         if self.changed_requests:
             approval_tables.put_requests(self.tx, self.changed_requests.values(), self.new_contents)
+            announcements.add(self.tx, (self.changed_requests[each.id] for each in self.new_contents), announced_events)
+            announcements.note_changes(self.tx, self.changed_requests.values())
+        for approval in self._reported_requests:
+            announcements.settle_at(self.tx, approval, self.now)
         if self.records:
             chain.append(self.tx, self.records)
 

@@ -52,6 +52,11 @@ class IdentityProvider:
             self._start_fetch()  # This drops the keys that the provider has withdrawn. No one waits for it.
         return self._matching(kid)
 
+    async def check_reachable(self) -> None:
+        """Raises Unavailable unless the provider answers now, or did so a moment ago."""
+        if time.monotonic() > self._fetched + _PAUSE_SECONDS:
+            await self._fetch_again()
+
     def _matching(self, kid: str | None) -> list[jwt.PyJWK]:
         return [key for key in self._keys if kid is None or key.key_id == kid]
 

@@ -3,45 +3,46 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
 
 from authz.client.settings import authz_settings
 from authz.config.file import Config
 from authz.decision.caller import Caller
 from authz.decision.engine import Engine
-from authz.decision.unit_of_work import UnitOfWork
 from authz.server.admission import Admission, Context
 from authz.server.cleanup import clean_up_periodically
-from authz.server.handlers.approvals import approval_summary
 from authz.server.service import AuthzService
 from authz.store import open_store
+
+if TYPE_CHECKING:
+    from authz.server.webhook import Webhook
 
 
 @asynccontextmanager
 async def assembled(config: Config, identify: Callable[[Context], Caller]) -> AsyncIterator[AuthzService]:
     """A service that is yet to be given a port, and started."""
-    admission = Admission(config, identify)
+    admission, webhook = Admission(config, identify), _webhook_of(config)
     engine = Engine(open_store(config), authz_settings(config).audience)
-    close_webhook = _add_webhook(config, engine)
+    announcer = None
+    if webhook:
+        from authz.server.announcer import Announcer
+
+        announcer = Announcer(engine, webhook)
     service = AuthzService(engine, admission)
     cleanup = asyncio.create_task(clean_up_periodically(engine))
     try:
         yield service
     finally:
         cleanup.cancel()
+        if announcer:
+            await announcer.close()
         await service.close()
-        close_webhook()
 
 
-def _add_webhook(config: Config, engine: Engine) -> Callable[[], None]:
+def _webhook_of(config: Config) -> "Webhook | None":
+    """Its HTTP client is slow to import, so that happens only if there is one."""
     if config.data.get("webhook") is None:
-        return lambda: None
+        return None
     from authz.server.webhook import Webhook, webhook_settings
 
-    webhook = Webhook(*webhook_settings(config))
-
-    def announce(work: UnitOfWork) -> None:
-        for contents in work.new_contents:
-            webhook.announce(approval_summary(work.requests[contents.id], work.now))
-
-    engine.listeners.append(announce)
-    return webhook.close
+    return Webhook(webhook_settings(config))

@@ -14,8 +14,10 @@ from authz.server.service import AuthzService
 from authz.telemetry.monitor import SECONDS_BUCKETS, Monitor
 from authz.token.keys import KeyState
 from authz.v1 import decision_pb2 as pb
+from authz.vocabulary.reasons import Reason
 
 _RECORDS_BUCKETS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512)
+_COUNTED_REFUSALS = {*Reason, "invalid_client", "invalid_grant", "host_not_allowed"}
 
 
 class Metrics:
@@ -30,6 +32,7 @@ class Metrics:
         self._records = Histogram(
             "capgate_commit_records", "Audit records in one commit.", buckets=_RECORDS_BUCKETS, **into
         )
+        self._refusals = Counter("capgate_refusals", "Refusals that are no call's denial.", ("reason",), **into)
         queue = service.batcher.queue_limit
         monitor.gauge("capgate_queued_calls", "Checks and outcomes that wait for their commit.", lambda: queue.calls)
         monitor.gauge("capgate_policy_version", "The policy in force.", lambda: engine.authority.policy.version)
@@ -47,6 +50,8 @@ class Metrics:
     def _committed(self, work: UnitOfWork) -> None:
         if work.records:
             self._records.observe(len(work.records))
+        for reason in work.refusals:
+            self._refusals.labels(reason if reason in _COUNTED_REFUSALS else "other").inc()
         for record in work.records:
             if type(record) is OutcomeRecord:
                 self._outcomes.labels(record.outcome).inc()

@@ -7,7 +7,7 @@ from authz.decision.caller import NO_ROLE, Caller
 from authz.decision.engine import Engine
 from authz.decision.unit_of_work import UnitOfWork
 from authz.formats.roles import Role
-from authz.server.handlers import approvals, audit, keys, policies, revocations, sessions, tools
+from authz.server.handlers import approvals, audit, keys, policies, refusals, revocations, sessions, tools
 from authz.v1 import operator_pb2
 
 Handler = Callable[[Engine, Caller, Any], Any]
@@ -44,7 +44,7 @@ RPCS = {
     "Check": Rpc(_SERVING_TOOLS, None),
     "CheckStream": Rpc(_SERVING_TOOLS, None),
     "ReportOutcome": Rpc(_SERVING_TOOLS, None),
-    "ListTools": Rpc((ADMIN, AUDITOR, *_SERVING_TOOLS), _reads(tools.list_tools)),
+    "ListTools": Rpc((ADMIN, AUDITOR, *_SERVING_TOOLS), tools.list_tools),
     "GetPolicyVersion": Rpc(_SERVING_TOOLS, _reads(tools.get_policy_version)),
     "GetApprovalState": Rpc(_SERVING_TOOLS, _reads(tools.get_approval_state)),
     "ListDeferred": Rpc(_SERVING_TOOLS, _reads(tools.list_deferred)),
@@ -75,5 +75,5 @@ RPCS = {
     "GetCheckpoint": Rpc((ADMIN, AUDITOR), _reads(audit.get_checkpoint)),
     "VerifyAudit": Rpc((ADMIN, AUDITOR), audit.verify_audit),
     "PruneAudit": Rpc((ADMIN,), audit.prune_audit),
-    "RecordRefusal": Rpc((LAUNCHER, CONSOLE), audit.record_refusal),
+    "RecordRefusal": Rpc((CONSOLE, *_SERVING_TOOLS), refusals.record_refusal),
 }

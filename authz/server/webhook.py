@@ -1,45 +1,62 @@
-"""Announces new approval requests to a URL, signed as the Standard Webhooks specification has it."""
+"""The webhook: its settings, its events, and one POST, signed as the Standard Webhooks specification has it."""
 
+import asyncio
 import base64
 import binascii
 import hmac
 import json
-import logging
-import queue
-import threading
 import time
-from collections.abc import Sequence
+from typing import Annotated, NamedTuple
 from urllib.parse import urlsplit
 
 import httpx2
+from pydantic import Field
 
 from authz.client.wire import plain
 from authz.config.file import Config
-from authz.config.model import Duration, Model
+from authz.config.model import ONE_OR_MANY, Duration, Model
 from authz.formats.ijson import JsonObject
 from authz.formats.text import visible
+from authz.store.announcements import REQUESTED, SETTLED, Event
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary.errors import Problem
 
-QUEUED_ANNOUNCEMENTS = 1000
-_CLOSE_SECONDS = 2
 _SECRET_BYTES = 16
-_FIELDS = ("id", "tool", "principal", "session", "profile", "tickets", "deferred", "created", "expires")
-"""All from the token or the policy: nothing that an agent wrote."""
-
-log = logging.getLogger("capgate.webhook")
+_REQUEST_FIELDS = ("id", "tool", "principal", "session", "profile", "tickets", "deferred", "created", "expires")
+_FIELDS = {
+    REQUESTED: _REQUEST_FIELDS,
+    SETTLED: (*_REQUEST_FIELDS, "state", "decided", "approved_by", "rejected_by", "decision", "outcome"),
+}
+"""None of these holds anything that an agent wrote."""
 
 
 class WebhookSettings(Model):
     url: str
-    """Gets a POST for each new approval request."""
+    """Gets a POST when a request for approval is made, and another when it is settled."""
     secret: str
-    """The key of the signature: any text, or `whsec_` and base64. At least 16 bytes."""
+    """The key of the signature: `whsec_` and base64, or any other text as it is. At least 16 bytes."""
     timeout: Duration = 5
+    events: Annotated[list[Event], ONE_OR_MANY, Field(min_length=1)] = [REQUESTED, SETTLED]
+    """The types of event to send."""
 
 
-def webhook_settings(config: Config) -> tuple[str, bytes, int]:
-    """The URL, the secret and the timeout, expanded and checked."""
+class Target(NamedTuple):
+    """The settings, expanded and checked."""
+
+    url: str
+    secret: bytes
+    timeout: float
+    events: frozenset[Event]
+    console_url: str
+
+
+class NotTaken(Exception):
+    def __init__(self, cause: str, may_pass: bool) -> None:
+        super().__init__(cause)
+        self.may_pass = may_pass
+
+
+def webhook_settings(config: Config) -> Target:
     settings = config.section("webhook", WebhookSettings)
     url, secret = config.expand(settings.url).strip(), _secret_bytes(config.expand(settings.secret))
     # The messages quote neither: a chat service's URL is a secret too.
@@ -47,62 +64,53 @@ def webhook_settings(config: Config) -> tuple[str, bytes, int]:
     if not _is_http_url(url):
         problems.append(Problem(("webhook", "url"), "Write an http(s) URL, in ASCII, with no user or password."))
     if len(secret) < _SECRET_BYTES:
-        message = f"Use at least {_SECRET_BYTES} bytes, as from `openssl rand -hex 32`. After whsec_ comes base64."
+        message = f"Use whsec_ and at least {_SECRET_BYTES} bytes in base64: `echo whsec_$(openssl rand -base64 32)`."
         problems.append(Problem(("webhook", "secret"), message))
     if problems:
         raise config.error(problems)
-    return url, secret, settings.timeout
+    return Target(url, secret, settings.timeout, frozenset(settings.events), _console_url(config))
 
 
 class Webhook:
-    """Sends from a thread of its own. When the receiver cannot keep up, announcements are dropped and logged."""
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        # The client follows no redirect: an event goes to the configured URL or nowhere.
+        self._client = httpx2.AsyncClient(timeout=target.timeout)
 
-    def __init__(self, url: str, secret: bytes, timeout: float, retry_pauses: Sequence[float] = (0.5, 5)) -> None:
-        self._retry_pauses = retry_pauses
-        self._url, self._secret, self._timeout = url, secret, timeout
-        self._queue: queue.Queue[JsonObject | None] = queue.Queue()
-        self._sender = threading.Thread(target=self._send_all, name="webhook", daemon=True)
-        self._sender.start()
+    def event(self, type: Event, approval: pb.Approval, approvers: list[str]) -> JsonObject:
+        whole = plain(approval)
+        url = f"{self.target.console_url}/approvals/{approval.id}" if self.target.console_url else None
+        text = _text_of_request(whole, url) if type == REQUESTED else _text_of_settlement(whole)
+        return {
+            "type": type,
+            "version": 1,
+            # Slack reads <...> as a link or a mention.
+            "text": visible(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"),
+            "approval": {name: whole[name] for name in _FIELDS[type]},
+            "approvers": approvers,
+            "url": url,
+        }
 
-    def announce(self, approval: pb.Approval) -> None:
-        """Returns at once, from any thread."""
-        if self._queue.qsize() >= QUEUED_ANNOUNCEMENTS:
-            log.warning("The webhook's queue is full, so request %s is not announced.", approval.id)
-            return
-        whole = plain(pb.Approval(**{name: getattr(approval, name) for name in _FIELDS}))
-        self._queue.put({name: whole[name] for name in _FIELDS})
+    async def send(self, event: JsonObject) -> None:
+        """Raises NotTaken unless the receiver answers with success in time."""
+        # A receiver drops an id that it has seen, so the two events of a request have different ones.
+        id = event["approval"]["id"] + ("" if event["type"] == REQUESTED else "-settled")
+        body = json.dumps(event)
+        post = self._client.stream("POST", self.target.url, content=body, headers=self._signed_headers(id, body))
+        try:
+            async with asyncio.timeout(self.target.timeout), post as response:
+                status = response.status_code
+        except (httpx2.TransportError, TimeoutError) as error:
+            raise NotTaken(str(error) or type(error).__name__, may_pass=True) from None
+        if not response.is_success:
+            raise NotTaken(f"HTTP {status}", may_pass=status in (408, 429) or response.is_server_error)
 
-    def close(self) -> None:
-        """Gives what is queued a moment to leave."""
-        self._queue.put(None)
-        self._sender.join(_CLOSE_SECONDS)
-
-    def _send_all(self) -> None:
-        # The client follows no redirect: an announcement goes to the configured URL or nowhere.
-        with httpx2.Client(timeout=self._timeout) as client:
-            while request := self._queue.get():
-                self._send(client, request)
-
-    def _send(self, client: httpx2.Client, request: JsonObject) -> None:
-        body = json.dumps({"type": "approval.requested", "version": 1, "text": _text(request), "approval": request})
-        for pause in (0, *self._retry_pauses):
-            time.sleep(pause)
-            try:
-                headers = self._signed_headers(request["id"], body)
-                with client.stream("POST", self._url, content=body, headers=headers) as response:
-                    if response.is_success:
-                        return
-            except httpx2.TransportError as error:
-                failure = str(error) or type(error).__name__
-                continue
-            failure = f"HTTP {response.status_code}"
-            if response.status_code != 429 and not response.is_server_error:
-                break
-        log.warning("The webhook did not take request %s: %s.", request["id"], failure)
+    async def close(self) -> None:
+        await self._client.aclose()
 
     def _signed_headers(self, id: str, body: str) -> dict[str, str]:
         now = str(int(time.time()))
-        signature = hmac.digest(self._secret, f"{id}.{now}.{body}".encode(), "sha256")
+        signature = hmac.digest(self.target.secret, f"{id}.{now}.{body}".encode(), "sha256")
         return {
             "Content-Type": "application/json",
             "User-Agent": "capgate",
@@ -112,14 +120,31 @@ class Webhook:
         }
 
 
-def _text(request: JsonObject) -> str:
-    tickets = f" on {', '.join(request['tickets'])}" if request["tickets"] else ""
-    text = (
-        f"An agent acting for {request['principal']}{tickets} asks to call {request['tool']}. "
-        f"Review it with: capgate approvals show {request['id']}"
-    )
-    # Slack reads <...> as a link or a mention.
-    return visible(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+def _text_of_request(request: JsonObject, url: str | None) -> str:
+    review = f"at {url}" if url else f"with: capgate approvals show {request['id']}"
+    return f"An agent acting for {_whom(request)} asks to call {request['tool']}. Review it {review}"
+
+
+def _text_of_settlement(request: JsonObject) -> str:
+    endings = {
+        "spent": f"was approved by {', '.join(request['approved_by'])}. The call's outcome: {request['outcome']}.",
+        "rejected": f"was rejected by {request['rejected_by']}. Nothing was done.",
+        "expired": "has expired. Nothing was done.",
+        "void": "is void. Nothing was done.",
+    }
+    return f"Request {request['id']}, to call {request['tool']} for {_whom(request)}, {endings[request['state']]}"
+
+
+def _whom(request: JsonObject) -> str:
+    return str(request["principal"]) + (f" on {', '.join(request['tickets'])}" if request["tickets"] else "")
+
+
+def _console_url(config: Config) -> str:
+    """Only this key is read, so that authz needs none of the console's secrets."""
+    console = config.data.get("console")
+    if not isinstance(console, dict) or console.get("url") is None:
+        return ""
+    return config.expand(config.validate(str, console["url"], ("console", "url"))).strip().rstrip("/")
 
 
 def _secret_bytes(secret: str) -> bytes:

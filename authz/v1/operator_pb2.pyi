@@ -1912,6 +1912,7 @@ class RecordRefusalRequest(_message.Message):
     CLIENT_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
     PRINCIPAL_FIELD_NUMBER: _builtins.int
+    SESSION_FIELD_NUMBER: _builtins.int
     reason: _builtins.str
     """A short code, such as OAuth's `invalid_client`. Required."""
     detail: _builtins.str
@@ -1921,6 +1922,8 @@ class RecordRefusalRequest(_message.Message):
     address: _builtins.str
     principal: _builtins.str
     """Set it only if the person's token was verified."""
+    session: _builtins.str
+    """The session that it concerns, if any. The record then has that session's principal."""
     def __init__(
         self,
         *,
@@ -1929,10 +1932,11 @@ class RecordRefusalRequest(_message.Message):
         client: _builtins.str = ...,
         address: _builtins.str = ...,
         principal: _builtins.str = ...,
+        session: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "client", b"client", "detail", b"detail", "principal", b"principal", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "client", b"client", "detail", b"detail", "principal", b"principal", "reason", b"reason", "session", b"session"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

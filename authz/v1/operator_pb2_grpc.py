@@ -356,7 +356,7 @@ class OperatorServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RecordRefusal(self, request, context):
-        """Notes in the log that a launcher or the console refused someone's credentials. Bounded like denials.
+        """Notes in the log a refusal that is no call's denial, such as of a credential. It is bounded like denials.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -75,7 +75,7 @@ class OperatorServiceStub:
     """Walks every chain. The last message has `done` set."""
     PruneAudit: _grpc.UnaryUnaryMultiCallable[_operator_pb2.PruneAuditRequest, _operator_pb2.PruneAuditResponse]
     RecordRefusal: _grpc.UnaryUnaryMultiCallable[_operator_pb2.RecordRefusalRequest, _operator_pb2.RecordRefusalResponse]
-    """Notes in the log that a launcher or the console refused someone's credentials. Bounded like denials."""
+    """Notes in the log a refusal that is no call's denial, such as of a credential. It is bounded like denials."""
 
 @_typing.type_check_only
 class OperatorServiceAsyncStub(OperatorServiceStub):
@@ -122,7 +122,7 @@ class OperatorServiceAsyncStub(OperatorServiceStub):
     """Walks every chain. The last message has `done` set."""
     PruneAudit: _aio.UnaryUnaryMultiCallable[_operator_pb2.PruneAuditRequest, _operator_pb2.PruneAuditResponse]  # type: ignore[assignment]
     RecordRefusal: _aio.UnaryUnaryMultiCallable[_operator_pb2.RecordRefusalRequest, _operator_pb2.RecordRefusalResponse]  # type: ignore[assignment]
-    """Notes in the log that a launcher or the console refused someone's credentials. Bounded like denials."""
+    """Notes in the log a refusal that is no call's denial, such as of a credential. It is bounded like denials."""
 
 class OperatorServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -334,6 +334,6 @@ class OperatorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _operator_pb2.RecordRefusalRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_operator_pb2.RecordRefusalResponse, _abc.Awaitable[_operator_pb2.RecordRefusalResponse]]:
-        """Notes in the log that a launcher or the console refused someone's credentials. Bounded like denials."""
+        """Notes in the log a refusal that is no call's denial, such as of a credential. It is bounded like denials."""
 
 def add_OperatorServiceServicer_to_server(servicer: OperatorServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -15,14 +15,14 @@ from tests.support.tokens import SigningKey
 
 
 @asynccontextmanager
-async def in_process(folder, sections):
+async def in_process(folder, sections, issuer="capgate"):
     (folder / "capgate.yaml").write_text(CONFIG + sections)
     config = Config(folder / "capgate.yaml")
     async with assembled(config, local_caller) as service:
         listen_on_socket(service.server, folder / "s")
         await service.server.start()
         async with Connection(Endpoint((f"unix:{folder / 's'}",), timeout=60)) as connection:
-            authz = Authz(config, None, connection, DecisionClient(connection), SigningKey())
+            authz = Authz(config, None, connection, DecisionClient(connection), SigningKey(issuer))
             await apply_policy(connection, config, PINS)
             await authz.trust(authz.key)
             yield authz, service

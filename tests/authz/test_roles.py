@@ -15,7 +15,7 @@ from authz.formats.certificates import CertificateAuthority
 from authz.formats.roles import Role
 from authz.v1 import decision_pb2
 from authz.v1 import operator_pb2 as pb
-from authz.vocabulary.errors import NotPermitted, Refused, Unavailable
+from authz.vocabulary.errors import NotFound, NotPermitted, Refused, Unavailable
 from authz.vocabulary.ids import new_id
 from authz.vocabulary.reasons import Outcome
 from tests.authz.sample import CONFIG, EXPORT, HANDBOOK, PINS
@@ -58,7 +58,7 @@ MAY_CALL = {
     "GetCheckpoint": "auditor admin",
     "VerifyAudit": "auditor admin",
     "PruneAudit": "admin",
-    "RecordRefusal": "launcher console",
+    "RecordRefusal": "tool-server launcher console",
 }
 METHODS = {
     method.name: method
@@ -193,6 +193,26 @@ async def test_a_launcher_acts_for_its_own_issuer_alone(acting_as):
         with pytest.raises(NotPermitted):
             await getattr(other, name)(request)
         await getattr(own, name)(request)
+
+
+async def test_a_launcher_reads_its_own_issuers_sessions_and_the_state_of_their_requests(acting_as):
+    admin, desk, user = acting_as.admin, acting_as(Role.TOOL_SERVER, "desk"), new_id("user")
+    own, other = acting_as(Role.LAUNCHER, admin.key.issuer), acting_as(Role.LAUNCHER, "other")
+    token = await admin.mint(sub=user)
+    id = (await desk.check(token, *EXPORT)).approval
+    await desk.check(await admin.mint("narrow", sub=user), *HANDBOOK)
+    await admin.approve(id)
+    listed = await desk.connection.decisions.ListDeferred(decision_pb2.ListDeferredRequest(servers=["desk"]))
+    assert [(call.principal, call.tickets) for call in listed.calls if call.approval == id] == [(user, ["T-100"])]
+    await desk.client.report((await desk.check("", *EXPORT, claim=id)).id, Outcome.DONE)
+
+    seen = plain(await own.approval(id))
+    assert (seen["state"], seen["outcome"], seen["arguments"]) == ("spent", "done", None)
+    with pytest.raises(NotFound):
+        await other.approval(id)
+    request = pb.ListSessionsRequest(principal=user, profile="support", limit=1)
+    assert [each.id for each in (await own.operator.ListSessions(request)).sessions] == [claims_of(token)["sid"]]
+    assert not (await other.operator.ListSessions(request)).sessions
 
 
 async def test_a_quorum_is_of_distinct_listed_people_other_than_the_principal(acting_as):

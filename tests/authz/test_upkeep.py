@@ -5,30 +5,16 @@ import time
 
 import pytest
 
-from authz.decision import unit_of_work
+from authz.client.wire import timestamp
 from authz.server.cleanup import clean_up
 from authz.v1 import operator_pb2 as pb
+from authz.v1.decision_pb2 import ListToolsRequest
 from authz.vocabulary import limits
 from authz.vocabulary.errors import Refused
 from tests.authz.conformance.steps import opened, renewed, revoke
 from tests.authz.in_process import in_process
 from tests.authz.sample import DRAFT, HANDBOOK
-from tests.support.tokens import SigningKey
-
-
-class Clock:
-    """Stands in for `time` where authz reads it."""
-
-    ahead = 0
-
-    def time(self):
-        return time.time() + self.ahead
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    monkeypatch.setattr(unit_of_work, "time", clock := Clock())
-    return clock
+from tests.support.tokens import SigningKey, claims_of
 
 
 @pytest.fixture
@@ -36,10 +22,9 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("u")  # Short enough for a socket's path.
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
-async def service(request, folder):
-    url = request.getfixturevalue("postgres").new_database() if request.param == "postgres" else "sqlite:authz.db"
-    async with in_process(folder, f"store: {url}\n") as (authz, service):
+@pytest.fixture
+async def service(replica):
+    async with replica() as (authz, service):
         yield authz, service.engine
 
 
@@ -127,3 +112,42 @@ async def test_a_retiring_key_retires_by_the_clock_when_its_last_token_has_expir
     assert await after(limits.TOKEN_SECONDS + limits.MINUTE) == (pb.KEY_STATE_RETIRED, "token_invalid")
     with pytest.raises(Refused, match="cannot become active"):
         await authz.operator.ActivateKey(pb.ActivateKeyRequest(kid=authz.key.kid, replaces=successor.kid))
+
+
+async def test_a_profiles_ttl_holds_whatever_the_launcher_signs(replica, clock):
+    async with replica("  brief: {ttl: 1m, tools: {desk/read_document: {}}}\n") as (authz, _):
+        brief, unstated = await authz.mint("brief"), await authz.mint()
+        listing = await authz.connection.decisions.ListTools(ListToolsRequest(token=brief))
+        assert listing.token_expires.seconds == claims_of(brief)["iat"] + 60
+        assert (await authz.check(brief, *HANDBOOK)).reason == "allowed"
+        clock.ahead = 400
+        assert [(await authz.check(token, *HANDBOOK)).reason for token in (brief, unstated)] == [
+            "token_expired",
+            "allowed",
+        ]
+        now = int(clock.time())
+        assert (await authz.check(renewed(authz, brief, iat=now, exp=now + 600), *HANDBOOK)).reason == "allowed"
+
+
+async def test_a_count_agrees_with_the_list_at_the_very_edges_of_its_buckets(service, clock, monkeypatch):
+    (authz, _), start = service, int(time.time()) + 1
+    token = await authz.mint()
+    for offset in (-1e-6, 0, 60 - 1e-6, 60, 60 + 1e-6, 120 - 1e-6, 120, 180 - 1e-6, 180):
+        monkeypatch.setattr(clock, "time", lambda offset=offset: start + offset)
+        await authz.check(token, *HANDBOOK)
+    span = {"since": timestamp(start), "until": timestamp(start + 180)}
+    buckets = (await authz.operator.CountDecisions(pb.CountDecisionsRequest(**span, bucket_seconds=60))).buckets
+    listed = [len(await authz.audit(since=each.start, until=timestamp(each.start.seconds + 60))) for each in buckets]
+    assert [each.allowed for each in buckets] == listed == [2, 3, 2]
+
+
+async def test_refused_credentials_are_recorded_as_text_and_within_a_bound(service, monkeypatch):
+    monkeypatch.setattr(limits, "DENIAL_BURST", 3)
+    monkeypatch.setattr(limits, "DENIALS_PER_SECOND", 0)
+    authz, _ = service
+    refusal = pb.RecordRefusalRequest(reason="invalid_client", client="a\x1b[2J", detail=f"Sent {await authz.mint()}")
+    assert [(await authz.operator.RecordRefusal(refusal)).recorded for _ in range(5)] == [True] * 3 + [False] * 2
+    records = await authz.audit(kinds=["session"])
+    assert [record["action"] for record in records] == ["refused"] * 3 + ["throttled"]
+    assert (records[0]["client"], records[0]["message"]) == ("a\\u001b[2J", "Sent (token)")
+    assert (await authz.check("not a token", *HANDBOOK)).reason == "token_invalid"

@@ -68,7 +68,8 @@ async def test_invariant_once_a_move_loses_nothing_and_leaves_one_store_to_spend
     report = json.loads(await migrate(folder, "--to", url, "--json"))
     for table, count in report["rows"].items():
         original = in_file(folder, f"SELECT * FROM {'moved_epochs' if table == 'epochs' else table}")
-        assert set(sql(url, f"SELECT * FROM {table}")) == set(original) and len(original) == count > 0
+        assert set(sql(url, f"SELECT * FROM {table}")) == set(original) and len(original) == count
+        assert count > 0 or table == "announcements"
     assert {name for (name,) in sql(url, "SELECT relname FROM pg_stat_user_tables")} == {
         *report["rows"],
         "schema_versions",

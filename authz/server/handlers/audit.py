@@ -12,7 +12,6 @@ from authz.audit.chain import SEQ_BITS, Head, chain_and_seq, read_chains
 from authz.audit.prune import PRUNE_ACTION, prune_step, pruned_heads
 from authz.audit.verify import LogFault, Verification
 from authz.client.wire import EFFECTS, OUTCOMES, seconds_of
-from authz.decision.attempt import without_tokens
 from authz.decision.caller import Caller
 from authz.decision.engine import Engine
 from authz.decision.locks import ADMINISTRATION
@@ -124,24 +123,6 @@ async def prune_audit(engine: Engine, caller: Caller, request: pb.PruneAuditRequ
     while removed := await engine.write(step):
         total += removed
     return pb.PruneAuditResponse(removed=total)
-
-
-async def record_refusal(engine: Engine, caller: Caller, request: pb.RecordRefusalRequest) -> pb.RecordRefusalResponse:
-    fields = {
-        "reason": name_of(request.reason, "reason"),
-        "principal": request.principal and name_of(request.principal, "principal"),
-        "message": visible(without_tokens(request.detail[: limits.KIB])),
-        "client": visible(without_tokens(request.client[: limits.NAME_CHARACTERS])),
-        "address": visible(request.address[: limits.NAME_CHARACTERS]),
-    }
-
-    def record(work: UnitOfWork) -> bool:
-        work.begin(caller)
-        if is_admitted := engine.throttle.admits(work, caller, None):
-            work.record_session(None, "refused", actor=caller.actor, **fields)
-        return is_admitted
-
-    return pb.RecordRefusalResponse(recorded=await engine.write(record))
 
 
 def record_message(found: queries.FoundRecord) -> pb.AuditRecord:

@@ -1,37 +1,54 @@
 """What a tool server reads between checks."""
 
+from contextlib import suppress
+
 from authz.client.wire import APPROVAL_STATES, REASONS, timestamp
 from authz.core.approvals import ApprovalRequest
 from authz.core.call import Lineage
 from authz.core.decide import check_issuers, is_granted
 from authz.core.variables import check_may_act
 from authz.decision.caller import Caller
-from authz.decision.sessions import admit_token
+from authz.decision.engine import Engine
+from authz.decision.sessions import admit_token, expiry_of
 from authz.decision.unit_of_work import UnitOfWork
 from authz.formats import ijson
 from authz.formats.tools import instructions_among, server_of
 from authz.server.handlers.inputs import name_of
+from authz.server.handlers.refusals import note_refusal
 from authz.store import approvals as approval_tables
 from authz.token.verify import SignedToken
 from authz.v1 import decision_pb2 as pb
 from authz.vocabulary import limits
 from authz.vocabulary.approval_states import ApprovalState
-from authz.vocabulary.errors import ConfigError, NotFound
+from authz.vocabulary.errors import ConfigError, NotFound, Unavailable
 from authz.vocabulary.reasons import Denial, Reason, denial_text
 
 _HELD_CALL_SECONDS = 2
 """How long a call that is held open has to spend its approval, before any tool server may."""
 
 
-def list_tools(work: UnitOfWork, caller: Caller, request: pb.ListToolsRequest) -> pb.ListToolsResponse:
-    policy = work.authority.policy
+async def list_tools(engine: Engine, caller: Caller, request: pb.ListToolsRequest) -> pb.ListToolsResponse:
     try:
-        token, lineage = _admit(work, request.token)
+        return await engine.read(caller, lambda work: _listing(work, caller, request.token))
     except Denial as denial:
-        message = denial_text(denial.reason, denial.cause)
-        # A tool server takes any reason but a token's for an outage, and would try again for ever.
-        reason = Reason.TOKEN_INVALID if denial.reason is Reason.CONDITION_FAILED else denial.reason
-        return pb.ListToolsResponse(reason=REASONS.to_wire[reason], message=message)
+        reason, message = denial.reason, denial_text(denial.reason, denial.cause)
+
+    def record(work: UnitOfWork) -> None:
+        scope = None
+        with suppress(Denial):
+            scope = work.verify(request.token).scope
+        note_refusal(engine, work, caller, scope, reason.value, message=message)
+
+    with suppress(Unavailable):  # The token is refused all the same.
+        await engine.write(record)
+    # A tool server takes any reason but a token's for an outage, and would try again for ever.
+    as_sent = Reason.TOKEN_INVALID if reason is Reason.CONDITION_FAILED else reason
+    return pb.ListToolsResponse(reason=REASONS.to_wire[as_sent], message=message)
+
+
+def _listing(work: UnitOfWork, caller: Caller, raw_token: str) -> pb.ListToolsResponse:
+    policy = work.authority.policy
+    token, lineage = _admit(work, raw_token)
     served = (tool for tool in token.scope.tools if caller.serves(tool, token.scope.issuer))
     granted = {tool for tool in served if is_granted(policy, lineage, tool)}
     servers = sorted(set(map(server_of, granted)))
@@ -47,7 +64,7 @@ def list_tools(work: UnitOfWork, caller: Caller, request: pb.ListToolsRequest) -
         session=token.scope.session,
         principal=token.scope.principal,
         tickets=lineage[0].tickets,
-        token_expires=timestamp(token.expires),
+        token_expires=timestamp(expiry_of(token, policy)),
         policy_version=policy.version,
     )
 

@@ -7,7 +7,7 @@ from authz.client.wire import plain, timestamp
 from authz.v1 import decision_pb2
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary.ids import new_id
-from tests.authz.conformance.steps import sid
+from tests.authz.conformance.steps import opened, revoke, sid
 from tests.authz.sample import DRAFT, HANDBOOK
 
 
@@ -74,3 +74,25 @@ async def test_a_pruned_log_verifies_and_keeps_what_is_newer(authz, second):
     assert (await verified(authz, checkpoint)).fault == ""
     checkpoint[0].seq += 1000
     assert "cut off" in (await verified(authz, checkpoint)).fault
+
+
+async def test_paging_backwards_through_a_burst_gives_each_record_once(authz, second):
+    token = await authz.mint()
+    await asyncio.gather(*(each.check(token, "desk/nothing", {}) for each in (authz, second) for _ in range(150)))
+    paged, before = [], None
+    while len(paged) < 300:
+        request = pb.ListAuditRequest(kinds=["decision"], session=sid(token), last=140, before=before, count=True)
+        counts, *pages = [page async for page in authz.operator.ListAudit(request)]
+        records = [record for page in pages for record in page.records]
+        paged[:0] = [plain(record)["body"]["id"] for record in records]
+        assert (counts.total, counts.matches, counts.older) == (len(records), 300, 300 - len(paged))
+        before = pb.RecordPosition(chain=records[0].chain, seq=records[0].seq)
+    assert paged == [record["id"] for record in await authz.audit(session=sid(token))]
+
+
+async def test_a_revoked_token_that_only_lists_tools_leaves_a_record(authz):
+    token = await opened(authz)
+    await revoke(authz, "session", sid(token))
+    await authz.connection.decisions.ListTools(decision_pb2.ListToolsRequest(token=token))
+    record = (await authz.audit(kinds=["session"], session=sid(token)))[-1]
+    assert (record["action"], record["reason"], record["principal"]) == ("refused", "revoked", "alice")
