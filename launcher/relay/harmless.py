@@ -18,9 +18,16 @@ HARMLESS: JsonObject = yaml.safe_load(Path(__file__).with_name("harmless.yaml").
 Rule = str | list[Any] | JsonObject | None
 
 _DATA_URL = r"data:(?!/)[\w.+/;= -]*,.*"
-_INLINE = {
+_TEXT_RULES = {
     "data_url": re.compile(_DATA_URL, re.DOTALL),
     "base64": re.compile(rf"{_DATA_URL}|[A-Za-z0-9+/=_\r\n-]*", re.DOTALL),
+    # A path or a file's id can be valid base64. So bare data must be a PDF, end in padding, or be too long for a path.
+    "file_data": re.compile(
+        rf"{_DATA_URL}|(?=JVBERi0|[^/].*=\s*\Z|.{{4096}})[A-Za-z0-9+/\r\n]*={{0,2}}\s*",
+        re.DOTALL,
+    ),
+    # vLLM also takes a JSON Schema here, whole or after Lark's %json, where escapes could hide a `$ref`.
+    "grammar": re.compile(r"(?!\s*[{\[])(?!.*(%\s*json|\$ref)).*", re.DOTALL | re.IGNORECASE),
 }
 
 
@@ -43,14 +50,14 @@ class Allowlist:
         elif isinstance(value, list):
             for item in value:
                 yield from self.unknown(name, item, rule)
-        elif isinstance(rule, str) and rule not in _INLINE:
+        elif isinstance(rule, str) and rule not in _TEXT_RULES:
             yield from self._unknown_in_shape(name, value, rule)
         elif isinstance(value, dict):
             yield from self.unknown_fields(name, value, rule) if isinstance(rule, dict) else [name]
         elif isinstance(rule, list):
             if value not in rule:
                 yield from self._unless_allowed(_with_value(name, value))
-        elif isinstance(rule, dict) or (rule and not _INLINE[rule].fullmatch(str(value))):
+        elif isinstance(rule, dict) or (rule and not _TEXT_RULES[rule].fullmatch(str(value))):
             yield name
 
     def unknown_fields(self, name: str, value: JsonObject, fields: JsonObject) -> Iterator[str]:

@@ -19,6 +19,8 @@
 #   schema    a JSON Schema that refers only to itself
 #   data_url  a `data:` URL
 #   base64    base64, bare or in a `data:` URL
+#   file_data a `data:` URL, or base64 that cannot be taken for a path or a file's id
+#   grammar   a grammar with no JSON Schema in it
 #   the name of a shape, from the same format or from `shared`
 
 routes: # Each takes POST, with a body in the format that it names.
@@ -111,7 +113,7 @@ chat: # OpenAI's Chat Completions, and the servers that imitate it.
       spaces_between_special_tokens, stop_token_ids, thinking_token_budget, top_k, truncate_prompt_tokens,
       truncation_side, use_beam_search, watermarking,
       chat_template_kwargs: {enable_thinking, preserve_thinking, reasoning_effort, thinking},
-      structured_outputs: {json: schema, json_object, choice, regex, grammar, whitespace_pattern},
+      structured_outputs: {json: schema, json_object, choice, regex, grammar: grammar, whitespace_pattern},
 
       # Ollama.
       keep_alive, think, reasoning: {effort, enabled, exclude, max_tokens},
@@ -137,8 +139,8 @@ chat: # OpenAI's Chat Completions, and the servers that imitate it.
       text: {text}
       refusal: {refusal}
       image_url: {image_url: image_url}
-      input_audio: {input_audio: {data: base64, format}}
-      file: {file: {file_data: base64, filename}}
+      input_audio: {input_audio: {data: file_data, format}}
+      file: {file: {file_data: file_data, filename}}
   image_url:
     text: data_url
     fields: {url: data_url, detail}
@@ -153,7 +155,7 @@ chat: # OpenAI's Chat Completions, and the servers that imitate it.
     fields: {cache_control: cache_control, defer_loading}
     types:
       function: {function: function}
-      custom: {custom: {name, description, format: {type: [text, grammar], grammar: {definition, syntax}}}}
+      custom: {custom: {name, description, format: {type: [text, grammar], grammar: {definition: grammar, syntax}}}}
   function:
     fields: {name, description, parameters: schema, strict, defer_loading}
   function_choice:
@@ -197,7 +199,7 @@ responses: # OpenAI's Responses.
       text: {}
       json_object: {}
       json_schema: {name, description, schema: schema, strict}
-      grammar: {definition, syntax}
+      grammar: {definition: grammar, syntax}
   item:
     text:
     untyped: message
@@ -233,7 +235,7 @@ responses: # OpenAI's Responses.
     types:
       input_text: {text}
       input_image: {image_url: data_url, detail}
-      input_file: {file_data: base64, filename, detail}
+      input_file: {file_data: file_data, filename, detail}
       input_audio: {audio_url: data_url, format: {type, sample_rate}}
       output_text: {text, annotations: annotation, logprobs: opaque, parsed: opaque}
       refusal: {refusal}

@@ -55,6 +55,9 @@ async def send(route, fields, headers=None, **settings):
 
 
 URL_IMAGE = {"type": "image", "source": {"type": "url", "url": LINK}}
+ESCAPED_REF = json.dumps({"$ref": LINK}).replace("$", "\\u0024")
+GRAMMARS = [json.dumps({"$ref": LINK}), f" {ESCAPED_REF}", f"start: %json {ESCAPED_REF}"]
+NOT_DATA = ["/srv/reports", "reports/2026", "file-6F2ksmvXxt4VdoqmHRw6kL", "file_011CNha8iCJcU1wXNR6q4V8w"]
 REFUSED = [
     (MESSAGES, content(addition(WEB_FETCH)), "tool.type=web_fetch_20250910"),
     (MESSAGES, content({"type": "compaction", "tool_changes": [addition(WEB_FETCH)]}), "tool.type=web_fetch_20250910"),
@@ -105,6 +108,10 @@ REFUSED = [
     (CHAT, content({"type": "image_url", "image_url": LINK}), "part.image_url"),
     (CHAT, content({"image_url": LINK}), "part.type=null"),
     (CHAT, content({"type": "input_audio", "input_audio": {"data": LINK}}), "part.input_audio.data"),
+    *((CHAT, {"structured_outputs": {"grammar": each}}, "request.structured_outputs.grammar") for each in GRAMMARS),
+    (RESPONSES, {"text": {"format": {"type": "grammar", "definition": GRAMMARS[0]}}}, "format.definition"),
+    *((RESPONSES, input_part(type="input_file", file_data=each), "part.file_data") for each in NOT_DATA),
+    (CHAT, content({"type": "file", "file": {"file_data": NOT_DATA[0]}}), "part.file.file_data"),
     ("/v1/embeddings", {"input": [{"image": LINK}]}, "request.input"),
     # A server in Go ignores the case of a key, and reads the long s as an s.
     (CHAT, {"Model": "another"}, "request.Model"),
@@ -141,6 +148,8 @@ PASSED = {
     "link in arguments": (MESSAGES, content({"type": "tool_use", "id": "1", "name": "f", "input": URL_IMAGE})),
     "inline image": (CHAT, content({"type": "image_url", "image_url": {"url": PICTURE}})),
     "inline file": (RESPONSES, input_part(type="input_file", filename="a.pdf", file_data="AA==")),
+    "bare PDF": (RESPONSES, input_part(type="input_file", filename="a.pdf", file_data="JVBERi0xLjcK")),
+    "grammar": (CHAT, {"structured_outputs": {"grammar": 'root ::= "{" [a-z]+ "}"'}}),
     "vLLM": (CHAT, {"top_k": 5, "min_p": 0.1, "chat_template_kwargs": {"enable_thinking": False}}),
     "Ollama": (CHAT, {"keep_alive": "5m", "options": {"num_ctx": 8192}, "reasoning": {"effort": "low"}}),
 }
