@@ -1,6 +1,5 @@
 """Parts of a profile that authz cannot uphold alone. A command that cannot do its share refuses the profile."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Flag, auto
 from pathlib import Path
@@ -9,6 +8,7 @@ from authz.config.sandbox import Sandbox
 from authz.formats.text import quoted
 from authz.policy.model import Profile
 from authz.vocabulary.errors import ConfigError
+from launcher.sandbox.narrowing import narrowest
 
 Profiles = Sequence[tuple[str, Profile]]
 """With their names: a session's own, then each ancestor's. One may stand twice, and the root's is always last."""
@@ -48,25 +48,9 @@ def require_enforceable(profiles: Profiles, command: str, abilities: Ability) ->
 
 
 def sandbox_for(line: Iterable[Profile], resolve: Callable[[str], Path]) -> Sandbox | None:
-    """The first sandbox among a session's profile and its ancestors', with only the access that every other gives."""
+    """The sandbox that a session's profile and its ancestors' profiles call for, if any of them has one."""
     sandboxes = [profile.sandbox for profile in line if profile.sandbox is not None]
-    if not sandboxes:
-        return None
-
-    def real(name: str) -> Path:
-        return Path(os.path.realpath(resolve(name)))
-
-    def among(name: str, names: Iterable[str]) -> bool:
-        return real(name) in map(real, names)
-
-    own, *above = sandboxes
-    mounted = [name for name in own.read + own.write if all(among(name, each.read + each.write) for each in above)]
-    write = [name for name in own.write if all(among(name, each.write) for each in above)]
-    # A read-only part of a writable mount takes access away, so it holds whichever sandbox names it.
-    writable = set(map(real, write))
-    guarded = [name for each in sandboxes for name in each.read if any(map(real(name).is_relative_to, writable))]
-    read = dict.fromkeys([*(name for name in mounted if name not in write), *guarded])
-    return own.model_copy(update={"read": list(read), "write": write, "user": sandboxes[-1].user})
+    return narrowest(sandboxes, resolve) if sandboxes else None
 
 
 def _needs(profile: Profile) -> Iterator[tuple[str, Ability]]:

@@ -110,7 +110,7 @@ def judge(seen: JsonObject, settings: Sandbox, user: str) -> list[Diagnosis]:
         check: Diagnosis(check, "fail", bad, _REINSTALL) if failed else Diagnosis(check, "ok", good)
         for check, failed, good, bad in checks
     }
-    if settings.network:
-        fix = "Remove `network: true`, unless the server needs it."
+    if settings.shares_network:
+        fix = "Replace `network: true` with a list of the hosts that the server needs."
         findings["network"] = Diagnosis("network", "warning", "It shares the host's network.", fix)
     return list(findings.values())

@@ -87,9 +87,10 @@ async def prepare(
 
 def check_agent_sandbox(sandbox: Sandbox) -> None:
     check_platform()
-    if sandbox.network:
+    if sandbox.shares_network:
         raise ConfigError(
-            "A profile's sandbox has no network: only a server's may. Remove `network`, and set `model:` for a relay."
+            "Only a server's sandbox may have `network: true`. List the hosts that the agent needs, "
+            "and set `model:` for a relay."
         )
 
 

@@ -30,6 +30,8 @@ def options(steps: list[Mount], cwd: Path, network: bool) -> list[list[str]]:
                 found.append(["--symlink", target, str(path)])
             case "frozen":
                 found.append(["--tmpfs", str(path)])
+            case "covered":  # A bind mount opens no device, so reading and writing both fail.
+                found.append(["--ro-bind", "/dev/null", str(path)])
     if not any(cwd.is_relative_to(step.path) for step in steps if step.kind in ("read", "write")):
         found.append(["--dir", str(cwd)])
     sealed = [str(step.path) for step in steps if step.kind == "frozen"]

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from launcher.sandbox.refusals import RecordRefusal, log_refusal
+
 
 @dataclass(frozen=True)
 class Job:
@@ -19,3 +21,4 @@ class Job:
     """Ports of the sandbox's loopback, each leading to a socket in `own`."""
     private: Sequence[Path] = ()
     """What to leave out, beside the files that the config names."""
+    record_refusal: RecordRefusal = log_refusal

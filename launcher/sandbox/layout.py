@@ -14,7 +14,7 @@ MAX_ENTRIES_BESIDE_PRIVATE = 500
 
 
 class Mount(NamedTuple):
-    kind: Literal["read", "write", "link", "frozen"]
+    kind: Literal["read", "write", "link", "frozen", "covered"]
     path: Path
     target: str = ""
 
@@ -65,6 +65,8 @@ class Layout:
         self._links: dict[Path, str] = {}
         self.mounts: dict[Path, bool] = {}
         """Each real path, and whether it is writable."""
+        self.hidden: set[Path] = set()
+        """Real paths inside those mounts. They are covered, because freezing their folders would stop most work."""
 
     def add(self, path: Path, writable: bool = False) -> Route:
         """Of two mounts of one path, the read-only one holds. Check the route that this gives: `path` may change."""
@@ -90,10 +92,7 @@ class Layout:
             above = _nearest(path, steps)
             if above and above.kind == ("write" if writable else "read"):
                 continue
-            if above and above.kind == "write":
-                # A mount point cannot be renamed, so the read-only part cannot be moved aside and replaced.
-                between = (folder for folder in path.parents if above.path in folder.parents)
-                steps |= {folder: Mount("write", folder) for folder in between}
+            steps |= _pinned_folders(path, above)
             steps |= {step.path: step for step in self._expand(path, writable)}
         for link, target in self._links.items():
             above = _nearest(link, steps)
@@ -101,6 +100,8 @@ class Layout:
                 raise untrusted_link(link)
             if not above or above.kind == "frozen":
                 steps[link] = Mount("link", link, target)
+        for path in sorted(self.hidden, reverse=True):
+            steps = _hiding(path, steps)
         return [step for _, step in sorted(steps.items())]
 
     def _is_writable(self, path: Path) -> bool:
@@ -128,6 +129,21 @@ class Layout:
                 "too many to mount one by one. Mount the folders in it that are needed."
             )
         return entries
+
+
+def _hiding(path: Path, steps: dict[Path, Mount]) -> dict[Path, Mount]:
+    steps = {other: step for other, step in steps.items() if not other.is_relative_to(path)}
+    above = _nearest(path, steps)
+    if above is None or above.kind == "frozen":
+        return steps  # Nothing else shows it, so it is enough not to mount it.
+    return steps | _pinned_folders(path, above) | {path: Mount("frozen" if path.is_dir() else "covered", path)}
+
+
+def _pinned_folders(path: Path, above: Mount | None) -> dict[Path, Mount]:
+    """Makes mount points of the writable folders that lead to `path`, so that none of them can be renamed."""
+    if above is None or above.kind != "write":
+        return {}
+    return {folder: Mount("write", folder) for folder in path.parents if above.path in folder.parents}
 
 
 def _nearest(path: Path, steps: dict[Path, Mount]) -> Mount | None:

@@ -11,6 +11,7 @@ from authz.formats.ijson import JsonObject
 from authz.formats.text import visible
 from authz.vocabulary.errors import ConfigError
 from launcher.sandbox import programs, support
+from launcher.sandbox.hiding import hidden_paths
 from launcher.sandbox.job import Job
 from launcher.sandbox.layout import Layout, Mount, Route, follow, untrusted_link
 from tool_server.files.private import agent_writable_paths, private_paths, trusted_paths
@@ -35,8 +36,9 @@ def layout_for(config: Config, settings: Sandbox, job: Job, user: support.User) 
         named.append(route.real)
     for path in job.own:
         layout.add(path, writable=True)
-    for path in (*programs.system(settings.network), *programs.capgate_itself()):
+    for path in (*programs.system(settings.shares_network), *programs.capgate_itself()):
         layout.add(path)
+    layout.hidden = hidden_paths(config, settings.hide, named)
     return layout, named
 
 
@@ -57,7 +59,7 @@ def _check_mountable(path: Path, route: Route, changeable: list[Path]) -> None:
 
 
 def frozen_among(steps: list[Mount], layout: Layout) -> set[Path]:
-    frozen = {step.path for step in steps if step.kind == "frozen"}
+    frozen = {step.path for step in steps if step.kind == "frozen" and step.path not in layout.hidden}
     for folder in sorted(path for path in frozen if layout.mounts.get(path)):
         log.warning(
             "%s holds Capgate's own files, so the sandbox can change what is in it, but add nothing at its top.",
@@ -69,7 +71,8 @@ def frozen_among(steps: list[Mount], layout: Layout) -> set[Path]:
 def describe_mounts(layout: Layout, named: list[Path], job: Job) -> JsonObject:
     own = {path.resolve() for path in job.own}
     rest = [path for path in layout.mounts if path not in named and path not in own]
-    return {
+    hidden: JsonObject = {"hidden": len(layout.hidden)} if layout.hidden else {}
+    return hidden | {
         "read": sorted({str(path) for path in named if not layout.mounts[path]}),
         "write": sorted({str(path) for path in named if layout.mounts[path]}),
         "system": sorted(str(path) for path in rest if not any(above in rest for above in path.parents)),

@@ -50,15 +50,15 @@ def _run(plan: dict[str, Any], streams: list[int], lifeline: socket.socket) -> i
 
     for number in _PASSED_IN:
         signal.signal(number, pass_in)
-    sources = [option[1] for option in plan["options"] if option[0].endswith("bind")]
-    plan["inside"]["mounts"] = {source: identity.identify(source) for source in sources}
+    sources = {option[2]: option[1] for option in plan["options"] if option[0].endswith("bind")}
+    plan["inside"]["mounts"] = {target: identity.identify(source) for target, source in sources.items()}
     other_user: dict[str, Any] = {}
     staged: dict[str, str] = {}
     if os.geteuid() == 0:
         from launcher.sandbox.staging import stage
 
         other_user = {"user": plan["uid"], "group": plan["gid"], "extra_groups": []}
-        staged = stage(sources)
+        staged = stage(list(dict.fromkeys(sources.values())))
         _hand_over(streams, plan["uid"])
 
     arguments = [plan["bwrap"], "--seccomp", as_descriptor(seccomp.program(os.uname().machine))]
@@ -87,7 +87,7 @@ def _run(plan: dict[str, Any], streams: list[int], lifeline: socket.socket) -> i
     def die_with_launcher() -> None:
         with suppress(OSError):
             lifeline.recv(1)
-        shutil.rmtree(plan["folder"], ignore_errors=True)  # A launcher that was killed could not.
+        shutil.rmtree(plan["folder"], ignore_errors=True)  # A launcher that was killed could not remove it.
         control.close()
         bubblewrap.kill()
 

@@ -6,8 +6,9 @@ import os
 import shutil
 import subprocess
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass
+from contextlib import asynccontextmanager, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from authz.config.file import Config
@@ -34,6 +35,30 @@ class Sandboxed:
 @asynccontextmanager
 async def sandboxed(config: Config, settings: Sandbox, job: Job) -> AsyncIterator[Sandboxed]:
     """Makes the sandbox once as a trial, and raises unless that works. Leaving the block kills what runs in it."""
+    support.check_platform()
+    folder = platform.private_folder()
+    try:
+        async with _with_proxy(settings, job, folder) as job, _sandboxed(config, settings, job, folder) as wrapped:
+            yield wrapped
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@asynccontextmanager
+async def _with_proxy(settings: Sandbox, job: Job, folder: Path) -> AsyncIterator[Job]:
+    if not settings.destinations:
+        yield job
+        return
+    from launcher.sandbox.proxy import ENVIRONMENT, proxy
+
+    async with proxy(settings, job.record_refusal, folder) as ports:
+        yield replace(
+            job, env={**job.env, **ENVIRONMENT}, own=[*job.own, *ports.values()], ports={**ports, **job.ports}
+        )
+
+
+@asynccontextmanager
+async def _sandboxed(config: Config, settings: Sandbox, job: Job, folder: Path) -> AsyncIterator[Sandboxed]:
     bwrap = support.bubblewrap()
     user = support.sandbox_user(settings.user)
     search_path = settings.env.get("PATH", job.env.get("PATH", os.environ.get("PATH", os.defpath)))
@@ -47,13 +72,14 @@ async def sandboxed(config: Config, settings: Sandbox, job: Job) -> AsyncIterato
     except OSError as error:
         raise ConfigError(visible(f"{error.filename} cannot be mounted: {error.strerror}. Check the path.")) from None
     frozen = frozen_among(steps, layout)
-    needs = {path: os.W_OK if layout.mounts[path] and path not in frozen else os.R_OK for path in named}
+    shown = [path for path in named if not any(map(path.is_relative_to, layout.hidden))]
+    needs = {path: os.W_OK if layout.mounts[path] and path not in frozen else os.R_OK for path in shown}
     plan = {
         "bwrap": bwrap,
         "uid": user.uid,
         "gid": user.gid,
-        "options": bubblewrap.options(steps, cwd, settings.network),
-        "files": bubblewrap.files(user, settings.network, job.env.get(ENDPOINT_VARIABLE)),
+        "options": bubblewrap.options(steps, cwd, settings.shares_network),
+        "files": bubblewrap.files(user, settings.shares_network, job.env.get(ENDPOINT_VARIABLE)),
         "init": bubblewrap.helper("launcher.sandbox.init"),
         "inside": {
             "argv": [str(program), *job.argv[1:]],
@@ -63,13 +89,13 @@ async def sandboxed(config: Config, settings: Sandbox, job: Job) -> AsyncIterato
             "needs": [[str(path), mode] for path, mode in (*needs.items(), (program, os.X_OK), (cwd, os.X_OK))],
         },
     }
-    async with _served(plan) as argv:
+    async with _served(plan, folder) as argv:
         await _trial(argv, user)
         runtime = {
             "sandboxed": True,
             "user": user.name,
             "uid": user.uid,
-            "network": "host" if settings.network else "none",
+            "network": "host" if settings.shares_network else settings.network or "none",
             "mounts": describe_mounts(layout, named, job),
         }
         yield Sandboxed(argv, runtime)
@@ -83,18 +109,15 @@ def _environment(settings: Sandbox, job: Job, user: support.User, search_path: s
 
 
 @asynccontextmanager
-async def _served(plan: JsonObject) -> AsyncIterator[list[str]]:
-    """The outer process's command. Each one gets the plan, and lives while its connection does."""
-    folder = platform.private_folder()
+async def _served(plan: JsonObject, folder: Path) -> AsyncIterator[list[str]]:
+    """Gives the command of the outer process, which fetches the plan and runs until its connection closes."""
     lifelines: list[asyncio.StreamWriter] = []
 
     def send_plan(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         lifelines.append(writer)
         writer.write(json.dumps(plan | {"folder": str(folder)}).encode() + b"\n")
 
-    with ExitStack() as stack:
-        stack.callback(shutil.rmtree, folder, ignore_errors=True)
-        stack.callback((await platform.start_unix_server(send_plan, folder / "plan")).close)
+    with closing(await platform.start_unix_server(send_plan, folder / "plan")):
         try:
             yield [*bubblewrap.helper("launcher.sandbox.outside"), str(folder / "plan")]
         finally:

@@ -1,0 +1,56 @@
+"""`sandbox.hide`, tried from the inside."""
+
+import pytest
+from pydantic import ValidationError
+
+from authz.config.sandbox import Sandbox
+from launcher.sandbox.narrowing import narrowest
+
+pytestmark = pytest.mark.usefixtures("bwrap")
+
+SECRETS = [".env", "app/.env.local", "app/deep/.ENV", "app/keys/id", "app/[id]/a.pem", "app/real", "../outside/.env"]
+OPEN = ["app/main.py", "app/deep/env", "app/keys.txt", "app/b.pem", "../outside/notes"]
+GLOBS = ["**/.env*", "alias/keys/**", "app/[id]/*.pem"]
+
+
+@pytest.mark.parametrize("mode", ["read", "write"])
+async def test_hidden_files_cannot_be_read_changed_or_moved_and_the_rest_can(project, mode):
+    for name in SECRETS + OPEN:
+        project.write(name)
+    (project.folder / "alias").symlink_to("app")
+    (project.folder / "app/.env").symlink_to("real")
+    (project.folder / "app/innocent").symlink_to(".env.local")
+    project.open_to_sandbox_user()
+    (project.folder.parent / "outside").chmod(0o777)
+    (project.folder.parent / "outside/.env").chmod(0o666)
+    reads = [f"grep text '{name}'" for name in OPEN]
+    writes = ["touch app/new", "mv app/new app/newer", "sed -i s/a/b/ app/main.py"]
+    refused = [f"{verb} '{name}'" for name in SECRETS for verb in ("cat", "echo x >", "rm")]
+    refused += ["cat app/innocent", "mv app/keys app/aside", "mv app/deep app/aside", "umount app/real"]
+    refused += ["ln app/.env.local app/copy && grep text app/copy"]
+    worked = await project.succeeding(*reads, *writes, *refused, hide=GLOBS, **{mode: [".", "../outside"]})
+    assert worked == reads + (writes if mode == "write" else [])
+    assert {(project.folder / name).read_text() for name in SECRETS} == {"text"}
+
+
+async def test_invariant_authority_only_narrows_what_any_ancestor_hides_is_hidden_even_if_it_is_mounted(project):
+    for name in ("work/a", "work/b", "work/c", "work/keys/id", "token"):
+        project.write(name)
+    project.open_to_sandbox_user()
+    mounts = {"write": ["work"], "read": ["work/keys/id", "token"]}
+    line = [Sandbox(hide=["work/a"], **mounts), Sandbox(hide=["work/b", "work/keys/", "token"], **mounts)]
+    merged = narrowest(line, project.config.resolve)
+    commands = [f"cat {name}" for name in ("work/c", "work/a", "work/b", "work/keys/id", "token")]
+    assert await project.succeeding(*commands, **merged.model_dump()) == commands[:1]
+
+
+async def test_a_glob_that_misses_every_mount_is_named(project, caplog):
+    project.write("work/.env")
+    await project.run("true", read=["work"], hide=[".env", "work/*.pem"])
+    assert ['".env"' in record.message for record in caplog.records] == [True]
+
+
+@pytest.mark.parametrize("glob", ["!keep", "*.{pem,key}", "a\\b", "**.pem", "*/../a", ""])
+def test_a_glob_that_would_hide_nothing_is_refused(glob):
+    with pytest.raises(ValidationError):
+        Sandbox(hide=[glob])
