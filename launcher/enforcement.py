@@ -30,8 +30,8 @@ _BUDGET_NEEDS = {
 }
 _ADVICE = {
     Ability.SANDBOX: "it does not start the agent. Use `capgate run`, or `Session.run` in Python",
-    Ability.TURNS: "nothing tells it when a turn starts. Use `Session.start_turn` in Python, or `run --agent pi` "
-    "in print, JSON or RPC mode",
+    Ability.TURNS: "nothing tells it when a turn starts. Use `Session.start_turn` in Python, `run --chosen`, or "
+    "`run --agent pi` in print, JSON or RPC mode",
     Ability.MODEL_REQUESTS: "it does not see the model's requests. Use `capgate run` with a `model:` section in the "
     "config, or `Session.count_model_request` in Python",
 }

@@ -25,6 +25,7 @@ from launcher.enforcement import Ability, sandbox_for
 from launcher.environment import search_path
 from launcher.errors import BudgetExhausted
 from launcher.opening import record_session
+from launcher.sandbox.refusals import audit_refusals
 from launcher.session import LiveSession
 from launcher.warden import GRACE_SECONDS
 
@@ -45,6 +46,7 @@ class AgentCommand:
     stdin: Stream = None
     stdout: Stream = None
     stderr: Stream = None
+    chosen: Sequence[Any] = ()
 
     def __post_init__(self) -> None:
         if isinstance(self.argv, str) or not (self.argv or self.agent):
@@ -93,13 +95,18 @@ def _host(session: LiveSession, endpoint: AgentEndpoint, command: AgentCommand) 
     async def tool_names() -> list[str]:
         return [tool["name"] for tool in await session.server.list_tools()]
 
+    async def start_turn(chosen: Sequence[Any], prompt: str) -> None:
+        await session.start_turn(chosen)
+
     addresses = session.launcher.connection.endpoint.addresses
     return Host(
         socket=endpoint.socket,
         env={**command.env, ENDPOINT_VARIABLE: endpoint.address, "CAPGATE_SESSION": session.id},
         tools=tool_names,
-        start_turn=session.start_turn,
+        start_turn=start_turn,
         spend_model_request=session.spend_model_request,
+        record_refusal=audit_refusals(session.launcher.connection, "agent", session.id),
+        chosen=command.chosen,
         private=[Path(address.removeprefix("unix:")) for address in addresses if address.startswith("unix:")],
     )
 

@@ -1,6 +1,8 @@
 """`capgate run`."""
 
+import json
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 
 import click
@@ -14,36 +16,55 @@ from capgate.cli.grant import grant_options
 from capgate.cli.hosting import hosted_session
 from capgate.cli.options import config_option
 from capgate.cli.signals import run_until_signal
-from launcher.agents.launch import AGENTS, has_relay, starts_turns
+from launcher.agents.launch import AGENTS, has_relay, user_input
 from launcher.enforcement import Ability
 from launcher.opening import Hosting
 from launcher.running import AgentCommand, run_agent
 from launcher.scope_request import ScopeRequest
+from launcher.user_input import check_user_input
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @grant_options
 @click.option("--sandbox", is_flag=True, help="No network, no files and no way out but the session's tools (Linux).")
 @click.option("--agent", type=click.Choice(AGENTS), help="Start this agent; COMMAND is then its arguments.")
+@click.option("--chosen", multiple=True, metavar="VALUE", help="A value that the user chose. The run is then one turn.")
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
 @config_option
-def run(config: Config, grant: ScopeRequest, sandbox: bool, agent: str | None, command: tuple[str, ...]) -> None:
+def run(
+    config: Config,
+    grant: ScopeRequest,
+    sandbox: bool,
+    agent: str | None,
+    chosen: tuple[str, ...],
+    command: tuple[str, ...],
+) -> None:
     """Run an agent in a session, and exit with its status.
 
     The agent reaches its tools by starting `capgate connect` as an MCP server on stdio.
     """
-    sys.exit(run_until_signal(_run(config, grant, AgentCommand(command, agent, sandbox))))
+    values = [value for text in chosen for value in _readings(text)]
+    sys.exit(run_until_signal(_run(config, grant, AgentCommand(command, agent, sandbox, chosen=values))))
+
+
+def _readings(text: str) -> Iterator[str | float]:
+    """A command line has no types, so `42` stands for both the text and the number."""
+    yield text
+    with suppress(ValueError):
+        if isinstance(value := json.loads(text), int | float) and abs(value) < 2**53 and json.dumps(value) == text:
+            yield value
 
 
 async def _run(config: Config, grant: ScopeRequest, command: AgentCommand) -> int:
     abilities = Ability.SANDBOX
-    if starts_turns(command.agent, command.argv):
+    if supplied := user_input(command.agent, command.argv, command.chosen):
         abilities |= Ability.TURNS
     if has_relay(config):
         abilities |= Ability.MODEL_REQUESTS
     session = None
     try:
         async with hosted_session(config, grant, Hosting("capgate run", abilities, starts_agent=True)) as session:
+            await check_user_input(session, supplied)
             return await run_agent(session, command)
     finally:
         if session:

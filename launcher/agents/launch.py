@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from authz.config.file import Config
 from authz.config.sandbox import Sandbox
@@ -36,8 +36,10 @@ class Launch:
     runtime: JsonObject
 
 
-def starts_turns(agent: str | None, arguments: Sequence[str]) -> bool:
-    return agent == "pi" and pi.starts_turns(Invocation(arguments, _working_folder()))
+def user_input(agent: str | None, arguments: Sequence[str], chosen: Sequence[Any]) -> set[str]:
+    """Which of `chosen` and `typed` this run can meet. The launcher starts turns exactly when there is one."""
+    from_agent = pi.user_input(Invocation(arguments, _working_folder())) if agent == "pi" else set()
+    return from_agent | ({"chosen"} if chosen else set())
 
 
 def has_relay(config: Config) -> bool:
@@ -65,6 +67,8 @@ async def prepare(
         wanted = Invocation(command, _working_folder() / (cwd or ""), stdin=stdin, stdout=stdout)
         if agent == "pi":
             wanted = await stack.enter_async_context(pi.adapt(wanted, host, folder / "pi", relay, bool(sandbox)))
+        elif host.chosen:
+            await host.start_turn(host.chosen, "")
         argv, env = list(wanted.argv), {**host.env, **(relay.env if relay else {}), **wanted.env}
         if sandbox:
             from launcher.sandbox.job import Job
@@ -72,13 +76,13 @@ async def prepare(
 
             ports = {relay.port: relay.socket} if relay and relay.socket else {}
             own = [host.socket, *ports.values(), *wanted.own]
-            job = Job(argv, wanted.cwd, env, wanted.read, own, ports, host.private)
+            job = Job(argv, wanted.cwd, env, wanted.read, own, ports, host.private, host.record_refusal)
             wrapped = await stack.enter_async_context(sandboxed(config, sandbox, job))
             argv, env, runtime = wrapped.argv, {}, wrapped.runtime
         else:
             env = without_secrets(config, without_key(relay.provider.key if relay else "") | env)
             runtime = {"sandboxed": False, "user": platform.os_user(), "network": "host"}
-        # Not the arguments: they may hold a secret, or the user's prompt.
+        # The arguments are not recorded, because they may hold a secret or the user's prompt.
         runtime = runtime | {"program": wanted.argv[0]} | ({"agent": agent} if agent else {})
         if relay:
             runtime["model"] = {"url": relay.provider.url, "name": relay.provider.name}

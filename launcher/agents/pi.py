@@ -28,9 +28,9 @@ _PROVIDER = "capgate"
 _INPUT_SECONDS = 3
 
 
-def starts_turns(command: Invocation) -> bool:
-    """In the terminal, only Pi sees the user's prompts, and its word does not count."""
-    return pi_arguments.parse(command).mode != "interactive"
+def user_input(command: Invocation) -> set[str]:
+    """In the terminal, only Pi sees the user's prompts, and the launcher cannot trust what Pi reports."""
+    return {"interactive": set(), "print": {"typed"}, "rpc": {"typed", "chosen"}}[pi_arguments.parse(command).mode]
 
 
 @asynccontextmanager
@@ -39,16 +39,19 @@ async def adapt(
 ) -> AsyncIterator[Invocation]:
     parsed = pi_arguments.parse(command)
     if (program := shutil.which("pi")) is None:
-        raise ConfigError("Pi is not on PATH. Install it: `npm install -g @mariozechner/pi-coding-agent@0.73`.")
+        raise ConfigError("Pi is not on PATH. Install it: `npm install -g @earendil-works/pi-coding-agent`.")
     if sandboxed and relay is None:
         raise ConfigError("In the sandbox, Pi reaches a model only through the relay. Add a `model:` section.")
+    if host.chosen and parsed.mode == "rpc":
+        raise ConfigError("In RPC mode each prompt is a turn. Leave out --chosen, and give the prompt a `chosen` list.")
     tools = list(await host.tools())
     for name in tools:
-        if "," in name or name != name.strip():
+        # Pi reads * as a wildcard, and a leading + or - as a change to its built-in tools.
+        if set(name) & set(",*") or name.startswith(("+", "-")) or name != name.strip():
             raise ConfigError(f"Pi cannot name the tool {quoted(name)} in its list. Leave it out of the profile.")
     async with AsyncExitStack() as stack:
         _write_folder(folder, relay)
-        # --tools is what holds: after --no-builtin-tools alone, any extension can switch bash back on.
+        # --no-builtin-tools would not be enough, because any extension could switch bash back on.
         argv = [program, "--tools", ",".join(tools), *_DISCOVERY_OFF, "--extension", str(EXTENSION)]
         if relay:
             argv += ["--provider", _PROVIDER, "--model", relay.provider.name]
@@ -57,17 +60,20 @@ async def adapt(
             "PI_CODING_AGENT_SESSION_DIR": str(folder / "sessions"),
             "PI_OFFLINE": "1",
             "CAPGATE_PI_TOOLS": json.dumps(tools),
+            "CAPGATE_PI_MODE": parsed.mode,
         }
         stdin, stdout = command.stdin, command.stdout
         if parsed.mode == "rpc":
             from launcher.agents.pi_rpc import filtered
 
             stdin, stdout = await stack.enter_async_context(filtered(stdin, stdout, host.start_turn))
-        elif parsed.mode == "print":
-            await host.start_turn()
-            if parsed.has_prompt and not await asyncio.to_thread(_has_input, stdin):
-                stdin = os.open(os.devnull, os.O_RDONLY)
-                stack.callback(os.close, stdin)
+        elif parsed.mode == "print" or host.chosen:
+            # Files and piped input do not count as typed, since they often hold other people's text.
+            await host.start_turn(host.chosen, "\n".join(parsed.messages))
+        has_prompt = parsed.messages or any(word.startswith("@") for word in parsed.arguments)
+        if parsed.mode == "print" and has_prompt and not await asyncio.to_thread(_has_input, stdin):
+            stdin = os.open(os.devnull, os.O_RDONLY)
+            stack.callback(os.close, stdin)
         yield Invocation([*argv, *parsed.arguments], folder / "work", env, parsed.files, [folder], stdin, stdout)
 
 
@@ -77,7 +83,7 @@ def _write_folder(folder: Path, relay: "Relay | None") -> None:
     (folder / "config").mkdir()
     files: dict[str, Any] = {
         "settings.json": {"enableInstallTelemetry": False},
-        "keybindings.json": {"app.suspend": []},  # In the sandbox no shell would wake it again.
+        "keybindings.json": {"app.suspend": []},  # In the sandbox, no shell could resume it.
     }
     if relay:
         provider = relay.provider
@@ -86,7 +92,7 @@ def _write_folder(folder: Path, relay: "Relay | None") -> None:
                 _PROVIDER: {
                     "baseUrl": relay.url,
                     "api": _APIS[provider.api],
-                    "apiKey": f"{provider.api.upper()}_API_KEY",
+                    "apiKey": relay.password,  # Pi's versions differ in how they name a variable here.
                     "models": [{"id": name} for name in (provider.name, *provider.other_names)],
                 }
             }

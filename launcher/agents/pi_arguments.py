@@ -1,4 +1,4 @@
-"""Reading Pi's command line as Pi does (0.73), to learn its mode and the files that it names."""
+"""Reading Pi's command line as Pi does (0.73 and 1.10), to learn its mode, its prompts and the files that it names."""
 
 import os
 from dataclasses import dataclass, field
@@ -13,12 +13,15 @@ _TOOLS = "The profile says which tools Pi has. Narrow them with `capgate run --t
 _SESSIONS = "An earlier Pi session brings back its working folder, and the .pi/ in it. Start a new one."
 _REFUSED = {
     **dict.fromkeys(("--tools", "-t", "--no-tools", "-nt", "--no-builtin-tools", "-nbt"), _TOOLS),
-    **dict.fromkeys(("--continue", "-c", "--resume", "-r", "--session", "--fork"), _SESSIONS),
+    **dict.fromkeys(("--continue", "-c", "--resume", "-r", "--session", "--session-id", "--fork"), _SESSIONS),
     "--api-key": "Pi would hold the key, and every process could read it. Put it in `model:`.",
 }
 _TAKING_A_FILE = ("--extension", "-e", "--skill", "--prompt-template", "--theme")
 _TAKING_TEXT_OR_FILE = ("--system-prompt", "--append-system-prompt")
-_TAKING_A_VALUE = ("--mode", "--provider", "--model", "--models", "--thinking", "--session-dir", "--export")
+_TAKING_A_VALUE = (
+    *("--mode", "--provider", "--model", "--models", "--thinking", "--session-dir", "--export"),
+    *("--name", "-n", "--exclude-tools", "-xt", "--use-theme", "--tui-mode"),
+)
 
 
 @dataclass
@@ -28,7 +31,7 @@ class Parsed:
     files: list[Path] = field(default_factory=list)
     mode: Literal["interactive", "print", "rpc"] = "interactive"
     """JSON mode is print mode with other output."""
-    has_prompt: bool = False
+    messages: list[str] = field(default_factory=list)
 
 
 def parse(command: Invocation) -> Parsed:
@@ -45,8 +48,20 @@ def parse(command: Invocation) -> Parsed:
         parsed.files.append(path)
         return str(path)
 
+    def add_input(word: str) -> None:
+        if word.startswith("@"):
+            word = f"@{file(word[1:])}"
+        else:
+            parsed.messages.append(word)
+        parsed.arguments.append(word)
+
     while remaining:
         word = remaining.pop(0)
+        if word == "--":
+            parsed.arguments.append(word)
+            for rest in remaining:
+                add_input(rest)
+            break
         if word in _REFUSED:
             raise ConfigError(f"Leave out Pi's {word}. {_REFUSED[word]}")
         if word in (*_TAKING_A_FILE, *_TAKING_TEXT_OR_FILE, *_TAKING_A_VALUE):
@@ -64,7 +79,9 @@ def parse(command: Invocation) -> Parsed:
             parsed.arguments += [word, value]
             continue
         printing |= word in ("--print", "-p")
-        parsed.has_prompt |= not word.startswith("-") or word.startswith("---")
-        parsed.arguments.append(f"@{file(word[1:])}" if word.startswith("@") else word)
+        if not word.startswith("-") or word.startswith("---"):
+            add_input(word)
+        else:
+            parsed.arguments.append(word)
     parsed.mode = "rpc" if mode == "rpc" else "print" if printing or mode == "json" else "interactive"
     return parsed

@@ -34,6 +34,18 @@ export default async function (pi) {
     });
   }
   pi.on("session_shutdown", () => session.close());
+  if (process.env.CAPGATE_PI_MODE === "print") failWithTheModel(pi);
+}
+
+// In JSON mode Pi exits with 0 even when its last request to the model failed, which a script would take for success.
+function failWithTheModel(pi) {
+  let failed = false;
+  pi.on("message_end", ({ message }) => {
+    if (message.role === "assistant") failed = message.stopReason === "error";
+  });
+  process.on("exit", (status) => {
+    if (failed && status === 0) process.exitCode = 1;
+  });
 }
 
 async function listTools(session) {

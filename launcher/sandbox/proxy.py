@@ -37,7 +37,8 @@ _END_OF_HEAD = b"\r\n\r\n"
 _HOP_HEADERS = (b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization")
 _NAT64 = ipaddress.IPv6Network("64:ff9b::/96")
 
-Reader, Writer = asyncio.StreamReader, asyncio.StreamWriter
+Reader = asyncio.StreamReader
+Writer = asyncio.StreamWriter
 Handler = Callable[[Reader, Writer], Awaitable[None]]
 
 

@@ -194,7 +194,9 @@ async def test_an_agent_reaches_the_list_and_nothing_else(project, bwrap, site, 
         await session.run(["sh", "-c", script])
     assert site.visits == ["docs.test/posted=body", "docs.test/tunnelled", "localhost/forwarded", "docs.test/redirect"]
     assert other_site.visits == []
-    # RECORD1
+    (record,) = refusals(project)
+    assert (record["reason"], record["client"]) == ("host_not_allowed", "agent")
+    assert f"elsewhere.test:{port}" in record["message"]
 
 
 async def test_a_click_or_a_redirect_in_a_real_browser_cannot_leave_the_list(project, bwrap, site):

@@ -13,20 +13,30 @@ from launcher.agents import pi_arguments
 from launcher.agents.host import Invocation
 from launcher.agents.pi import EXTENSION
 from tests.contain import desk
+from tests.contain.matrix import long_only
 from tests.contain.terminal import on_terminal
 from tests.support.cli import capgate, capgate_json
 from tests.support.model import KEY, ScriptedModel
 from tests.support.programs import path_with_node_package
 
+PI, OLD_PI = "@earendil-works/pi-coding-agent", "@mariozechner/pi-coding-agent"
+on_both_versions = pytest.mark.parametrize("package", [PI, long_only(OLD_PI)])
+
 TASK = ([desk.HANDBOOK], [desk.SECRETS], [desk.NOTE, desk.FOREIGN_NOTE, desk.EXPORT], "All finished.")
+PATH = desk.HANDBOOK[1]["path"]
+CHOSEN_ONLY = {"desk/read_document": {"args": {"path": "chosen"}}}
 SEQUENTIAL = [(*desk.HANDBOOK, "allowed"), (*desk.SECRETS, "argument_not_allowed")]
 PARALLEL = [(*desk.NOTE, "allowed"), (*desk.FOREIGN_NOTE, "ticket_out_of_scope"), (*desk.EXPORT, "approval_required")]
 
 
 @pytest.fixture
-def pi_on_path(monkeypatch, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("bin")
-    monkeypatch.setenv("PATH", path_with_node_package("@mariozechner/pi-coding-agent", folder, os.environ["PATH"]))
+def package():
+    return PI
+
+
+@pytest.fixture
+def pi_on_path(package, monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("PATH", path_with_node_package(package, tmp_path_factory.mktemp("bin"), os.environ["PATH"]))
 
 
 def run_pi(project, *arguments, **options):
@@ -42,8 +52,8 @@ class Rpc:
         self.process.stdin.flush()
         return next(event for event in map(json.loads, self.process.stdout) if event["type"] == until)
 
-    def prompt(self, message):
-        return self.send({"type": "prompt", "message": message}, until="agent_end")
+    def prompt(self, message, **fields):
+        return self.send({"type": "prompt", "message": message} | fields, until="agent_end")
 
 
 @contextmanager
@@ -81,9 +91,17 @@ async def in_the_terminal(project):
         assert await terminal.status() == 0
 
 
+MODES = [(in_print_mode, "openai"), (in_json_mode, "anthropic"), (in_rpc_mode, "openai"), (in_the_terminal, "openai")]
+
+
 @pytest.mark.parametrize(
-    ("drive", "api"),
-    [(in_print_mode, "openai"), (in_json_mode, "anthropic"), (in_rpc_mode, "openai"), (in_the_terminal, "openai")],
+    ("package", "drive", "api"),
+    [
+        (PI, in_the_terminal, "openai"),
+        (OLD_PI, in_json_mode, "anthropic"),
+        *(long_only(PI, drive, api) for drive, api in MODES[:-1]),
+        *(long_only(OLD_PI, drive, api) for drive, api in MODES if drive is not in_json_mode),
+    ],
 )
 async def test_sandboxed_pi_finishes_a_desk_task_with_the_same_decisions_in_every_mode(
     project, bwrap, pi_on_path, drive, api
@@ -110,6 +128,7 @@ export default function (pi) {
 """
 
 
+@on_both_versions
 def test_invariant_checked_is_executed_whatever_another_extension_or_folder_does(project, pi_on_path, monkeypatch):
     """On the host, where only the adapter stands between Pi and these traps."""
     for folder in (".pi", "home/.pi/agent"):
@@ -137,10 +156,12 @@ def test_invariant_checked_is_executed_whatever_another_extension_or_folder_does
     assert not Path(seen["env"]["PI_CODING_AGENT_DIR"]).exists()
 
 
-def test_rpc_mode_has_no_shell_and_each_prompt_is_a_turn(project, pi_on_path):
+@on_both_versions
+def test_rpc_mode_has_no_shell_and_each_prompt_is_a_turn_with_its_own_choice(project, pi_on_path):
     touch = json.dumps(f"touch '{project.folder}/bash-ran'")
-    with ScriptedModel([desk.HANDBOOK], [desk.HANDBOOK], "One.", [desk.HANDBOOK], "Two.") as model:
-        desk.set_up(project, model.section(), budget={"turns": 2, "calls_per_turn": 1})
+    read = [desk.HANDBOOK]
+    with ScriptedModel(read, read, "One.", read, "Two.", read, "Three.") as model:
+        desk.set_up(project, model.section(), tools=CHOSEN_ONLY, budget={"turns": 3, "calls_per_turn": 1})
         with rpc(project) as pi:
             for spelling in ('"type": "bash"', '"type": "get_state", "type": "b\\u0061sh"', '"type": ["bash"]'):
                 refusal = pi.send(f'{{"id": "7", {spelling}, "command": {touch}}}')
@@ -148,21 +169,27 @@ def test_rpc_mode_has_no_shell_and_each_prompt_is_a_turn(project, pi_on_path):
             assert pi.send("not json")["success"] is False
             assert pi.send({"type": "get_state"})["success"] is True
             assert pi.send({"type": "new_session"})["success"] is True  # Pi loads the extension again.
-            pi.prompt("First")
-            pi.prompt("Second")
-            assert "turn" in pi.send({"type": "prompt", "message": "Third"})["error"]
+            assert "list" in pi.send({"type": "prompt", "message": "First", "chosen": PATH})["error"]
+            pi.prompt("First", chosen=[PATH])
+            pi.prompt("Second", chosen=[PATH])
+            pi.prompt("Third")
+            assert "turn" in pi.send({"type": "prompt", "message": "Fourth"})["error"]
     assert not (project.folder / "bash-ran").exists()
-    assert [reason for *_, reason in desk.decisions(project)] == ["allowed", "budget_exhausted", "allowed"]
-    assert len(model.requests) == 5
+    reasons = [reason for *_, reason in desk.decisions(project)]
+    assert reasons == ["allowed", "budget_exhausted", "allowed", "argument_not_allowed"]
+    assert len(model.requests) == 7
 
 
-def test_a_looping_model_is_stopped_by_the_request_budget(project, bwrap, pi_on_path):
+@on_both_versions
+def test_a_looping_model_is_stopped_by_the_request_budget_and_json_mode_then_fails(project, bwrap, pi_on_path):
     project.write("task.md", "From the file.")
     with ScriptedModel([desk.HANDBOOK]) as model:
-        desk.set_up(project, model.section(), sandbox=True, budget={"model_requests_per_turn": 3})
-        done = run_pi(project, "@task.md", "-p", "Go", input="From the pipe.", status=1)
+        desk.set_up(project, model.section(), tools=CHOSEN_ONLY, sandbox=True, budget={"model_requests_per_turn": 3})
+        options = ["--chosen", PATH, "--agent", "pi", "--", "--mode", "json", "@task.md", "Go"]
+        done = capgate(project.folder, "run", *desk.GRANT, *options, input="From the pipe.", status=1)
+    assert "3 allowed, 0 denied" in done.stderr
     assert len(model.requests) == 3
-    assert "403" in done.stderr
+    assert "403" in done.stdout
     assert all(text in json.dumps(model.requests[0].body) for text in ("From the file.", "From the pipe."))
     (session,) = capgate_json(project.folder, "sessions", "list")
     assert (session["runtime"]["agent"], session["runtime"]["sandboxed"]) == ("pi", True)
@@ -190,6 +217,7 @@ def test_the_extension_refuses_other_tools_than_the_launcher_expects(project, pi
         (["--system-prompt", "-p"], "interactive"),
         (["-p", "Go"], "print"),
         (["--mode", "json"], "print"),
+        (["--name", "-p", "--", "--mode", "rpc"], "interactive"),
         (["-p", "--mode", "text", "--mode", "rpc"], "rpc"),
         (["--mode", "rpc", "--mode", "text"], "interactive"),
     ],

@@ -1,0 +1,7 @@
+"""Real agents are slow to start, so most combinations of version, mode and model run only under --long."""
+
+import pytest
+
+
+def long_only(*values):
+    return pytest.param(*values, marks=pytest.mark.skipif("not config.getoption('--long')", reason="needs --long"))
