@@ -153,9 +153,13 @@ class ServerSettings(Model):
             "the name of a header": list(self.headers),
         }
         for place, texts in elsewhere.items():
-            if found := PLACEHOLDER.search("\n".join(texts)):
+            # A text of several lines is a script, whose braces are its own.
+            if found := PLACEHOLDER.search(" ".join(text for text in texts if "\n" not in text.strip())):
+                advice = "Use it in a value of `headers`, or set `tell_caller: true`."
+                if place == "`credentials`":
+                    advice = "The helper finds the principal in the variable CAPGATE_PRINCIPAL."
                 raise ValueError(
-                    f"{found[0]} is not filled in {place}. Use it in a value of `headers`, or set `tell_caller: true`. "
+                    f"{found[0]} is not filled in {place}. {advice} "
                     "If you mean this very text, put it in a variable and write ${NAME}."
                 )
         for found in _MISSPELT.finditer("\n".join(self.headers.values())):

@@ -34,6 +34,9 @@ def call(id, name, arguments, meta):
     value, said = arguments.get("value"), json.dumps(arguments)
     if name == "reply":
         return send(id=id, result=value)
+    if name == "raw":  # Writes the bytes of a file, with ID in place of this request's id.
+        with WRITING:
+            return os.write(1, Path(value).read_bytes().replace(b"ID", str(id).encode()))
     if name == "fail":
         return send(id=id, error={"code": -32602, "message": "No such invoice."})
     if name == "garble":
@@ -69,6 +72,8 @@ def main():
             info = {"name": "stub", "version": "1"}
             hello = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": info}
             send(id=message["id"], result=hello)
+        elif method == "tools/list" and Path("pages.json").exists():
+            send(id=message["id"], **json.loads(Path("pages.json").read_text())[params.get("cursor", "first")])
         elif method == "tools/list":
             page = {"tools": tools()[5:]} if params.get("cursor") else {"tools": tools()[:5], "nextCursor": "more"}
             send(id=message["id"], result=page)

@@ -272,7 +272,8 @@ async def test_server_everything_guarded_equals_direct(make_site, tmp_path):
             await direct.initialize()
             tools = (await direct.send_request(ListToolsRequest(), raw))["tools"]
             guarded = (await client.ask("tools/list"))["result"]["tools"]
-            assert {tool["name"]: tool for tool in guarded} == {tool["name"]: tool for tool in tools}
+            waited_for = {"execution": {"taskSupport": "forbidden"}}
+            assert {tool["name"]: tool for tool in guarded} == {tool["name"]: tool | waited_for for tool in tools}
             assert {tool["name"] for tool in tools} == {*EVERYTHING, TASK}
             as_a_task = asyncio.create_task(session.call_tool(TASK, {"topic": "otters"}))
             for name, arguments in EVERYTHING.items():

@@ -82,8 +82,9 @@ class HostedTransport(Transport):
         return "Check the server's lifespan, and its list of tools."
 
     def check(self, definitions: Definitions) -> None:
-        for tool in sorted((self._hosted._facts.keys() | self._hosted._previews.keys()) - definitions.keys()):
-            advice = did_you_mean(tool, definitions) or " Check the name."
+        tools = {name for name, definition in definitions.items() if not definition.reserved}
+        for tool in sorted((self._hosted._facts.keys() | self._hosted._previews.keys()) - tools):
+            advice = did_you_mean(tool, tools) or " Check the name."
             raise ConfigError(f"Its Guard describes {quoted(tool)}, which is not one of its tools.{advice}")
 
     async def describe(self, definition: LiveDefinition, arguments: JsonObject) -> tuple[JsonObject, JsonObject]:

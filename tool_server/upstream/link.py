@@ -13,12 +13,12 @@ from mcp_types.version import LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
 from opentelemetry import trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from authz.formats import ijson
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted
 from tool_server.settings import ServerSettings
-from tool_server.source import Definitions, OnProgress, definitions_of
+from tool_server.source import Actor, Definitions, OnProgress, definitions_of
 from tool_server.tasks import Tasks
+from tool_server.upstream.capabilities import with_reserved
 from tool_server.upstream.connection import NO_ENVELOPE, Connection, Envelope, with_meta
 from tool_server.upstream.errors import AnswerLost, ErrorAnswer, NotTaken, Rejected, RequestFailed, SessionGone
 from tool_server.upstream.messages import object_at
@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 _tracer = trace.get_tracer("capgate.tool_server")
 _TRACE_CONTEXT = TraceContextTextMapPropagator()
 
+CALLER_KEY = "capgate/caller"
 _CLIENT = {"name": "capgate", "version": "1"}
 _HELLO = {"protocolVersion": LATEST_HANDSHAKE_VERSION, "capabilities": {}, "clientInfo": _CLIENT}
 _IN_PLACE_OF_HELLO = {
@@ -35,6 +36,7 @@ _IN_PLACE_OF_HELLO = {
     types.CLIENT_INFO_META_KEY: _CLIENT,
     types.CLIENT_CAPABILITIES_META_KEY: {},
 }
+_PAYLOADS = {"content", "structuredContent", "contents", "messages"}
 _MAX_PAGES = 1000
 _RELIST_SECONDS = 60
 """Not every server announces a change."""
@@ -48,7 +50,11 @@ class Link:
     _connection: Connection
 
     def __init__(
-        self, transport: Transport, settings: ServerSettings, on_listed: Callable[[Definitions], None]
+        self,
+        transport: Transport,
+        settings: ServerSettings,
+        actor: Actor | None,
+        on_listed: Callable[[Definitions], None],
     ) -> None:
         self.error: Exception | None = None
         self.settled = asyncio.Event()
@@ -58,6 +64,7 @@ class Link:
         self._transport = transport
         self._settings = settings
         self._on_listed = on_listed
+        self._caller = actor if settings.tell_caller else None
         self._definitions: Definitions = {}
         self._left_out: set[str] = set()
         self._announced = 0
@@ -95,11 +102,11 @@ class Link:
         return self._definitions
 
     async def call(
-        self, tool: JsonObject, params: JsonObject, decision: str, on_progress: OnProgress | None
+        self, tool: JsonObject, arguments: JsonObject, decision: str, on_progress: OnProgress | None
     ) -> JsonObject:
-        headers = {}
+        params, headers = {"name": tool["name"], "arguments": arguments}, {}
         if self._mirrors_arguments:
-            headers = mcp_param_headers(x_mcp_header_map(tool.get("inputSchema")), params["arguments"])
+            headers = mcp_param_headers(x_mcp_header_map(tool.get("inputSchema")), arguments)
         if not self._needs_task(tool):
             return await self.request("tools/call", params, decision, on_progress, headers)
         started = await self.request("tools/call", params | {"task": {}}, decision, on_progress)
@@ -149,6 +156,9 @@ class Link:
         self, method: str, params: JsonObject, envelope: Envelope = NO_ENVELOPE, on_progress: OnProgress | None = None
     ) -> JsonObject:
         meta = dict(_IN_PLACE_OF_HELLO) if self._connection.stateless else {}
+        if envelope.decision and (caller := self._caller):
+            who = {"principal": caller.principal, "tickets": list(caller.tickets), "session": caller.session}
+            meta[CALLER_KEY] = who | {"decision": envelope.decision}
         name = f"MCP send {method} {params.get('name', '')}".rstrip()
         # An error's text may quote a credential, so the span does not get it.
         with _tracer.start_as_current_span(
@@ -254,7 +264,7 @@ class Link:
             if error.code != types.METHOD_NOT_FOUND or "tools" in object_at(self.hello, "capabilities"):
                 raise
             tools = []
-        return definitions_of(filter(self._can_be_called, tools))
+        return await with_reserved(self, definitions_of(filter(self._can_be_called, tools)))
 
     def _can_be_called(self, tool: JsonObject) -> bool:
         if (fault := self._fault_of(tool)) and (name := quoted(tool.get("name"))) not in self._left_out:
@@ -269,10 +279,6 @@ class Link:
             return "it runs only as a task, and its server offers none"
         if self._mirrors_arguments and find_invalid_x_mcp_header(tool.get("inputSchema")):
             return "an x-mcp-header in its schema is not valid"
-        try:
-            ijson.digest(tool)
-        except ValueError:
-            return "its definition holds a number that is too large"
         return ""
 
     @property
@@ -298,13 +304,13 @@ class Link:
             await self._relist()
 
     async def _relist(self) -> None:
-        with suppress(RequestFailed, ValueError):  # The list stays stale, so the next call asks again.
+        with suppress(RequestFailed):  # The list stays stale, so the next call asks again.
             await self.definitions()
 
 
 def _only_waits(result: JsonObject) -> bool:
     """Whether the server has not finished, though it needs nothing from the client."""
-    kind = result.get("resultType", "complete" if "content" in result else "input_required")
+    kind = result.get("resultType", "complete" if result.keys() & _PAYLOADS else "input_required")
     return kind == "input_required" and not result.get("inputRequests")
 
 

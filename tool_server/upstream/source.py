@@ -21,6 +21,7 @@ from tool_server.results import error_result
 from tool_server.settings import ServerSettings
 from tool_server.source import Actor, Definitions, LiveDefinition, OnProgress, Prepared, Ran, Source
 from tool_server.tasks import Tasks
+from tool_server.upstream.capabilities import check_request, list_resources, perform
 from tool_server.upstream.errors import (
     ErrorAnswer,
     LoginNeeded,
@@ -38,7 +39,6 @@ from tool_server.upstream.transport import Transport
 
 log = logging.getLogger(__name__)
 
-CALLER_KEY = "capgate/caller"
 _PROBE_SECONDS = 2
 _FIRST_PAUSE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 30
@@ -67,7 +67,7 @@ class Upstream(Source):
         link = await self._running_link()
         try:
             return await link.definitions(fresh and was_running)
-        except (RequestFailed, ValueError) as error:
+        except RequestFailed as error:
             if isinstance(error, NotTaken) and not isinstance(error, Unreachable):
                 # The server is there, and other calls may be running on it.
                 raise self._explain(error, "did not list its tools") from None
@@ -80,7 +80,8 @@ class Upstream(Source):
     async def prepare(self, definition: LiveDefinition, arguments: JsonObject) -> Prepared:
         link = self._link
         await self._check_ready()
-        facts, preview = await self._transport.describe(definition, arguments)
+        check_request(definition, arguments)
+        facts, preview = ({}, {}) if definition.reserved else await self._transport.describe(definition, arguments)
         # A cancelled call gets no answer, so we could not tell when its writing ends and the lock on paths may go.
         writes_files = self._settings.paths is not None and not definition.read_only
 
@@ -89,8 +90,9 @@ class Upstream(Source):
                 return Ran.not_at_all(f'The server "{self._name}" had stopped. Call again, and it is started anew.')
 
             async def send() -> JsonObject:
-                params = {"name": definition.tool["name"], "arguments": arguments} | self._caller(decision.id)
-                return await link.call(definition.tool, params, decision.id, on_progress)
+                if definition.reserved:
+                    return await perform(link, definition, arguments, decision.id, on_progress)
+                return await link.call(definition.tool, arguments, decision.id, on_progress)
 
             try:
                 async with asyncio.timeout(self._settings.timeout):
@@ -102,9 +104,12 @@ class Upstream(Source):
                 limit = format_duration(self._settings.timeout)
                 return Ran.perhaps(f'The server "{self._name}" gave no answer within {limit}.')
             except RequestFailed as error:
-                return await self._failed(link, error)
+                return await self._failed(link, definition, error)
 
         return Prepared(run, facts, preview, interruptible=not writes_files)
+
+    async def resources(self) -> JsonObject:
+        return await list_resources(await self._running_link())
 
     async def close(self) -> None:
         self._failure, self._not_before = Unavailable("The session has ended."), float("inf")
@@ -121,12 +126,6 @@ class Upstream(Source):
             log.warning('Server "%s" cannot be called. %s', self._name, error)
             raise
 
-    def _caller(self, decision: str) -> JsonObject:
-        if not (self._settings.tell_caller and (actor := self._actor)):
-            return {}
-        caller = {"principal": actor.principal, "tickets": list(actor.tickets), "session": actor.session}
-        return {"_meta": {CALLER_KEY: caller | {"decision": decision}}}
-
     def _ran(self, answer: JsonObject) -> Ran:
         if answer.pop("resultType", None) == "input_required":
             cause = "The tool asked for input from the client, and Capgate passes no such request on."
@@ -135,10 +134,11 @@ class Upstream(Source):
         result = tool_result(answer)
         return Ran.to_the_end(self._transport.secrets.hidden_in_json(result) if result.get("isError") else result)
 
-    async def _failed(self, link: Link, error: RequestFailed) -> Ran:
+    async def _failed(self, link: Link, definition: LiveDefinition, error: RequestFailed) -> Ran:
         text = f'The server "{self._name}" {self._transport.secrets.hidden_in(str(error))}'
         if isinstance(error, ErrorAnswer):
-            return Ran(error_result(text), Outcome.FAILED, f"JSON-RPC error {error.code}")
+            code = {"errorCode": error.code} if definition.reserved else {}
+            return Ran(error_result(text) | code, Outcome.FAILED, f"JSON-RPC error {error.code}")
         text = f"{text.rstrip('.')}."
         if link.ended:
             await link.stop()
@@ -171,7 +171,7 @@ class Upstream(Source):
         try:
             if self._settings.paths:
                 roots_of(self._config, self._settings.paths)  # An unset variable here disables the server too.
-            self._link = Link(self._transport, self._settings, self._listed)
+            self._link = Link(self._transport, self._settings, self._actor, self._listed)
             await self._link.settled.wait()
             error = self._link.error
         except ConfigError as unset:
@@ -235,7 +235,7 @@ async def _in_a_live_session(
         return await send()
     try:
         now = (await link.definitions()).get(definition.tool["name"])
-    except (RequestFailed, ValueError):
+    except RequestFailed:
         raise Unreachable("has lost its session, and did not open another") from None
     if now is None or now.digest != definition.digest:
         raise NotTaken("has restarted, and now defines this tool differently")
@@ -246,6 +246,6 @@ async def _responds(link: Link) -> bool:
     """Tells one slow call from a server that hangs."""
     try:
         await asyncio.wait_for(link.definitions(fresh=True), _PROBE_SECONDS)
-    except (TimeoutError, RequestFailed, ValueError) as error:
+    except (TimeoutError, RequestFailed) as error:
         return isinstance(error, Rejected)
     return True

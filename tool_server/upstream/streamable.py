@@ -136,9 +136,9 @@ class StreamableConnection(Connection):
             pause = position.pause_seconds
 
     def _as_answer_to(self, id: int | None, message: Any) -> Any:
-        """An answer in a request's own response is to that request, though a server may not have read its id."""
-        is_answer = isinstance(message, dict) and "jsonrpc" in message and ("result" in message or "error" in message)
-        return message | {"id": id} if is_answer and not self._is_awaited(message.get("id")) else message
+        """An error in a request's own response is about that request, though the server may not have read its id."""
+        is_error = isinstance(message, dict) and "jsonrpc" in message and "error" in message
+        return message | {"id": id} if is_error and not str(message.get("id")).isdecimal() else message
 
     def _headers(self) -> dict[str, str]:
         headers = {_SESSION: "" if self.stateless else self._session, "mcp-protocol-version": self.revision}
