@@ -9,6 +9,8 @@ from authz.formats import ijson
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted, visible
 from authz.policy import model
+from authz.policy.approvers import GROUP, filled
+from authz.policy.placeholders import Lacking
 from authz.token.claims import Scope
 from authz.vocabulary.approval_states import LIVE_STATES, OPEN_STATES, TRANSITIONS, ApprovalState
 from authz.vocabulary.errors import Refused
@@ -31,15 +33,29 @@ class Requirement(msgspec.Struct, frozen=True):
     """Names, and groups as `group:NAME`. Placeholders have been filled. Empty admits any approver."""
     count: int = 1
     not_self: bool = False
+    written: tuple[str, ...] = ()
+    """`approvers` as the policy has them, if they hold placeholders."""
+
+    @classmethod
+    def of(cls, terms: model.Approval, scope: Scope) -> Self:
+        """Raises Lacking if the scope cannot fill a placeholder, or leaves too few people who could approve."""
+        written = tuple(terms.approvers or ())
+        if (approvers := filled(written, scope)) == written:
+            return cls(approvers, terms.count, terms.not_self)
+        requirement = cls(approvers, terms.count, terms.not_self, written)
+        people = {name.casefold() for name in approvers if requirement.admits(Approver(name), scope.principal)}
+        if not requirement.groups and len(people) < terms.count:
+            raise Lacking("Too few people could approve it for this session.")
+        return requirement
 
     @property
     def groups(self) -> list[str]:
-        return [each.removeprefix(model.GROUP) for each in self.approvers if each.startswith(model.GROUP)]
+        return [each.removeprefix(GROUP) for each in self.approvers if each.startswith(GROUP)]
 
     def admits(self, approver: Approver, principal: str) -> bool:
         if self.not_self and _may_be_same(approver.name, principal):
             return False
-        names = (each for each in self.approvers if not each.startswith(model.GROUP))
+        names = (each for each in self.approvers if not each.startswith(GROUP))
         return (
             not self.approvers
             or any(_is_same(approver.name, name) for name in names)
@@ -66,6 +82,7 @@ class ApprovalNeed(NamedTuple):
     rule: str
     why: str
     terms: model.Approval
+    requirement: Requirement
 
 
 class ApprovalTerms(msgspec.Struct, frozen=True, kw_only=True):
@@ -87,14 +104,13 @@ class ApprovalTerms(msgspec.Struct, frozen=True, kw_only=True):
         cls, tool: str, arguments: JsonObject, definition: str, resource: JsonObject, needs: list[ApprovalNeed]
     ) -> Self:
         terms = [need.terms for need in needs]
-        requirements = (Requirement(tuple(each.approvers or ()), each.count, each.not_self) for each in terms)
         return cls(
             tool=tool,
             call=call_digest(tool, arguments),
             definition=definition,
             resource=resource,
             why=tuple(dict.fromkeys(need.why for need in needs)),
-            requirements=tuple(dict.fromkeys(requirements)),
+            requirements=tuple(dict.fromkeys(need.requirement for need in needs)),
             deferred=any(each.deferred for each in terms),
             lifetime=min((each.expires for each in terms), default=0),
             wait=max((each.wait for each in terms), default=0),
@@ -151,9 +167,8 @@ class ApprovalRequest(msgspec.Struct, frozen=True, kw_only=True):
         """Anyone may also withdraw what was asked in their own name."""
         return _is_same(approver.name, self.scope.principal) or self.may_decide(approver)
 
-    def approve(self, approver: Approver | str, now: float) -> Self:
+    def approve(self, approver: Approver, now: float) -> Self:
         """Stays pending until every requirement is met."""
-        approver = Approver(approver) if isinstance(approver, str) else approver
         self._check_can_become(ApprovalState.APPROVED, now)
         if not self.may_decide(approver):
             raise self._not_theirs(approver)
@@ -162,8 +177,7 @@ class ApprovalRequest(msgspec.Struct, frozen=True, kw_only=True):
             raise Refused(f"You have approved {self.id} already. It needs another person.")
         return voted.become(ApprovalState.APPROVED, now) if voted.meets(self.ask.requirements) else voted
 
-    def reject(self, approver: Approver | str, reason: str, now: float) -> Self:
-        approver = Approver(approver) if isinstance(approver, str) else approver
+    def reject(self, approver: Approver, reason: str, now: float) -> Self:
         rejected = self.become(ApprovalState.REJECTED, now, reason=reason, rejected_by=approver.name)
         if not self.may_reject(approver):
             raise self._not_theirs(approver)
@@ -200,7 +214,10 @@ class ApprovalRequest(msgspec.Struct, frozen=True, kw_only=True):
         ]
         if changes:
             return f"The resource changed after the request: {'; '.join(changes)}."
-        if self.state is ApprovalState.APPROVED and not self.meets(ask.requirements):
+        # Who stands behind a placeholder was fixed when the request was made. Only a change to the rule counts.
+        fixed = {(each.written, each.count, each.not_self) for each in self.ask.requirements if each.written}
+        current = (each for each in ask.requirements if (each.written, each.count, each.not_self) not in fixed)
+        if self.state is ApprovalState.APPROVED and not self.meets(current):
             return "The policy now asks for other approvers."
         return ""
 

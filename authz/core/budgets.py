@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from authz.core.call import Lineage
 from authz.core.memory import Key, Memory, exact, scope_of, session_key
+from authz.formats.fields import fingerprint
 from authz.formats.times import format_duration
 from authz.policy.policy import Policy
 from authz.policy.rules import LimitRule
+from authz.policy.spellings import as_text
 from authz.token.claims import Scope
 from authz.vocabulary.reasons import Denial, Reason
 
@@ -58,12 +60,25 @@ def start_turn(policy: Policy, lineage: Lineage, memory: Memory, chosen: list[st
     memory.choose(session, chosen)
 
 
-def limit_key(rule: LimitRule, owner: Scope, tickets: tuple[str, ...]) -> Key | None:
-    """None for a limit per ticket, unless there is exactly one."""
-    per = rule.limit.per
+def limit_key(rule: LimitRule, owner: Scope, caller: Scope) -> Key | None:
+    """The counter of a limit in the profile of `owner`, who is `caller` or an ancestor.
+
+    None for a limit per ticket or per context key, unless the call belongs to exactly one value.
+    """
+    scopes = _scopes_per(rule.limit.per, owner, caller)
+    if len(scopes) > 1:
+        scopes &= _scopes_per(rule.limit.per, caller, caller)
+    return (scopes.pop(), rule.counter) if len(scopes) == 1 else None
+
+
+def _scopes_per(per: str, owner: Scope, caller: Scope) -> set[str]:
     if per == "ticket":
-        return (scope_of(per, tickets[0]), rule.counter) if len(tickets) == 1 else None
-    return scope_of(per, owner.session if per == "session" else owner.principal), rule.counter
+        return {scope_of(per, ticket) for ticket in caller.tickets}
+    if per in ("session", "principal"):
+        return {scope_of(per, getattr(owner, per))}
+    # A value may be of any length, so the store gets its digest. The number 7 and the text "7" are one customer.
+    texts = map(as_text, owner.context.get(per.removeprefix("context."), ()))
+    return {scope_of(per, fingerprint(text)) for text in texts if text}
 
 
 def describe_limit(rule: LimitRule) -> str:
@@ -74,10 +89,10 @@ def describe_limit(rule: LimitRule) -> str:
 
 def scopes_of(policy: Policy, lineage: Lineage) -> list[str]:
     """The scopes of memory, beyond its sessions' own, that a call of this lineage may touch."""
-    scopes = []
+    scopes: list[str] = []
     for scope in lineage:
         for per in policy.profiles[scope.profile].shared_scopes if scope.profile in policy.profiles else ():
-            scopes += [scope_of(per, each) for each in (lineage[0].tickets if per == "ticket" else [scope.principal])]
+            scopes += _scopes_per(per, scope, lineage[0])
     return scopes
 
 
@@ -91,7 +106,10 @@ def usage(policy: Policy, scope: Scope, memory: Memory, now: float, ended: float
         yield Spending(
             "duration", Decimal(min(duration, max(0, int((ended or now) - scope.started)))), Decimal(duration)
         )
+    spendings = []
     for rule in profile.all_limits:
-        if key := limit_key(rule, scope, scope.tickets):
-            tool = f"{rule.location[3]}: " if rule not in profile.limits else ""
-            yield Spending(tool + describe_limit(rule), memory.used(key, now), exact(rule.limit.max))
+        if key := limit_key(rule, scope, scope):
+            label = rule.limit.name or (rule.location[3] if rule not in profile.limits else "")
+            name = f"{label}: {describe_limit(rule)}" if label else describe_limit(rule)
+            spendings.append(Spending(name, memory.used(key, now), exact(rule.limit.max)))
+    yield from dict.fromkeys(spendings)  # A named limit may stand on several tools.

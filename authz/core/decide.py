@@ -48,7 +48,7 @@ def _decide(evaluation: Evaluation, state: State) -> Verdict:
 
     # 1. The issuer may sign for this profile, and the principal may act under it.
     check_issuers(policy, lineage)
-    check_may_act(policy, lineage, now)
+    check_may_act(policy, lineage, now, evaluation.trace)
 
     # 2. Every attempt counts as a call. A claim or a resume was counted when it was first asked.
     if not call.claim:
@@ -64,7 +64,7 @@ def _decide(evaluation: Evaluation, state: State) -> Verdict:
     # 4. The arguments fit its schema.
     if call.refusal and call.refusal.reason is not Reason.ARGUMENT_NOT_ALLOWED:
         raise call.refusal
-    own.definition.check(call.arguments)
+    own.definition.check(call.arguments, other_args=any(grant.rule.written.other_args for grant in own.grants))
     evaluation.note((), "schema", "pass")
 
     # 5. They meet every grant. This comes before anything that depends on the resource or the disk,
@@ -81,7 +81,7 @@ def _decide(evaluation: Evaluation, state: State) -> Verdict:
             evaluation.check_forbid(scope, forbid)
         for grant in rules.grants:
             evaluation.check_conditions(scope, grant.rule)
-        for limit in rules.limits:
+        for limit in rules.limits_on(call.arguments):
             evaluation.check_limit(scope, rules, limit)
 
     # 7. Nothing denied it. If a rule asked for approval, there must be one for this very call.

@@ -4,11 +4,11 @@ from decimal import Decimal
 from typing import Any, Literal
 
 from authz.core import budgets
-from authz.core.approvals import ApprovalNeed
+from authz.core.approvals import ApprovalNeed, Requirement
 from authz.core.call import Call, Lineage, TraceStep, rule_name
 from authz.core.memory import LABELS, Key, Memory, exact, session_key, total
 from authz.core.variables import session_variable
-from authz.formats.fields import elements, values_at
+from authz.formats.fields import Steps, elements, values_at
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted
 from authz.policy import model
@@ -58,6 +58,7 @@ class Evaluation:
 
     def check_arguments(self, scope: Scope, grant: BoundGrant) -> None:
         arguments, files = self.call.arguments, self.call.files
+        scope = self.policy.with_attributes(scope)
         if grant.named is not None and (name := _unnamed(arguments, grant.named)) is not None:
             cause = f"The argument {quoted(name)} is not allowed here."
             raise self._deny(Reason.ARGUMENT_NOT_ALLOWED, cause, (*grant.rule.location, "args"), "named", name)
@@ -67,6 +68,10 @@ class Evaluation:
             setting = Setting(scope, files if name in files.arguments else None, takes_numbers, self._remembers)
             for rule in rules:
                 self._check_argument(grant.rule, rule, name, values, setting)
+            if any(rule.checks for rule in rules):
+                self._definition.check_kept(arguments, [steps])
+            for rule in (each for each in rules if each.checks and not each.required):
+                self._check_defaults(grant.rule, rule, name, steps, setting)
 
     def check_forbid(self, scope: Scope, rule: ForbidRule) -> None:
         inputs = self._inputs(rule.when, scope)
@@ -87,7 +92,7 @@ class Evaluation:
             inputs = self._inputs(when, scope)
             if self._may_be(True, when, inputs):
                 why = f"This condition holds: {when.source}" if when else "This tool always needs approval."
-                self._ask(at, "approval", inputs, why, terms)
+                self._ask(scope, at, "approval", inputs, why, terms)
             else:
                 self.note(at, "approval", "pass", inputs)
         for label, when in grant.marks:
@@ -96,16 +101,13 @@ class Evaluation:
 
     def check_limit(self, scope: Scope, rules: ToolRules, rule: LimitRule) -> None:
         limit, at = rule.limit, rule.location
-        if (key := budgets.limit_key(rule, scope, self.lineage[0].tickets)) is None:
-            cause = "This tool has a limit per ticket, so it needs a session with exactly one."
-            raise self._deny(Reason.TICKET_OUT_OF_SCOPE, cause, at, "one_ticket", list(self.lineage[0].tickets))
-        cost = Decimal(1)
-        if limit.sum:
-            amounts = list(elements(values_at(self.call.arguments, rules.definition.steps_of(limit.sum))))
-            if any(type(amount) not in (int, float) for amount in amounts):
-                cause = f"The argument {quoted(limit.sum)} must be a number."
-                raise self._deny(Reason.ARGUMENT_NOT_ALLOWED, cause, at, "sum", amounts)
-            cost = total(exact(amount) for amount in amounts if amount > 0)
+        if (key := budgets.limit_key(rule, scope, self.lineage[0])) is None:
+            cause = f"This tool has a limit per {limit.per}, so it needs a session with exactly one."
+            if limit.per == "ticket":
+                raise self._deny(Reason.TICKET_OUT_OF_SCOPE, cause, at, "one_ticket", list(self.lineage[0].tickets))
+            raise self._deny(Reason.POLICY_ERROR, cause, at, "one_value", scope.context)
+        # The call spends once from a named counter. If its rules add up different arguments, the largest sum counts.
+        cost = max(map(self._cost, self._sharing(rule) if limit.name else [rule]))
         self.costs[key] = (cost, limit.window)
         after = total((self.memory.used(key, self.now), cost))
         if after <= exact(limit.max):
@@ -115,7 +117,22 @@ class Evaluation:
         if limit.otherwise == "deny":
             raise self._deny(Reason.BUDGET_EXHAUSTED, cause, at, "limit", str(after))
         for grant in [each for each in rules.grants if each.rule.written.approval] or rules.grants:
-            self._ask(at, "limit", str(after), cause, grant.rule.written.approval)
+            self._ask(scope, at, "limit", str(after), cause, grant.rule.written.approval)
+
+    def _sharing(self, rule: LimitRule) -> list[LimitRule]:
+        granted = filter(None, (self.policy.rules_for(scope.profile, self.call.tool) for scope in self.lineage))
+        return [
+            each for rules in granted for each in rules.limits_on(self.call.arguments) if each.counter == rule.counter
+        ]
+
+    def _cost(self, rule: LimitRule) -> Decimal:
+        if (name := rule.limit.sum) is None:
+            return Decimal(1)
+        amounts = list(elements(values_at(self.call.arguments, self._definition.steps_of(name))))
+        if any(type(amount) not in (int, float) for amount in amounts):
+            cause = f"The argument {quoted(name)} must be a number."
+            raise self._deny(Reason.ARGUMENT_NOT_ALLOWED, cause, rule.location, "sum", amounts)
+        return total(exact(amount) for amount in amounts if amount > 0)
 
     def _check_argument(
         self, grant: GrantRule, rule: ArgumentRule, name: str, values: list[Any], setting: Setting
@@ -139,11 +156,22 @@ class Evaluation:
                 failed.append(value)
             if failed:
                 why = f"Without approval, the argument {quoted(name)} must {check.demand}."
-                self._ask((*rule.location, check.name), check.name, failed[0], why, grant.written.approval)
+                at = (*rule.location, check.name)
+                self._ask(setting.scope, at, check.name, failed[0], why, grant.written.approval)
             elif self.trace is not None:
                 self.note(
                     (*rule.location, check.name), check.name, "pass", checked[0] if len(checked) == 1 else checked
                 )
+
+    def _check_defaults(self, grant: GrantRule, rule: ArgumentRule, name: str, steps: Steps, setting: Setting) -> None:
+        """Where an optional argument is left out, the tool gets the default of its schema. So that is judged too."""
+        found = self._definition.shape.defaults_within(self.call.arguments, steps)
+        if defaults := list({id(each): each for each in found}.values()):
+            try:
+                self._check_argument(grant, rule, name, defaults, setting)
+            except Denial as denial:
+                cause = f"{denial.cause} Its default does not, so give it."
+                raise Denial(denial.reason, cause, denial.rule, denial.detail) from None
 
     def _given(self, rule: ArgumentRule, name: str, values: list[Any]) -> tuple[list[Any], list[Any]]:
         """The values that are not null, and the same with each list spread into its elements."""
@@ -182,6 +210,7 @@ class Evaluation:
         """Whether the condition gives this answer for the arguments as they were sent, or as a server may read them."""
         if condition is None:
             return answer
+        self._definition.check_kept(self.call.arguments, condition.argument_paths)
         try:
             return self._holds(condition, inputs) is answer or self._once_converted(answer, condition, inputs)
         except TooMuchWork:
@@ -198,12 +227,7 @@ class Evaluation:
             except ConditionError:
                 return False  # The condition is written for the type that was sent, and has judged that.
 
-        try:
-            return self._readings.any_stopped(
-                inputs.get("args", {}), self._definition.shape, condition.source, gives_answer
-            )
-        except ValueError as error:
-            raise Denial(Reason.POLICY_ERROR, "The tool's schema cannot be enforced.", detail=str(error)) from None
+        return self._readings.any_stopped(inputs.get("args", {}), self._definition.shape, condition, gives_answer)
 
     def _holds(self, condition: Condition, inputs: dict[str, Any]) -> bool:
         try:
@@ -212,9 +236,15 @@ class Evaluation:
             cause = "A rule for this tool could not be evaluated."
             raise self._deny(Reason.POLICY_ERROR, cause, condition.location, "error", inputs, str(error)) from None
 
-    def _ask(self, at: Location, check: str, value: Any, why: str, terms: model.Approval | None) -> None:
+    def _ask(self, scope: Scope, at: Location, check: str, value: Any, why: str, terms: model.Approval | None) -> None:
+        terms = terms or model.Approval()
+        try:
+            requirement = Requirement.of(terms, self.policy.with_attributes(scope))
+        except Lacking as lacking:
+            cause = f"This call needs approval, and there is no one to ask. {lacking}"
+            raise self._deny(Reason.POLICY_ERROR, cause, at, "approvers", terms.approvers) from None
         self.note(at, check, "ask", value)
-        self.needs.append(ApprovalNeed(rule_name(at), why, terms or model.Approval()))
+        self.needs.append(ApprovalNeed(rule_name(at), why, terms, requirement))
 
     def _deny(self, reason: Reason, cause: str, at: Location, check: str, value: Any, detail: str = "") -> Denial:
         self.note(at, check, "fail", value)

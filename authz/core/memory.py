@@ -21,7 +21,7 @@ _EXACT = decimal.Context(prec=decimal.MAX_PREC)
 
 
 def scope_of(per: str, value: str) -> str:
-    """`per` is session, ticket or principal."""
+    """`per` is session, ticket, principal or context.KEY."""
     return f"{per}:{value}"
 
 

@@ -64,11 +64,13 @@ def session_of(
     first, parent = session.scope, session.parent
     if scope == first and token.parent == parent:
         return session
-    fixed = ("issuer", "principal", "profile", "tickets", "attributes")
+    fixed = ("issuer", "principal", "profile", "tickets")
     if token.parent != parent or any(getattr(scope, name) != getattr(first, name) for name in fixed):
         raise Denial(Reason.TOKEN_INVALID, "The token is not valid: it contradicts the start of its session.")
     if token.issued < session.issued:
         return session
+    if parent and parent in known and scope.attributes not in (first.attributes, known[parent].scope.attributes):
+        raise Denial(Reason.TOKEN_INVALID, "The token is not valid: a child must have its parent's attributes.")
     renewed = msgspec.structs.replace(scope, started=first.started)
     return msgspec.structs.replace(session, scope=renewed, issued=token.issued)
 
@@ -82,12 +84,20 @@ def line_of(session: KnownSession, known: Mapping[str, KnownSession]) -> list[Kn
 
 
 def lineage_of(scope: Scope, line: list[KnownSession]) -> list[Scope]:
-    """The scopes that must all allow a call. The first is the token's, less any ticket that an ancestor lacks."""
+    """The scopes that must all allow a call. The first is the token's, less any ticket that an ancestor lacks.
+
+    All have the root's latest attributes, so that a person who leaves a group loses its rights in every sub-agent.
+    """
     if len(line) == 1 and scope.started == line[0].scope.started:
         return [scope]
     ancestors = [session.scope for session in line[1:]]
     tickets = tuple(ticket for ticket in scope.tickets if all(ticket in each.tickets for each in ancestors))
-    return [msgspec.structs.replace(scope, tickets=tickets, started=line[0].scope.started), *ancestors]
+    lineage = [msgspec.structs.replace(scope, tickets=tickets, started=line[0].scope.started), *ancestors]
+    attributes = lineage[-1].attributes
+    return [
+        each if each.attributes == attributes else msgspec.structs.replace(each, attributes=attributes)
+        for each in lineage
+    ]
 
 
 def check_not_revoked(line: list[KnownSession], revocations: Revocations) -> None:

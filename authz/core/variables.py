@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from authz.core.call import Lineage, rule_name
+from authz.core.call import Lineage, TraceStep, rule_name
 from authz.policy.cel_cost import TooMuchWork
 from authz.policy.conditions import ConditionError
 from authz.policy.policy import Policy
@@ -26,23 +26,25 @@ def session_variable(policy: Policy, scope: Scope, now: float, name: str) -> Any
             return datetime.fromtimestamp(now, UTC)
 
 
-def check_may_act(policy: Policy, lineage: Lineage, now: float) -> None:
+def check_may_act(policy: Policy, lineage: Lineage, now: float, trace: list[TraceStep] | None = None) -> None:
     """Raises a Denial unless the session and each of its ancestors meets the `when` of its profile."""
     for scope in lineage:
-        _check_when(policy, scope, now)
+        _check_when(policy, scope, now, trace)
 
 
-def _check_when(policy: Policy, scope: Scope, now: float) -> None:
+def _check_when(policy: Policy, scope: Scope, now: float, trace: list[TraceStep] | None) -> None:
     profile = policy.profiles.get(scope.profile)
     if profile is None or (when := profile.when) is None:
         return
-    detail = ""
+    inputs, holds, detail = when.inputs(lambda name: session_variable(policy, scope, now, name)), False, ""
     try:
-        if when.holds(when.inputs(lambda name: session_variable(policy, scope, now, name))):
-            return
+        holds = when.holds(inputs)
     except ConditionError as error:
         detail = str(error)  # Usually the person lacks the attribute, which is an ordinary "no".
     except TooMuchWork:
         detail = "The condition takes too much work for this token."
-    cause = "This session does not meet the condition of its profile."
-    raise Denial(Reason.CONDITION_FAILED, cause, rule_name(when.location), detail)
+    if trace is not None:
+        trace.append(TraceStep(when.location, "may_act", "pass" if holds else "fail", inputs))
+    if not holds:
+        cause = "This session does not meet the condition of its profile."
+        raise Denial(Reason.CONDITION_FAILED, cause, rule_name(when.location), detail)

@@ -9,7 +9,8 @@ from authz.lint.findings import RuleFault
 from authz.policy import model
 from authz.policy.placeholders import Template
 from authz.policy.rules import GrantRule, LimitRule
-from authz.policy.schema import PinnedDefinition, Shape
+from authz.policy.schema import PinnedDefinition
+from authz.policy.shape import Shape
 from authz.vocabulary.errors import Location, did_you_mean
 
 
@@ -30,13 +31,16 @@ def grant_faults(grant: GrantRule, tool: PinnedDefinition) -> Iterator[RuleFault
                 f"Add `{name}: any`, a constraint, or `other_args: any`."
             )
             yield RuleFault((*at, "args"), name, message)
-    for index, name in enumerate(written.redact):
+    for limit in grant.limits:
+        yield from sum_faults(limit, tool)
+
+
+def redact_faults(grant: GrantRule, tool: PinnedDefinition) -> Iterator[RuleFault]:
+    for index, name in enumerate(grant.written.redact):
         try:
             shapes.argument(tool, name)
         except shapes.NoSuchField as advice:
-            yield _no_argument((*at, "redact", index), tool, name, advice, True)
-    for limit in grant.limits:
-        yield from sum_faults(limit, tool)
+            yield _no_argument((*grant.location, "redact", index), tool, name, advice, True)
 
 
 def sum_faults(rule: LimitRule, tool: PinnedDefinition, passes_without: bool = False) -> Iterator[RuleFault]:

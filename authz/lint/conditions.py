@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 
 from authz.formats.text import quoted, visible
 from authz.formats.tools import server_of
 from authz.lint import shapes
-from authz.lint.findings import Finding, RuleFault, across, error
+from authz.lint.findings import Finding, RuleFault, across, error, warning
 from authz.policy.cel_cost import TIME_PARTS
 from authz.policy.cel_engine import VARIABLES, type_errors
 from authz.policy.cel_regex import compile_regex
@@ -34,9 +35,16 @@ _NO_OVERLOAD = re.compile(r"found no matching overload for '(.+)' applied to '(.
 
 
 def check_condition(
-    condition: Condition, policy: Policy, tools: list[PinnedDefinition], desks: Collection[str]
+    condition: Condition,
+    policy: Policy,
+    tools: list[PinnedDefinition],
+    desks: Collection[str],
+    signed: Collection[str] | None,
 ) -> Iterator[Finding]:
-    """`tools` are all that it covers, or none if some are not pinned. `desks` are the built-in servers."""
+    """`tools` are all that it covers, or none if some are not pinned. `desks` are the built-in servers.
+
+    `signed` are the attributes that tokens may carry, or None if they may carry any.
+    """
     at, tree = condition.location, condition.tree
     if condition.fault:
         yield error(at, condition.fault)
@@ -44,7 +52,9 @@ def check_condition(
     paths = list(dict.fromkeys(map(path_of, reads(tree))))
     only_desk = bool(tools) and all(server_of(tool.name) in desks for tool in tools)
     # The checker would report many of the same mistakes, in less helpful words.
-    mistakes = [*_unknown_fields(paths, policy, only_desk), *_lists_as_values(tree)] or _type_mistakes(condition)
+    mistakes = [*_unknown_fields(paths, policy, only_desk, signed), *_lists_as_values(tree)] or _type_mistakes(
+        condition
+    )
     for message in dict.fromkeys([*mistakes, *_unknown_labels(tree, policy), *_bad_patterns(condition)]):
         yield error(at, message)
 
@@ -62,6 +72,22 @@ def check_condition(
                 yield RuleFault(at, name, message, guarded or path[:2] in tested)
 
     yield from across(tools, argument_faults)
+    yield from _unseen_defaults(condition, tools)
+
+
+def _unseen_defaults(condition: Condition, tools: list[PinnedDefinition]) -> Iterator[Finding]:
+    """A condition that lets an argument be left out never sees the default that the tool then takes."""
+    guarded = {path_of(node) for node in walk(condition.tree) if isinstance(node, Field) and node.guarded}
+    for steps in sorted(path[1:] for path in guarded if path[:1] == ("args",)):
+        for tool in tools:
+            with suppress(shapes.NoSuchField):
+                if defaults := [each for each in shapes.field(tool.shape, steps).defaults if each]:
+                    yield warning(
+                        condition.location,
+                        f'If {quoted(".".join(steps))} is left out, "{tool.name}" takes {quoted(defaults[0])}, which '
+                        "this condition does not see. Make sure that it treats the two alike.",
+                    )
+                    break
 
 
 def _type_mistakes(condition: Condition) -> Iterator[str]:
@@ -81,16 +107,24 @@ def _type_mistakes(condition: Condition) -> Iterator[str]:
             yield f"The condition's types do not fit: {visible(complaint)}."
 
 
-def _unknown_fields(paths: list[tuple[str, ...]], policy: Policy, only_desk: bool) -> Iterator[str]:
-    attributes = ["id", *dict.fromkeys(name for each in policy.written.principals.values() for name in each)]
-    known = {"principal": attributes, "session": SESSION_FIELDS, "tool": (), "tickets": (), "now": ()}
+def _unknown_fields(
+    paths: list[tuple[str, ...]], policy: Policy, only_desk: bool, signed: Collection[str] | None
+) -> Iterator[str]:
+    known: dict[str, Collection[str]] = {"session": SESSION_FIELDS, "tool": (), "tickets": (), "now": ()}
+    if signed is not None:
+        known["principal"] = attribute_names(policy, signed)
     if only_desk:
         known["resource"] = DESK_FACTS
     for root, field in (path[:2] for path in paths if path[1:]):
         if root in known and field not in known[root]:
             advice = did_you_mean(field, known[root]) or f" It has: {', '.join(known[root]) or 'no fields'}."
-            where = " under `principals`" if root == "principal" else ""
+            where = " under `principals` or `identity.attributes`" if root == "principal" else ""
             yield f"{root} has no field {quoted(field)}{where}.{advice}"
+
+
+def attribute_names(policy: Policy, signed: Collection[str]) -> list[str]:
+    written = (name for each in policy.written.principals.values() for name in each)
+    return list(dict.fromkeys(("id", *written, *signed)))
 
 
 def _lists_as_values(tree: Node) -> Iterator[str]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from authz.formats.text import quoted
 from authz.formats.tools import server_of
+from authz.lint.placeholders import unexpanded_placeholders
 from authz.policy.globs import matches_tool
 from authz.policy.model import Forbid
 from authz.vocabulary.errors import Location, Problem, did_you_mean
@@ -18,6 +19,7 @@ if TYPE_CHECKING:  # The launcher uses this module, and need not load the engine
 
 
 def find_hazards(policy: "Policy") -> Iterator[Problem]:
+    yield from unexpanded_placeholders(policy.sections)
     for profile in policy.profiles.values():
         yield from _undeferred(policy, profile)
         for rule in profile.limits:
@@ -57,5 +59,6 @@ def _no_such_argument(policy: "Policy", grants: Iterable["GrantRule"], name: str
     matched = [[d for tool, d in policy.definitions.items() if matches_tool(grant.pattern, tool)] for grant in grants]
     definitions = [definition for each in matched for definition in each]
     if definitions and all(matched) and not any(each.steps_of(name)[0] in each.shape.fields for each in definitions):
-        known = {field for each in definitions for field in each.shape.fields}
-        yield Problem(at, f'No tool here has an argument "{name}", so this does nothing.{did_you_mean(name, known)}')
+        advice = did_you_mean(name, {field for each in definitions for field in each.shape.fields})
+        if advice or not any(each.shape.is_open for each in definitions):
+            yield Problem(at, f'No tool here has an argument "{name}", so this does nothing.{advice}')

@@ -8,17 +8,19 @@ from typing import NamedTuple
 
 from authz.formats.schemas import schema_fault
 from authz.formats.text import quoted
-from authz.formats.tools import server_of
+from authz.formats.tools import INSTRUCTIONS, server_of
 from authz.lint import shapes
-from authz.lint.arguments import constraints_under, grant_faults, listed_values, sum_faults
+from authz.lint.arguments import constraints_under, grant_faults, listed_values, redact_faults, sum_faults
 from authz.lint.conditions import check_condition
 from authz.lint.findings import Finding, across, error, warning
 from authz.lint.hazards import find_hazards
 from authz.policy import model
+from authz.policy.conditions import Condition
 from authz.policy.globs import matches_tool
 from authz.policy.policy import CompiledProfile, Policy
 from authz.policy.rules import ForbidRule, GrantRule
-from authz.policy.schema import PinnedDefinition, Shape
+from authz.policy.schema import PinnedDefinition
+from authz.policy.shape import Shape
 from authz.vocabulary.errors import Location, did_you_mean
 
 _PATH_LIKE = re.compile(r"(^|[._-])(file_?name|(file_?)?path|file|dir|directory|folder|cwd)s?$")
@@ -34,16 +36,28 @@ class ServerFacts(NamedTuple):
 
 
 class RuleCheck:
-    """`configured` are the names under `servers`, and `servers` those of them whose settings are sound."""
+    """`configured` are the names under `servers`, and `servers` those of them whose settings are sound.
 
-    def __init__(self, policy: Policy, servers: Mapping[str, ServerFacts], configured: Collection[str]) -> None:
+    `signed` are the attributes that tokens may carry, or None if the config cannot tell.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        servers: Mapping[str, ServerFacts],
+        configured: Collection[str],
+        signed: Collection[str] | None = (),
+    ) -> None:
+        self._signed = signed
         self._policy = policy
         self._servers = servers
         self._configured = configured
         self._desks = [name for name, server in servers.items() if server.builtin]
         self._unpinned: dict[str, Location] = {}
         # The fields of a schema that cannot be followed are unknown.
-        self._faults = {name: fault for name, tool in policy.definitions.items() if (fault := _schema_fault(tool))}
+        self._faults = {
+            name: fault for name, tool in policy.definitions.items() if (fault := schema_fault(tool.schema))
+        }
 
     def findings(self) -> Iterator[Finding]:
         found = list(self._faults_of_rules())
@@ -56,7 +70,9 @@ class RuleCheck:
         for profile in policy.profiles.values():
             for grant in profile.grants:
                 yield from self._grant(profile, grant)
-            tools = self._tools([grant.pattern for grant in profile.grants])
+            if profile.when:
+                yield from self._condition(profile.when, [])
+            tools = self._granted(profile, [grant.pattern for grant in profile.grants])
             for limit in profile.limits:
                 yield from across(tools, partial(sum_faults, limit, passes_without=True))
         for rule in policy.forbids:
@@ -79,6 +95,16 @@ class RuleCheck:
             if any("*" not in name and matches_tool(f"{server_of(pattern)}/*", f"{name}/") for name in servers):
                 return []
         return [tool for tool in self._matching(patterns) if tool.name not in self._faults]
+
+    def _granted(self, profile: CompiledProfile, patterns: list[str]) -> list[PinnedDefinition]:
+        return [
+            tool
+            for tool in self._tools(patterns)
+            if any(grant.pattern in patterns for grant in profile.grants_for(tool.name))
+        ]
+
+    def _condition(self, condition: Condition, tools: list[PinnedDefinition]) -> Iterator[Finding]:
+        return check_condition(condition, self._policy, tools, self._desks, self._signed)
 
     def _matching(self, patterns: list[str]) -> list[PinnedDefinition]:
         return [tool for name, tool in self._policy.definitions.items() if any(matches_tool(p, name) for p in patterns)]
@@ -103,10 +129,13 @@ class RuleCheck:
 
     def _grant(self, profile: CompiledProfile, grant: GrantRule) -> Iterator[Finding]:
         yield from self._pattern(grant.location, grant.pattern)
-        tools = self._tools([grant.pattern])
+        tools, matching = self._granted(profile, [grant.pattern]), self._matching([grant.pattern])
+        if matching and not any(grant in profile.grants_for(tool.name) for tool in matching):
+            yield _grants_nothing(grant)
         yield from across(tools, partial(grant_faults, grant))
+        yield from across(self._tools([grant.pattern]), partial(redact_faults, grant))
         for condition in filter(None, (grant.when, grant.approval_when, *(when for _, when in grant.marks))):
-            yield from check_condition(condition, self._policy, tools, self._desks)
+            yield from self._condition(condition, tools)
         for name, rules in grant.arguments.items():
             for rule, outer in zip(rules, (grant.written.args or {})[name], strict=True):
                 for at, constraint in constraints_under(rule.location, outer):
@@ -114,7 +143,7 @@ class RuleCheck:
                         yield from self._seen_in((*at, "seen_in"), profile, constraint.seen_in)
                     if any(name in self._files_of(server_of(tool.name)) for tool in tools):
                         yield from _relative_values(at, name, constraint)
-        for tool in self._matching([grant.pattern]):
+        for tool in matching:
             if fault := self._faults.get(tool.name):
                 message = f'No call to "{tool.name}" can be allowed, since its schema cannot be checked: {fault}.'
                 yield warning(grant.location, message)
@@ -126,7 +155,11 @@ class RuleCheck:
                 yield from self._pattern((*rule.location, "tools", index), pattern)
         if rule.when:
             tools = self._tools(["*/*"] if patterns is None else patterns)
-            yield from check_condition(rule.when, self._policy, tools, self._desks)
+            yield from self._condition(rule.when, [tool for tool in tools if self._is_callable(tool)])
+
+    def _is_callable(self, tool: PinnedDefinition) -> bool:
+        """Resources and prompts that no profile grants are no concern of any rule."""
+        return not tool.is_reserved or any(self._policy.grants(name, tool.name) for name in self._policy.profiles)
 
     def _seen_in(self, at: Location, profile: CompiledProfile, source: model.SeenIn) -> Iterator[Finding]:
         yield from self._pattern((*at, "tool"), source.tool)
@@ -137,7 +170,7 @@ class RuleCheck:
             yield warning((*at, "tool"), message)
         output = tool.pinned.get("outputSchema")
         try:
-            shapes.field(Shape([output], output), tuple(source.field.split(".")))
+            shapes.field(Shape.of_schema(output), tuple(source.field.split(".")))
         except shapes.NoSuchField as advice:
             yield error((*at, "field"), f'{quoted(source.field)} is not in the result of "{source.tool}".{advice}')
         except ValueError:
@@ -148,9 +181,13 @@ class RuleCheck:
 
     def _paths(self, server: str) -> Iterator[Finding]:
         listed, tools, settings = self._files_of(server), self._tools([f"{server}/*"]), self._servers[server]
+        prompts = [tool for tool in tools if tool.is_reserved]
+        tools = [tool for tool in tools if not tool.is_reserved]
         names = [name for tool in tools for name, _ in shapes.field_names(tool.shape)]
         for index, name in enumerate(listed):
-            if not any(_has_argument(tool, name) for tool in tools):
+            if not any(_has_argument(tool, name) for tool in tools) and not any(
+                _has_argument(prompt, f"arguments.{name}") for prompt in prompts
+            ):
                 advice = did_you_mean(name, names) or " Remove it."
                 at = ("servers", server, "paths", "args", index)
                 yield error(at, f'No tool of server "{server}" has an argument {quoted(name)}.{advice}')
@@ -175,6 +212,13 @@ class RuleCheck:
         return any(all(each.named is None or first in each.named for each in r.grants) for r in granted if r)
 
 
+def _grants_nothing(grant: GrantRule) -> Finding:
+    if grant.pattern.endswith(f"/{INSTRUCTIONS}"):
+        return error(grant.location, "A server's instructions are passed on once they are pinned. Remove this grant.")
+    message = 'A `*` never grants resources or prompts. Grant each by its full name, as in "SERVER/resources.read".'
+    return warning(grant.location, message)
+
+
 def _relative_values(at: Location, name: str, constraint: model.Constraint) -> Iterator[Finding]:
     for key, value in listed_values(constraint):
         if isinstance(value, str) and not PurePath(value).is_absolute():
@@ -194,11 +238,3 @@ def _has_argument(tool: PinnedDefinition, name: str) -> bool:
     except shapes.NoSuchField:
         return False
     return True
-
-
-def _schema_fault(tool: PinnedDefinition) -> str:
-    try:
-        list(shapes.field_names(tool.shape))
-    except ValueError as fault:
-        return str(fault).rstrip(".")
-    return schema_fault(tool.schema) or ""

@@ -5,12 +5,13 @@ from typing import Any
 
 from authz.formats.fields import Steps
 from authz.formats.text import quoted
-from authz.policy.schema import PinnedDefinition, Shape
+from authz.policy.schema import PinnedDefinition
+from authz.policy.shape import Shape
 from authz.vocabulary.errors import did_you_mean
 
 _KINDS = {str: "text", int: "a number", float: "a number", bool: "true or false", list: "a list", dict: "an object"}
 _TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "array": list, "object": dict}
-_COMBINATORS = {"$ref", "$dynamicRef", "allOf", "anyOf", "oneOf"}
+_COMBINATORS = {"$ref", "allOf", "anyOf"}
 _ANYTHING = Shape([], {})
 
 
@@ -37,8 +38,11 @@ def field(shape: Shape, steps: Steps, closed: bool = False) -> Shape:
             return _ANYTHING
         else:
             names = [".".join((*steps[:index], name)) for name in fields]
+            advice = did_you_mean(".".join(steps[: index + 1]), names)
+            if not advice and any(level.is_open for level in shape.levels()):
+                return _ANYTHING
             listed = f" It has: {', '.join(map(quoted, names))}." if names else " Remove it."
-            raise NoSuchField(did_you_mean(".".join(steps[: index + 1]), names) or listed)
+            raise NoSuchField(advice or listed)
     return shape
 
 
@@ -51,7 +55,7 @@ def required_fields(shape: Shape) -> list[str]:
     """Only those that are required whichever alternative of the schema applies."""
     branches = [branch for level in shape.levels() for branch in level.branches]
     declaring = [branch for branch in branches if "properties" in branch or "required" in branch]
-    if any(branch.keys() & {"anyOf", "oneOf", "if", "dependentSchemas"} for branch in branches) and len(declaring) > 1:
+    if any(branch.keys() & {"anyOf", "if", "dependentSchemas"} for branch in branches) and len(declaring) > 1:
         return []
     lists = (branch.get("required") for branch in declaring)
     return [name for names in lists if isinstance(names, list) for name in names if isinstance(name, str)]

@@ -51,6 +51,8 @@ class Kind(NamedTuple):
     reason: Reason = Reason.ARGUMENT_NOT_ALLOWED
     lists_values: bool = False
     """Whether the policy writes values of the argument itself, which `policy check` can hold against the schema."""
+    expands: bool = False
+    """Whether placeholders in what the policy writes are filled."""
     is_slow: bool = False
     """Whether it takes so long for each character that the text of a list must be bounded."""
 

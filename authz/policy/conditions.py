@@ -71,6 +71,10 @@ class Condition:
         self.arguments = None if ("args",) in paths else frozenset(path[1] for path in paths if path[0] == "args")
         """The arguments that it reads, or None if it may read any."""
 
+        named = (path[1:] for path in map(path_of, reads(self.tree)) if path[0] == "args")
+        self.argument_paths = list(dict.fromkeys(named))
+        """The steps to each value that it reads among the arguments."""
+
         self._regexes = {}
         for pattern in self.patterns():
             with suppress(ValueError):  # It fails again when a call reaches it.
@@ -87,8 +91,8 @@ class Condition:
 
     def inputs(self, value_of: Callable[[str], Any]) -> dict[str, Any]:
         inputs = {name: value_of(name) for name in self.variables}
-        if self.arguments is not None and "args" in inputs:
-            inputs["args"] = {name: value for name, value in inputs["args"].items() if name in self.arguments}
+        if "args" in inputs:
+            inputs["args"] = _only(inputs["args"], self.argument_paths)
         return inputs
 
     def holds(self, inputs: dict[str, Any], work: Work | None = None) -> bool:
@@ -166,6 +170,14 @@ def _faults(tree: Node) -> Iterator[str]:
                     yield "A time zone must be a text in quotes, or an attribute of `principal`."
                 elif "\0" in (text_of(zone) or ""):
                     yield "A time zone's name holds a NUL. Remove it."
+
+
+def _only(value: Any, paths: list[tuple[str, ...]]) -> Any:
+    """The value without the fields that lie on none of these paths."""
+    if not isinstance(value, dict) or () in paths:
+        return value
+    names = dict.fromkeys(path[0] for path in paths if path[0] in value)
+    return {name: _only(value[name], [path[1:] for path in paths if path[0] == name]) for name in names}
 
 
 def _with_timestamps(value: Any) -> Any:

@@ -92,17 +92,17 @@ def _ticket(_: bool, __: Modifiers) -> Built:
     return lambda value, at: str(value) in at.scope.tickets, "be one of this session's tickets"
 
 
-@constraint(Any, _SCALAR, lists_values=True)
+@constraint(Any, _SCALAR, lists_values=True, expands=True)
 def _equals(item: Any, modifiers: Modifiers) -> Built:
     return _membership([item], modifiers.ignore_case), f"be {quoted(item)}"
 
 
-@constraint(list[Any], _SCALAR, lists_values=True)
+@constraint(list[Any], _SCALAR, lists_values=True, expands=True)
 def _one_of(listed: list[Any], modifiers: Modifiers) -> Built:
     return _membership(listed, modifiers.ignore_case), f"be one of {quoted(listed, 300)}"
 
 
-@constraint(list[Any], _SCALAR, lists_values=True)
+@constraint(list[Any], _SCALAR, lists_values=True, expands=True)
 def _none_of(listed: list[Any], modifiers: Modifiers) -> Built:
     literals, templates = _literals_and_templates(listed)
     fixed = spellings.DenyList(literals, modifiers.ignore_case)
@@ -172,7 +172,14 @@ def _max(bound: float, _: Modifiers) -> Built:
 @constraint(str, _TEXT)
 def _pattern(pattern: str, modifiers: Modifiers) -> Built:
     regex = compile_pattern(pattern, modifiers.ignore_case)
-    return lambda value, _: regex.fullmatch(value.encode()) is not None, f"match {quoted(pattern, 300)}"
+
+    def test(value: str, _: Setting) -> bool:
+        if not regex.fullmatch(value.encode()):
+            return False
+        urls = spellings.url_readings(value)
+        return not (urls and spellings.leads_elsewhere(value)) or all(regex.fullmatch(url.encode()) for url in urls)
+
+    return test, f"match {quoted(pattern, 300)}"
 
 
 @constraint(str, _TEXT)
@@ -180,7 +187,7 @@ def _not_pattern(pattern: str, modifiers: Modifiers) -> Built:
     regex = compile_pattern(pattern, modifiers.ignore_case)
 
     def test(value: str, at: Setting) -> bool:
-        texts = {value, spellings.trimmed(value), *_number_spelt_out(value, at)}
+        texts = {value, spellings.trimmed(value), *_number_spelt_out(value, at), *spellings.url_readings(value)}
         return not any(regex.search(text.encode()) for text in texts)
 
     return test, "not hold text that is withheld"
@@ -199,7 +206,7 @@ def compile_pattern(pattern: str, ignore_case: bool = False) -> Any:
 # Paths
 
 
-@constraint(list[Text], _TEXT, is_slow=True)
+@constraint(list[Text], _TEXT, expands=True, is_slow=True)
 def _path(texts: list[str], _: Modifiers) -> Built:
     globs = [Glob(text) for text in texts]
 
@@ -212,7 +219,7 @@ def _path(texts: list[str], _: Modifiers) -> Built:
     return test, f"be a plain path that matches {quoted(texts, 300)}"
 
 
-@constraint(list[Text], _TEXT, is_slow=True)
+@constraint(list[Text], _TEXT, expands=True, is_slow=True)
 def _not_path(texts: list[str], _: Modifiers) -> Built:
     globs = [Glob(text) for text in texts]
 
@@ -241,12 +248,12 @@ def _places(value: str, at: Setting) -> list[Place]:
 # Addresses
 
 
-@constraint(list[Text], _TEXT)
+@constraint(list[Text], _TEXT, expands=True)
 def _host(listed: list[str], _: Modifiers) -> Built:
     return _domains(listed, addresses.host_of), f"be a plain http(s) URL on {quoted(listed, 300)}"
 
 
-@constraint(list[Text], _TEXT)
+@constraint(list[Text], _TEXT, expands=True)
 def _email_domain(listed: list[str], _: Modifiers) -> Built:
     return _domains(listed, addresses.domain_of), f"be one plain address at {quoted(listed, 300)}"
 

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
+from urllib.parse import unquote
 
 import msgspec
 
@@ -51,6 +52,8 @@ def identifier_place(value: str) -> Place | None:
 
 def file_place(value: str, files: Files) -> Place | None:
     """None unless the path is absolute and resolved, as the tool server said it is."""
+    if value.startswith("file:///"):  # That is how a resource names its file.
+        value = unquote(value.removeprefix("file:///" if files.windows else "file://"), errors="surrogateescape")
     path, root = (text.replace("\\", "/").lower() if files.windows else text for text in (value, files.root))
     absolute, start = _split(path), _split(root)
     if not all(_ABSOLUTE_ON_WINDOWS.match(each) if files.windows else each.startswith("/") for each in (path, root)):

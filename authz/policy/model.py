@@ -1,13 +1,15 @@
 """The policy as it is written: the config's sections `principals`, `profiles`, `forbid` and `issuers`."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from authz.config.model import Duration, Model, Text
 from authz.config.sandbox import SandboxSetting
 from authz.formats.text import quoted
 from authz.formats.times import format_duration
+from authz.policy.approvers import is_one_person
 from authz.policy.constraints import Constraint as Constraint
 from authz.policy.constraints import Constraints
 from authz.policy.constraints import SeenIn as SeenIn
@@ -20,9 +22,6 @@ from authz.vocabulary.limits import (
     HOUR,
     TOKEN_SECONDS,
 )
-
-GROUP = "group:"
-"""In `approvers`, what follows this is a group of the identity provider."""
 
 
 def _at_most(seconds: int) -> AfterValidator:
@@ -46,6 +45,15 @@ def _label_as_map(value: Any) -> Any:
     return {"label": value} if isinstance(value, str) else value
 
 
+_PER = r"session|ticket|principal|context\.[\w.-]+"
+
+
+def _per(value: str) -> str:
+    if not re.fullmatch(_PER, value):
+        raise ValueError(f"Write session, ticket, principal or context.KEY, with no braces; not {quoted(value)}.")
+    return value
+
+
 class Approval(Model):
     when: Text | None = None
     deferred: bool = False
@@ -57,15 +65,17 @@ class Approval(Model):
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
-        if self.approvers and self.count > len(set(self.approvers)):
+        if self.approvers and all(map(is_one_person, self.approvers)) and self.count > len(set(self.approvers)):
             raise ValueError(f"`count` is {self.count}, but fewer approvers are listed. List more, or lower it.")
         return self
 
 
 class Limit(Model):
+    name: Text | None = None
+    """Limits of one name share a counter, across profiles and tools."""
     max: Number
     sum: Text | None = None
-    per: Literal["session", "ticket", "principal"] = "session"
+    per: Annotated[str, AfterValidator(_per), WithJsonSchema({"type": "string", "pattern": f"^({_PER})$"})] = "session"
     window: Duration | None = None
     otherwise: Literal["deny", "ask"] = "deny"
 

@@ -1,4 +1,4 @@
-"""`{ticket}`, `{principal}` and `{context.KEY}` in globs and listed values."""
+"""`{ticket}`, `{principal}`, `{principal.ATTR}` and `{context.KEY}` in globs, listed values and approvers."""
 
 import itertools
 import math
@@ -9,7 +9,9 @@ from authz.token.claims import ContextValue, Scope
 from authz.vocabulary import limits
 
 _PLACEHOLDER = re.compile(r"\{([^\W\d][\w.-]*)\}")
+_KNOWN = re.compile(r"ticket|principal|(?:principal|context)\..+")
 _MISSPELT = re.compile(r"\{\s*(?:ticket|principal|context\.[^{}]*)\s*\}")
+LOOKS_LIKE_PLACEHOLDER = re.compile(r"\{\s*(?:ticket|principal|(?:principal|context)\.[\w. -]*)\s*\}")
 
 
 class Lacking(Exception):
@@ -26,11 +28,11 @@ class Template:
         self.names = pieces[1::2]
         # Taken as plain text, `{ ticket }` would never match, and so `none_of` and `not_path` would withhold nothing.
         unknown = [found for literal in self.literals for found in _MISSPELT.findall(literal)]
-        unknown += [f"{{{name}}}" for name in self.names if not re.fullmatch(r"ticket|principal|context\..+", name)]
+        unknown += [f"{{{name}}}" for name in self.names if not _KNOWN.fullmatch(name)]
         if unknown:
             raise ValueError(
-                f"{quoted(unknown[0])} is no placeholder. Use {{ticket}}, {{principal}} or {{context.KEY}}, "
-                "with no spaces, and a KEY of letters, digits, _ . and -."
+                f"{quoted(unknown[0])} is no placeholder. Use {{ticket}}, {{principal}}, {{principal.ATTR}} or "
+                "{context.KEY}, with no spaces, and a name of letters, digits, _ . and -."
             )
 
     def fillings(self, scope: Scope) -> list[tuple[ContextValue, ...]]:
@@ -52,9 +54,16 @@ class Template:
 
 
 def _values_of(name: str, scope: Scope) -> tuple[ContextValue, ...]:
-    if name == "principal":
-        return (scope.principal,)
-    values = (scope.tickets or None) if name == "ticket" else scope.context.get(name.removeprefix("context."))
-    if values is None or "" in values:
+    """The scope's attributes must already include those of `principals:`. See `Policy.with_attributes`."""
+    source, _, key = name.partition(".")
+    found: object
+    if name in ("principal", "principal.id"):
+        found = scope.principal
+    elif source == "ticket":
+        found = scope.tickets or None
+    else:
+        found = (scope.attributes if source == "principal" else scope.context).get(key)
+    values = tuple(found) if isinstance(found, tuple | list) else (found,)
+    if "" in values or not all(isinstance(value, ContextValue) for value in values):
         raise Lacking(f"The token has no value for {{{name}}}.")
     return values

@@ -1,21 +1,23 @@
 """A policy with its pinned definitions, ready to decide on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import msgspec
 from pydantic import ValidationError
 
 from authz.config.model import problems_of
 from authz.formats.fields import Steps
-from authz.formats.tools import Pins
+from authz.formats.ijson import JsonObject
+from authz.formats.tools import INSTRUCTIONS, Pins, is_reserved
 from authz.policy import model
 from authz.policy.constraints import sources_of
 from authz.policy.globs import matches_tool
 from authz.policy.rules import ArgumentRule, Compiler, ForbidRule, GrantRule, LimitRule
 from authz.policy.schema import PinnedDefinition
 from authz.token.claims import Scope
-from authz.vocabulary.errors import Problem
+from authz.vocabulary.errors import Location, Problem
 
 NameTree = dict[str, "NameTree"]
 
@@ -41,10 +43,19 @@ class ToolRules(NamedTuple):
     grants: tuple[BoundGrant, ...]
     forbids: tuple[ForbidRule, ...]
     limits: tuple[LimitRule, ...]
+    only_if_given: dict[Location, str]
+    """The profile's sums of an argument that this tool does not declare, but would take."""
+
+    def limits_on(self, arguments: JsonObject) -> Sequence[LimitRule]:
+        if not self.only_if_given:
+            return self.limits
+        absent = {at for at, name in self.only_if_given.items() if name not in arguments}
+        return [rule for rule in self.limits if rule.location not in absent]
 
 
 class CompiledProfile:
-    def __init__(self, name: str, written: model.Profile, compiler: Compiler) -> None:
+    def __init__(self, name: str, written: model.Profile, compiler: Compiler, pins: Pins) -> None:
+        self._pins = pins
         self.when = compiler.profile_condition(name, written.when)
         self.budget = written.budget
         self.caps = {name: cap for name, cap in written.budget if cap is not None}
@@ -60,6 +71,10 @@ class CompiledProfile:
                 self.watched.setdefault(source.tool, set()).add(source.field)
 
     def grants_for(self, tool: str) -> list[GrantRule]:
+        """Resources and prompts are granted only by their full name, so that no glob gains them unnoticed."""
+        server, _, name = tool.partition("/")
+        if is_reserved(name, self._pins.get(server, {}).get(name)):
+            return [grant for grant in self.grants if grant.pattern == tool and name != INSTRUCTIONS]
         return [grant for grant in self.grants if matches_tool(grant.pattern, tool)]
 
 
@@ -81,7 +96,7 @@ class Policy:
         }
         compiler = Compiler()
         self.profiles = {
-            name: CompiledProfile(name, written, compiler) for name, written in self.written.profiles.items()
+            name: CompiledProfile(name, written, compiler, pins) for name, written in self.written.profiles.items()
         }
         self.forbids = [compiler.forbid(index, rule) for index, rule in enumerate(self.written.forbid)]
         if compiler.problems:
@@ -97,14 +112,12 @@ class Policy:
             return None
         forbids = (rule for rule in self.forbids if any(matches_tool(p, tool) for p in _patterns_of(rule.written)))
         # A profile's sum covers the tools that have that argument.
-        limits = [
-            rule
-            for rule in owner.limits
-            if rule.limit.sum is None or definition.steps_of(rule.limit.sum)[0] in definition.shape.fields
-        ]
+        sums = {rule.location: definition.steps_of(rule.limit.sum)[0] for rule in owner.limits if rule.limit.sum}
+        undeclared = {at: name for at, name in sums.items() if name not in definition.shape.fields}
+        limits = [rule for rule in owner.limits if rule.location not in undeclared or definition.shape.is_open]
         limits += [rule for grant in grants for rule in grant.limits]
         bound = tuple(_bind(grant, definition) for grant in grants)
-        rules = self._rules[profile, tool] = ToolRules(definition, bound, tuple(forbids), tuple(limits))
+        rules = self._rules[profile, tool] = ToolRules(definition, bound, tuple(forbids), tuple(limits), undeclared)
         return rules
 
     def grants(self, profile: str, tool: str) -> bool:
@@ -116,12 +129,18 @@ class Policy:
     def tools_of(self, profile: str) -> list[str]:
         """The tools that it names, and the pinned ones that its globs match."""
         named = (grant.pattern for grant in self.profiles[profile].grants if "*" not in grant.pattern)
-        return sorted({*named, *(tool for tool in self.definitions if self.grants(profile, tool))})
+        return sorted({tool for tool in (*named, *self.definitions) if self.grants(profile, tool)})
 
     def attributes_of(self, scope: Scope) -> dict[str, Any]:
         """The principal's attributes. What `principals:` says wins over what the token says."""
         signed = {name: list(value) if type(value) is tuple else value for name, value in scope.attributes.items()}
         return signed | self.written.principals.get(scope.principal, {})
+
+    def with_attributes(self, scope: Scope) -> Scope:
+        """The scope that placeholders are filled from."""
+        if scope.principal not in self.written.principals:
+            return scope
+        return msgspec.structs.replace(scope, attributes=self.attributes_of(scope))
 
     def caps_of(self, profile: str) -> dict[str, int]:
         return self.profiles[profile].caps if profile in self.profiles else {}

@@ -5,19 +5,22 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from authz.formats.ijson import JsonObject
 from authz.policy import spellings
 from authz.policy.cel_cost import Work
-from authz.policy.schema import ANY_TYPE, Shape
+from authz.policy.conditions import Condition
+from authz.policy.shape import ANY_TYPE, Shape
 
 
 class _Field(NamedTuple):
     name: str
     """Empty for all the fields that the condition does not name."""
     types: frozenset[type]
+    formats: frozenset[str]
 
 
 _Conversion = Callable[[Any], Any]
@@ -29,6 +32,7 @@ _VISIT_VALUE = 1200
 _CONVERT_VALUE = 1500
 _CONVERT_CHARACTER = 8
 
+_BOOLEAN_WORD = re.compile(r"\b(true|false|bool)\b")
 _UNKNOWN = "\ufffd"
 """Stands for a value that no condition names."""
 
@@ -44,8 +48,8 @@ def _trimmed(value: Any) -> str | None:
 
 
 @functools.cache
-def _conversions(types: frozenset[type]) -> list[_Conversion]:
-    """What a server may do to a value of a field that takes these types."""
+def _conversions(types: frozenset[type], formats: frozenset[str]) -> list[_Conversion]:
+    """What a server may do to a value of a field that takes these types and formats."""
     found: list[_Conversion] = []
     if str in types:
         # A server turns a number into text only because it expects text, and then its schema names that type.
@@ -56,7 +60,7 @@ def _conversions(types: frozenset[type]) -> list[_Conversion]:
         found.append(spellings.as_boolean)
     if {str, int} <= types:
         found.append(_in_plain_digits)
-    return found
+    return found + [convert for name in sorted(formats) for convert in spellings.CANONICAL_FORMS.get(name, ())]
 
 
 class Readings:
@@ -64,10 +68,10 @@ class Readings:
 
     def __init__(self, work: Work) -> None:
         self._work = work
-        self._known: dict[tuple[frozenset[type], type, Any], dict[_Conversion, Any]] = {}
+        self._known: dict[tuple[frozenset[type], frozenset[str], type, Any], dict[_Conversion, Any]] = {}
 
     def any_stopped(
-        self, arguments: JsonObject, shape: Shape, source: str, stops: Callable[[JsonObject], bool]
+        self, arguments: JsonObject, shape: Shape, condition: Condition, stops: Callable[[JsonObject], bool]
     ) -> bool:
         """Whether a condition that lets these arguments pass would stop them once a server has converted some.
 
@@ -77,7 +81,7 @@ class Readings:
 
         @functools.cache
         def field_of(name: str, shape: Shape) -> _Field:
-            return _Field(name if name in source else "", shape.types)
+            return _Field(name if name in condition.source else "", shape.types, shape.formats)
 
         def read(name: str, value: Any, shape: Shape, reading: _Reading, as_unknown: bool) -> Any:
             self._work.spend(_VISIT_VALUE)
@@ -95,6 +99,10 @@ class Readings:
             self._work.spend(_VISIT_VALUE)
             if converted := self._converted(value, inner):
                 options.setdefault(field_of(name, inner), {}).update(converted)
+        if condition.variables == ["args"] and not _BOOLEAN_WORD.search(condition.source):
+            # It has no boolean to compare with, so reading 1 as true could only make it fail, at the full cost.
+            for field in (each for each in options if each.types == ANY_TYPE):
+                options[field].pop(spellings.as_boolean, None)
         return any(
             stops(read("", arguments, shape, reading, False)) and not stops(read("", arguments, shape, reading, True))
             for reading in _combinations(options)
@@ -102,9 +110,9 @@ class Readings:
 
     def _converted(self, value: Any, shape: Shape) -> dict[_Conversion, Any]:
         """Each conversion that changes the value, with its result. Most values have none."""
-        key = (shape.types, type(value), value)
+        key = (shape.types, shape.formats, type(value), value)
         if key not in self._known:
-            conversions = _conversions(shape.types)
+            conversions = _conversions(shape.types, shape.formats)
             length = len(value) if isinstance(value, str) else 0
             self._work.spend(len(conversions) * (_CONVERT_VALUE + length * _CONVERT_CHARACTER))
             self._known[key] = {each: result for each in conversions if _differs(result := each(value), value)}

@@ -52,6 +52,7 @@ class Compiler:
 
     def __init__(self) -> None:
         self.problems: list[Problem] = []
+        self._named_limits: dict[str, LimitRule] = {}
 
     def grant(self, profile: str, pattern: str, grant: model.Grant) -> GrantRule:
         at = ("profiles", profile, "tools", pattern)
@@ -81,10 +82,20 @@ class Compiler:
         return ForbidRule(("forbid", index), rule, self._condition(("forbid", index, "when"), rule.when))
 
     def limits(self, at: Location, owner: str, limits: list[model.Limit]) -> tuple[LimitRule, ...]:
-        return tuple(
-            LimitRule((*at, "limits", index), limit, f"limit {owner} {limit.sum or ''} {limit.window or ''}")
-            for index, limit in enumerate(limits)
-        )
+        return tuple(self._limit((*at, "limits", index), owner, limit) for index, limit in enumerate(limits))
+
+    def _limit(self, at: Location, owner: str, limit: model.Limit) -> LimitRule:
+        if limit.name is None:
+            return LimitRule(at, limit, f"limit {owner} {limit.sum or ''} {limit.window or ''}")
+        rule = LimitRule(at, limit, f"named {'sum' if limit.sum else 'calls'} {limit.window or ''} {limit.name}")
+        first = self._named_limits.setdefault(limit.name, rule)
+        if (first.counter, first.limit.per) != (rule.counter, limit.per):
+            message = (
+                f"The limit {quoted(limit.name)} counts in another way at {'.'.join(map(str, first.location))}. "
+                "Give both the same `per` and `window`, and a `sum` in both or in neither; or rename one."
+            )
+            self.problems.append(Problem(at, message))
+        return rule
 
     def _argument(self, at: Location, maps: list[model.Constraint]) -> tuple[ArgumentRule, ...]:
         return tuple(self._constraint((*at, index) if len(maps) > 1 else at, each) for index, each in enumerate(maps))

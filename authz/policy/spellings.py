@@ -16,8 +16,9 @@ from contextlib import suppress
 from datetime import UTC
 from decimal import Decimal
 from typing import Any
+from urllib.parse import unquote
 
-from pydantic_core import SchemaValidator, core_schema
+from pydantic_core import SchemaValidator, core_schema, to_jsonable_python
 
 from authz.formats.ijson import MAX_INTEGER
 from authz.vocabulary import limits
@@ -27,6 +28,7 @@ _SPACE = (
     "\t\n\v\f\r\x1c\x1d\x1e\x1f \x85\xa0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a"
     "\u2028\u2029\u202f\u205f\u3000\ufeff"
 )
+_CONTROLS = "".join(map(chr, range(0x21)))
 _BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "on", "enabled", "1"), True),
     **dict.fromkeys(("false", "f", "no", "n", "off", "disabled", "0"), False),
@@ -34,6 +36,8 @@ _BOOLEANS = {
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,38}")
 _OCTAL = re.compile(r"[+-]?0[0-7]++")
 _ZEROS_BEFORE_A_SIGN = re.compile(r"\+?0++(?=[+-])")
+_URL = re.compile(r"(?:[a-z][a-z0-9+.-]*+:[/\\]|(?:https?|wss?|ftp|file):)", re.IGNORECASE)
+_LEADS_ELSEWHERE = re.compile(r"[\\\x00-\x1f]|/\.\.?(?:[/?#]|$)")
 _RUN_OF_MARKS = re.compile(r"[^\w\x00-\x7f]{9}")
 
 
@@ -75,6 +79,28 @@ def as_text(value: Any) -> str:
     if isinstance(value, str):
         return trimmed(value)
     return json.dumps(value if isinstance(value, bool) else as_number(value))
+
+
+def url_readings(text: str) -> list[str]:
+    """If the text is a URL: as a parser normalizes it, and with its path decoded and resolved, as a router reads it."""
+    text = trimmed(text).lstrip(_CONTROLS)
+    if not _URL.match(re.sub("[\t\r\n]", "", text[:64])):
+        return []
+    readings = []
+    with suppress(ValueError):
+        readings += _urls(text)
+    for url in (text, *readings[:1]):
+        scheme, slashes, rest = url.partition("://")
+        path, *tail = re.split("([?#])", rest, maxsplit=1)
+        if slashes and path:
+            resolved = posixpath.normpath(unquote(path)) + ("/" if path.endswith("/") else "")
+            readings.append(f"{scheme}://{resolved}{''.join(tail)}")
+    return readings
+
+
+def leads_elsewhere(text: str) -> bool:
+    """Whether a URL parser would do more to the text than tidy it: resolve `..`, or read a backslash as a slash."""
+    return bool(_LEADS_ELSEWHERE.search(unquote(trimmed(text).partition("?")[0])))
 
 
 def container_in(text: str) -> type | None:
@@ -130,7 +156,11 @@ def _readers_for(listed: Any) -> list[_Reader]:
         return []
     if listed.lower() in ("true", "false"):
         return [_texts, _booleans]
-    return [_texts] if as_number(listed) is not None else [_texts, _uuids, _urls, _addresses, _moments, _durations]
+    return (
+        [_texts]
+        if as_number(listed) is not None
+        else [_texts, _uuids, _urls, _addresses, _networks, _moments, _durations]
+    )
 
 
 def _number_listed(listed: Any) -> int | float | None:
@@ -199,6 +229,10 @@ def _addresses(value: Any) -> list[Any]:
     return [getattr(address, "ipv4_mapped", None) or address]
 
 
+def _networks(value: Any) -> list[Any]:
+    return [ipaddress.ip_network(as_text(value))]
+
+
 def _moments(value: Any) -> list[Any]:
     """The instant, and also the time on the clock, since a `date` drops the offset."""
     moment = _parsed("datetime", value)
@@ -207,3 +241,36 @@ def _moments(value: Any) -> list[Any]:
 
 def _durations(value: Any) -> list[Any]:
     return [_parsed("timedelta", value)]
+
+
+def _written(reader: _Reader, write: Callable[[Any], Any] = to_jsonable_python) -> Callable[[Any], Any]:
+    """A conversion that reads a value as that type, and writes it out again. It gives None for any other value."""
+
+    def convert(value: Any) -> Any:
+        try:
+            return write(reader(value)[-1])
+        except (ValueError, OverflowError):
+            return None
+
+    return convert
+
+
+def _lower_domain(value: Any) -> str | None:
+    local, at, domain = as_text(value).removesuffix(">").rpartition("<")[2].rpartition("@")
+    return f"{local}@{domain.lower()}" if at else None
+
+
+_AS_UUID = (_written(_uuids, str), _written(_uuids, lambda uuid: str(uuid).upper()))
+CANONICAL_FORMS: dict[str, tuple[Callable[[Any], Any], ...]] = {
+    **dict.fromkeys(("uuid", *(f"uuid{version}" for version in range(1, 9))), _AS_UUID),
+    **dict.fromkeys(("ipv4", "ipv6", "ipvanyaddress"), (_written(_addresses, str),)),
+    **dict.fromkeys(("ipv4network", "ipv6network", "ipvanynetwork"), (_written(_networks, str),)),
+    **dict.fromkeys(("uri", "url"), (_written(_urls),)),
+    **dict.fromkeys(("path", "file-path", "directory-path"), (_written(_texts),)),
+    "date-time": (_written(_moments), _written(_moments, lambda moment: moment.isoformat())),
+    "date": (_written(lambda value: _moments(value)[:1], lambda moment: moment.date().isoformat()),),
+    "time": (_written(lambda value: [_parsed("time", value)]),),
+    "duration": (_written(_durations),),
+    "email": (_lower_domain,),
+}
+"""By a schema's `format`, the usual ways to write the value that the server reads."""

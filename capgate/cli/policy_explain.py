@@ -29,7 +29,7 @@ from capgate.policy.loading import load_policy, pins_of
 from capgate.policy.recording import Recording
 from capgate.policy.remedy import Remedy
 from capgate.policy.simulator import Simulator
-from capgate.policy.staging import DEFAULT_PRINCIPAL, Stage
+from capgate.policy.staging import DEFAULT_PRINCIPAL, Stage, with_attributes
 from launcher.scope_request import ScopeRequest
 
 
@@ -46,6 +46,7 @@ def _json_object(text: str) -> JsonObject:
 @partial(grant_options, needs_profile=False, default_principal=DEFAULT_PRINCIPAL)
 @click.option("--session", metavar="ID", help="In place of --profile: this recorded session, and the policy in force.")
 @click.option("--facts", type=_json_object, metavar="JSON", help="What conditions read as `resource`.")
+@click.option("--attributes", type=_json_object, metavar="JSON", help="With --profile: the token's attributes.")
 @json_option
 @config_option
 @coroutine
@@ -56,6 +57,7 @@ async def explain(
     arguments: JsonObject | None,
     session: str | None,
     facts: JsonObject | None,
+    attributes: JsonObject | None,
     as_json: bool,
 ) -> None:
     """Show each check of a decision, and the smallest change that would allow the call. Spends nothing.
@@ -68,9 +70,11 @@ async def explain(
         raise click.UsageError("A decision's id stands alone. To try a call, name its tool as SERVER/TOOL.")
     if "/" in subject and (grant != ScopeRequest() if session else grant.profile is None):
         raise click.UsageError("Say who calls: either --profile, with its options, or --session.")
+    if attributes is not None and not grant.profile:
+        raise click.UsageError("--attributes goes with --profile. A recorded session has its own.")
     if grant.profile:
         policy, simulator = load_policy(config, pins_of(config)), Simulator()
-        simulator.admit(stage.scope(policy, "new", grant, None, now))
+        simulator.admit(with_attributes(stage.scope(policy, "new", grant, None, now), attributes or {}))
         explanation = explain_call(policy, stage, simulator, "new", typed, now)
     else:
         async with connect(config) as connection:
@@ -112,6 +116,8 @@ def _report(config: Config, explanation: Explanation, remedy: Remedy | None) -> 
         report |= {name: getattr(lineage[0], name) for name in ("session", "principal", "profile")}
         report |= {"tool": call.tool, "arguments": call.arguments, "facts": call.resource}
         report |= {"effect": verdict.effect, "reason": verdict.reason, "rule": verdict.rule, "message": why}
+        for each in verdict.ask.requirements if verdict.ask else ():
+            report["approvers"] = list(dict.fromkeys([*report.get("approvers", ()), *each.approvers]))
         if call.tool not in policy.definitions:
             report["notes"].append(f"No such tool is pinned.{did_you_mean(call.tool, policy.definitions)}")
     if record:
@@ -145,7 +151,7 @@ def _show(report: JsonObject, remedy: Remedy | None) -> None:
     names = ("id", "time", "session", "principal", "profile") if report["id"] else ("principal", "profile")
     fields = {name: report[name] for name in (*names, "tool", "arguments", "facts")}
     version = {"policy": report["policy"] and f"version {report['policy']}"}
-    print_fields(fields | version | {name: report[name] for name in ("effect", "reason", "message")})
+    print_fields(fields | version | {name: report.get(name) for name in ("effect", "reason", "message", "approvers")})
     if report["checks"]:
         click.echo()
         print_table(("result", "check", "line", "where", "rule", "value"), map(_row, report["checks"]))

@@ -10,6 +10,7 @@ from authz.config.yamlfile import YamlFile
 from authz.formats.text import quoted
 from authz.formats.times import instant
 from authz.policy.model import ToolPattern
+from authz.token.claims import ContextValue
 from authz.vocabulary.errors import ConfigError, Location, Problem, did_you_mean
 from authz.vocabulary.reasons import Reason
 
@@ -22,8 +23,8 @@ _MAX_REPEAT = 10_000
 _KEYS_BY_ACTION = {
     "call": {"args", "facts", "result", "expect", "reason", "rule", "repeat", "session"},
     "turn": {"expect", "reason", "rule", "repeat", "session"},
-    "approve": {"expect", "session"},
-    "reject": {"expect", "session"},
+    "approve": {"groups", "expect", "session"},
+    "reject": {"groups", "expect", "session"},
     "wait": set(),
 }
 
@@ -41,6 +42,7 @@ class CaseGrant(Model):
     tickets: list[Text] | None = None
     tools: list[ToolPattern] | None = None
     context: dict[str, Any] = {}
+    attributes: dict[str, ContextValue | list[ContextValue]] = {}
     issuer: Text | None = None
 
     def over(self, base: "CaseGrant") -> "CaseGrant":
@@ -59,6 +61,7 @@ class CaseStep(Model):
     wait: Duration | None = None
 
     session: Text = MAIN
+    groups: list[Text] = []
     args: dict[str, Any] = {}
     facts: dict[str, Any] = {}
     result: Any = None
@@ -132,6 +135,8 @@ def _unknown_sessions(index: int, case: Case) -> list[Problem]:
         if session.parent and session.parent not in known:
             message = f"{quoted(session.parent)} is not `{MAIN}` or a session above this one. Name one of those."
             problems.append(Problem((*at, "sessions", name, "parent"), message))
+        if session.parent and session.attributes:
+            problems.append(Problem((*at, "sessions", name, "attributes"), "A child has its parent's. Remove these."))
         known.append(name)
     for location, step in case.located_steps(at):
         if step.session not in known:

@@ -81,7 +81,16 @@ def _check_policy(config: Config) -> Iterator[Finding]:
         with suppress(ValidationError):
             servers[name] = ServerSettings.model_validate(server)
     yield from (error(*problem) for problem in (*problems, *name_clashes(servers, pinned_tools(pins))))
-    yield from RuleCheck(policy, server_facts(servers), list(written)).findings()
+    yield from RuleCheck(policy, server_facts(servers), list(written), _signed_attributes(config)).findings()
+
+
+def _signed_attributes(config: Config) -> list[str] | None:
+    """None where the launcher has a config of its own, and may sign any."""
+    identity = config.data.get("identity")
+    if isinstance(identity, dict):
+        return list(identity["attributes"]) if isinstance(identity.get("attributes"), dict) else []
+    authz = config.data.get("authz")
+    return None if isinstance(authz, dict) and "address" in authz else []
 
 
 def _sound_part(sections: JsonObject, pins: Pins) -> tuple[Policy, list[Problem]]:

@@ -47,6 +47,7 @@ def _items(policy: Policy) -> Iterator[Problem]:
     rules = [rule.location for rule in policy.forbids]
     for name, profile in policy.profiles.items():
         rules += [("profiles", name, "budget", key) for key in _BUDGETS if getattr(profile.budget, key) is not None]
+        rules += [profile.when.location] if profile.when else []
         rules += [limit.location for limit in profile.all_limits]
         for grant in profile.grants:
             yield Problem(grant.location, _GRANT)

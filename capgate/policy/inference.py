@@ -10,7 +10,8 @@ from authz.formats.ijson import JsonObject
 from authz.lint import shapes
 from authz.policy.globs import Files, Glob, Place, file_place
 from authz.policy.placeholders import Template
-from authz.policy.schema import PinnedDefinition, Shape
+from authz.policy.schema import PinnedDefinition
+from authz.policy.shape import Shape
 from authz.token.claims import Scope
 
 LISTED_VALUES = 20

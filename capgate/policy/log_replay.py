@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from authz.audit.records import AnyRecord, ApprovalRecord, DecisionRecord, OutcomeRecord, SessionRecord
-from authz.core.approvals import ApprovalRequest, ApprovalTerms, call_digest
+from authz.core.approvals import ApprovalRequest, ApprovalTerms, Requirement, call_digest
 from authz.core.call import Call, Lineage, State
 from authz.formats.ijson import JsonObject
 from authz.policy.globs import Files
@@ -45,8 +45,10 @@ class LogReplay:
     def __init__(self, versions: Versions, stage: Stage, candidate: Policy | None = None) -> None:
         self.simulator = Simulator()
         self._versions, self._stage, self._candidate = versions, stage, candidate
-        self._approvers: defaultdict[str, list[str]] = defaultdict(list)
+        self._approvers: defaultdict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
+        """By request, each approver's name and groups."""
         self._facts_when_asked: dict[str, JsonObject] = {}
+        self._required_when_asked: dict[str, tuple[Requirement, ...]] = {}
         self._never_asked: dict[str, Rerun] = {}
         """By request, the call that the candidate allows at once. Its repeat would not have been made."""
         self._signed_tools: dict[str, tuple[str, ...]] = {}
@@ -67,7 +69,7 @@ class LogReplay:
         if isinstance(record, SessionRecord):
             self._session_event(record, await self._versions.at(record.time))
         elif isinstance(record, ApprovalRecord) and record.action == "approved":
-            self._approvers[record.approval].append(record.actor.partition("/")[2])  # After its role.
+            self._approvers[record.approval][record.actor.partition("/")[2]] = tuple(record.groups)  # ROLE/NAME
         elif isinstance(record, OutcomeRecord) and (fields := self._watched.pop(record.id, None)):
             self.simulator.see(record.session, record.tool, {f: v for f, v in record.seen.items() if f in fields})
         return None
@@ -148,7 +150,7 @@ class LogReplay:
             definition=definition.digest,
             resource=self._facts_when_asked.get(id, call.resource),
             why=(),
-            requirements=(),
+            requirements=self._required_when_asked.get(id, ()),
             deferred=bool(record.claim),
             lifetime=limits.APPROVAL_SECONDS,
             wait=0,
@@ -166,6 +168,7 @@ class LogReplay:
             digest="",
             state=state,
             approved_by=tuple(self._approvers.get(id, ())),
+            voted_as=self._approvers.get(id, {}),
         )
         call = replace(call, claim=record.claim and id, resume=record.resume and id)
         return situation._replace(call=call, state=State(situation.state.memory, [request]))
@@ -184,6 +187,8 @@ class LogReplay:
         self.simulator.requests.clear()  # The log says what became of each request. See `_with_answer`.
         if record.effect is Effect.PENDING:
             self._facts_when_asked.setdefault(record.approval, record.resource)
+            if verdict.ask and self._candidate is None:
+                self._required_when_asked.setdefault(record.approval, verdict.ask.requirements)
             if verdict.effect is Effect.ALLOW:
                 self._never_asked[record.approval] = rerun
         self._watch(record, list(verdict.watched))

@@ -61,11 +61,11 @@ class Recording:
         for id in selection.sessions:
             response = await self._connection.operator.GetSession(pb.GetSessionRequest(session=id))
             principals.add(response.session.principal)
-        # Only a limit per ticket ties one principal's sessions to another's.
+        # Only a limit per ticket or per context key ties one principal's sessions to another's.
         principal = principals.pop() if len(principals) == 1 else ""
         if principal:
             policies += tuple([await self.versions.get(each.version) for each in self.versions.listed])
-            if any("ticket" in profile.shared_scopes for policy in policies for profile in policy.profiles.values()):
+            if any(each.shared_scopes - {"principal"} for policy in policies for each in policy.profiles.values()):
                 principal = ""
         async for record in self._read(audit_request(_KINDS, until=selection.until, principal=principal)):
             yield record

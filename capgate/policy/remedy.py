@@ -112,6 +112,8 @@ def _changes(situation: Situation, reason: Reason, rule: str, step: TraceStep) -
         yield [(_map_location(policy, at), _optional(value_at(policy.sections, _map_location(policy, at))))]
     elif step.check == "when":
         yield [(at, f"{grouped(written)} || ({_this_call(situation)})")]
+    elif step.check == "may_act":
+        yield [(at, f"{grouped(written)} || principal.id == {_cel(lineage[0].principal)}")]
     elif step.check in ("forbid", "approval"):
         terms, but_this = written if isinstance(written, dict) else {}, f"!({_this_call(situation)})"
         yield [(at, terms | {"when": f"{grouped(terms['when'])} && {but_this}" if "when" in terms else but_this})]

@@ -1,5 +1,7 @@
 """A session and a call that someone has written down, made as a launcher and a tool server would make them."""
 
+import msgspec
+
 from authz.config.file import Config
 from authz.core.call import Call
 from authz.formats import ijson
@@ -8,7 +10,7 @@ from authz.formats.text import quoted
 from authz.formats.tools import server_of
 from authz.policy.globs import Files
 from authz.policy.policy import Policy
-from authz.token.claims import DEFAULT_ISSUER, Scope
+from authz.token.claims import DEFAULT_ISSUER, Attributes, Scope
 from authz.vocabulary import limits
 from authz.vocabulary.errors import ConfigError, did_you_mean
 from authz.vocabulary.reasons import Denial
@@ -71,3 +73,10 @@ class Stage:
         if server not in self._guards and server in self._servers and (paths := self._servers[server].paths):
             roots_of(self._config, paths)  # Raises, and names the variable that is unset.
         return self._guards.get(server)
+
+
+def with_attributes(scope: Scope, written: JsonObject) -> Scope:
+    try:
+        return msgspec.structs.replace(scope, attributes=msgspec.convert(written, Attributes))
+    except msgspec.ValidationError:
+        raise ConfigError("An attribute is a text, a number, true or false, or a list of those.") from None

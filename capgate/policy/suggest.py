@@ -78,7 +78,7 @@ async def suggest(recording: Recording, stage: Stage, selection: Selection) -> S
         raise Refused("The log has no allowed call that matches. Run a session first, or widen the filters.")
     _Writer(suggestion).write(uses)
     # Such as a condition on a label that only an unused tool gave.
-    for severity, (at, message) in RuleCheck(suggestion.policy(), {}, []).findings():
+    for severity, (at, message) in RuleCheck(suggestion.policy(), {}, [], None).findings():
         if severity == "error":
             suggestion.notes.append(f"{rule_name(at)}: {message}")
     return suggestion

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from authz.core.approvals import call_digest
+from authz.core.approvals import Approver, call_digest
 from authz.core.call import Verdict
 from authz.core.decide import refusal
 from authz.core.memory import seen_values
@@ -21,7 +21,7 @@ from authz.vocabulary.reasons import Denial, Effect, Reason
 from capgate.policy.cases import MAIN, Case, CaseFile, CaseStep
 from capgate.policy.coverage import Coverage
 from capgate.policy.simulator import Simulator
-from capgate.policy.staging import Stage
+from capgate.policy.staging import Stage, with_attributes
 from launcher.scope_request import ScopeRequest
 
 _ACCIDENTS = (Reason.INVALID_ARGUMENTS, Reason.TOOL_CHANGED, Reason.POLICY_ERROR)
@@ -73,12 +73,13 @@ class _Run:
         written = self._grant if own is None else own if own.parent else own.over(self._grant)
         grant = ScopeRequest(written.profile, written.principal, written.tickets, written.tools, written.context)
         if own is None or own.parent is None:
-            self._simulator.admit(self._stage.scope(self._policy, name, grant, written.issuer, self._now))
+            scope = self._stage.scope(self._policy, name, grant, written.issuer, self._now)
+            self._simulator.admit(with_attributes(scope, written.attributes))
             return
         self._start(own.parent)
         parent = self._simulator.sessions[own.parent].scope
         scope = self._stage.scope(self._policy, name, grant.under(_claims_of(parent)), parent.issuer, self._now)
-        self._simulator.admit(scope, own.parent)
+        self._simulator.admit(replace(scope, attributes=parent.attributes), own.parent)
 
     def _take(self, step: CaseStep) -> Verdict:
         if step.call:
@@ -117,9 +118,9 @@ class _Run:
         request = requests[-1]
         try:
             if step.reject:
-                self._simulator.put(request.reject(step.reject, "", self._now))
+                self._simulator.put(request.reject(Approver(step.reject, step.groups), "", self._now))
             else:
-                self._simulator.put(request.approve(step.approve or "", self._now))
+                self._simulator.put(request.approve(Approver(step.approve or "", step.groups), self._now))
         except Refused as refused:
             return Verdict(Effect.DENY, Reason.APPROVAL_REQUIRED, str(refused))
         return Verdict(Effect.ALLOW, Reason.ALLOWED)

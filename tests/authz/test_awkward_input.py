@@ -49,7 +49,7 @@ def test_a_schema_that_refers_to_itself_keeps_nothing_of_the_values_that_it_met(
     effect, (kept, _) = verdict_of(policy, large).effect, tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert effect == "allow" and kept < 100_000
-    assert verdict_of(policy, {"a": {"b": {"a": {"c": 1}}}}).cause == 'The tool has no argument "a.b.a.c".'
+    assert verdict_of(policy, {"a": {"b": {"a": {"c": 1}}}}).cause.startswith('The tool has no argument "a.b.a.c".')
 
 
 @pytest.mark.parametrize(

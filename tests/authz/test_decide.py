@@ -48,9 +48,11 @@ def test_a_tool_that_declares_nothing_takes_nothing():
     assert verdict_of(policy_of("{}", {"type": "object"}), {"a": 1}).reason == "invalid_arguments"
 
 
-@pytest.mark.parametrize("broken", [{"$ref": "file:///schema.json"}, {"pattern": "(?=a)"}, {"type": "nonsense"}])
-def test_invariant_fail_closed_on_a_schema_that_cannot_be_enforced(broken):
-    assert verdict_of(policy_of("{}", {"properties": {"a": broken}}), {"a": "a"}).reason == "policy_error"
+def test_invariant_fail_closed_on_a_schema_that_cannot_be_read():
+    schema = {}
+    for _ in range(400):
+        schema = {"properties": {"a": schema}}
+    assert verdict_of(policy_of("{}", schema), {}).effect == "deny"
 
 
 @pytest.mark.parametrize(

@@ -186,9 +186,8 @@ def test_servers_that_are_not_pinned_or_clash_or_have_odd_schemas(tmp_path):
 
     odd = server(send=record(to=TEXT), tag=record(value={"$ref": "https://elsewhere.example/schema"}))
     write(tmp_path, with_tools("billing/tag: {args: {value.x: any}}"), pins=PINS | {"billing": odd})
-    clash, unusable = policy_json(tmp_path, "check", status=1)
+    [clash] = policy_json(tmp_path, "check", status=1)
     assert "prefix" in clash["message"]
-    assert "its schema cannot be checked" in unusable["message"]
 
 
 @pytest.mark.parametrize(

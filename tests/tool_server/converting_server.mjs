@@ -42,6 +42,12 @@ const tools = {
   command: z.string().trim(),
   key: z.string().trim(),
   delete: z.number(),
+  forbidden_id: z.guid().toLowerCase(),
+  moment: z.preprocess((text) => new Date(Number(text) * 1000 || text).toISOString().replace(".000", ""), z.iso.datetime()),
+  recipient: z.union([z.object({ channel: z.string() }), z.object({ email: z.string() })]),
+  push: z.object({ branch: z.string().default("main") }),
+  public_url: z.url({ normalize: true }),
+  other_url: z.url({ normalize: true }),
 };
 for (const [name, type] of Object.entries(tools)) {
   server.registerTool(name, { inputSchema: { value: type } }, ({ value }) => {

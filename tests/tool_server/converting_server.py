@@ -5,13 +5,14 @@ With a port it serves Streamable HTTP, and without one stdio.
 
 import json
 import sys
+from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
 from uuid import UUID
 
 from mcp.server import MCPServer
-from pydantic import BaseModel, Field, StringConstraints
+from pydantic import BaseModel, Field, HttpUrl, StringConstraints
 
 server = MCPServer("converting")
 IN_ORDER = Field(union_mode="left_to_right")
@@ -20,6 +21,18 @@ Trimmed = Annotated[str, StringConstraints(strip_whitespace=True)]
 
 class Options(BaseModel):
     force: bool = False
+
+
+class Channel(BaseModel):
+    channel: str
+
+
+class Email(BaseModel):
+    email: str
+
+
+class Push(BaseModel):
+    branch: str = "main"
 
 
 def got(value):
@@ -53,6 +66,12 @@ tool("branch", Trimmed)
 tool("command", Trimmed)
 tool("key", Trimmed)
 tool("delete", int)
+tool("forbidden_id", UUID)
+tool("moment", datetime)
+tool("recipient", Channel | Email)
+tool("push", Push)
+tool("public_url", HttpUrl)
+tool("other_url", HttpUrl)
 
 
 @server.tool()

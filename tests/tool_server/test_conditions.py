@@ -11,7 +11,7 @@ CASES = [
     (r"args.value.matches('^\\w+$')", "z", "ж", "condition_failed"),
     (r"args.value.matches('^[\\w-]{1,255}$')", "abc", "a c", "condition_failed"),
     ("args.value.startsWith('safe')", "safe", "safe\0evil", "policy_error"),
-    ("size(args.value.filter(x, x > 0)) > 0", [1] * 500, [1] * 9000, "too_large"),
+    ("size(args.value.filter(x, x > 0)) > 0", [1] * 1000, [1] * 9000, "too_large"),
 ]
 
 

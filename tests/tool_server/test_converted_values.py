@@ -43,8 +43,17 @@ GRANTS = {
     "key": value_is({"not_path": ["secret/**"]}),
     "delete": value_is({"seen_in": {"tool": "s/search", "field": "ids"}}),
     "search": {},
+    "forbidden_id": {},
+    "moment": {"when": "args.value != '2026-01-01T00:00:00Z'"},
+    "recipient": {"args": {"value.email": {"email_domain": ["a.example"]}}, "other_args": "any"},
+    "push": {"args": {"value.branch": {"none_of": ["main"], "optional": True}}},
+    "public_url": value_is({"pattern": r"https://a\.example/pub/.*"}),
+    "other_url": value_is({"not_pattern": r"^https://a\.example/admin"}),
 }
-FORBID = [{"name": "no-ssh", "tools": ["s/forbidden_port"], "when": "args.value == 22"}]
+FORBID = [
+    {"name": "no-ssh", "tools": ["s/forbidden_port"], "when": "args.value == 22"},
+    {"name": "not-that", "tools": ["s/forbidden_id"], "when": f"args.value == '{ACCOUNT}'"},
+]
 
 # The tool, and what is sent.
 REFUSED = [
@@ -64,6 +73,13 @@ REFUSED = [
     ("command", " rm -r x"),
     ("key", " secret/a"),
     ("delete", 1.2345678901234568e18),
+    ("forbidden_id", ACCOUNT.upper()),
+    ("moment", "1767225600"),
+    ("moment", "2026-01-01T01:00:00+01:00"),
+    ("recipient", {"email": "b@a.example", "channel": "public"}),
+    ("push", {}),
+    *(("public_url", f"https://a.example/pub/{up}admin") for up in ("../", "%2e%2E/", "..\\", ".\t./")),
+    *(("other_url", url) for url in ("https://A.example:443/admin", "https://a.example/x/../admin")),
 ]
 # The tool, what is sent, and what the tool gets.
 HONEST = [
@@ -81,6 +97,11 @@ HONEST = [
     ("force", "no", False),
     ("branch", " dev", "dev"),
     ("delete", 7, 7),
+    ("forbidden_id", ACCOUNT.upper().replace("B", "C"), ACCOUNT.replace("b", "c")),
+    ("recipient", {"email": "b@a.example"}, {"email": "b@a.example"}),
+    ("push", {"branch": "dev"}, {"branch": "dev"}),
+    ("public_url", "https://a.example/pub/a..b", "https://a.example/pub/a..b"),
+    ("other_url", "https://A.example/pub", "https://a.example/pub"),
 ]
 
 
