@@ -89,6 +89,20 @@ class Condition:
         )
         return [text for node in searches for last in node.children[-1:] if (text := text_of(last)) is not None]
 
+    @functools.cached_property
+    def names_of_texts(self) -> set[str]:
+        """The arguments that it does nothing with but compare them with a text in quotes."""
+        sides = (
+            node.children[::order]
+            for node in walk(self.tree)
+            if isinstance(node, FunctionCall) and node.function in ("_==_", "_!=_")
+            for order in (1, -1)
+        )
+        compared = {id(one) for one, other in sides if text_of(other) is not None}
+        uses = [(path_of(node)[1:], id(node) in compared) for node in reads(self.tree) if path_of(node)[0] == "args"]
+        other_uses = {steps[:1] for steps, is_compared in uses if len(steps) != 1 or not is_compared}
+        return set() if () in other_uses else {steps[0] for steps, _ in uses if steps[:1] not in other_uses}
+
     def inputs(self, value_of: Callable[[str], Any]) -> dict[str, Any]:
         inputs = {name: value_of(name) for name in self.variables}
         if "args" in inputs:

@@ -95,10 +95,15 @@ class Readings:
             return _UNKNOWN if as_unknown else converted[convert]
 
         options: dict[_Field, dict[_Conversion, Any]] = {}
-        for name, value, inner in shape.scalars(arguments):
-            self._work.spend(_VISIT_VALUE)
-            if converted := self._converted(value, inner):
-                options.setdefault(field_of(name, inner), {}).update(converted)
+        for argument, whole in arguments.items():
+            for name, value, inner in shape.at(argument).scalars(whole, argument):
+                self._work.spend(_VISIT_VALUE)
+                converted = self._converted(value, inner)
+                if converted and argument in condition.names_of_texts:
+                    # A number equals no text, so to this condition it is just another unknown value.
+                    converted = {convert: result for convert, result in converted.items() if isinstance(result, str)}
+                if converted:
+                    options.setdefault(field_of(name, inner), {}).update(converted)
         if condition.variables == ["args"] and not _BOOLEAN_WORD.search(condition.source):
             # It has no boolean to compare with, so reading 1 as true could only make it fail, at the full cost.
             for field in (each for each in options if each.types == ANY_TYPE):
