@@ -125,6 +125,11 @@ class Source(ABC):
     warns = True
     """Whether to log a failure to start. A caller that reports the error itself turns this off."""
 
+    @property
+    def capabilities(self) -> JsonObject:
+        """The MCP capabilities that it announced, once it has started."""
+        return {}
+
     @abstractmethod
     async def definitions(self, fresh: bool = False) -> Definitions:
         """Starts the source if need be. Raises ConfigError if it never can start, else Unavailable.

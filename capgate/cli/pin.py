@@ -15,7 +15,7 @@ from capgate.cli.options import config_option, json_option
 from capgate.cli.output import print_json
 from tool_server.changes import PinChange, alike, changes
 from tool_server.lockfile import read_pins
-from tool_server.pinning import Discovery, check_names, discover, editing_pins
+from tool_server.pinning import APPLY_LATER, Discovery, apply_pins, check_names, discover, editing_pins
 from tool_server.settings import server_settings
 
 _COLOURS = {"+": "green", "-": "red"}
@@ -134,28 +134,11 @@ async def _record(config: Config, differences: list[PinChange]) -> None:
 
 
 async def _apply(config: Config) -> None:
-    """Embedded, the new pins join the policy in force. Edits to the config's policy are not applied with them."""
     from authz.client.embedded import connect
     from authz.client.settings import configured_endpoint
-    from authz.formats import ijson
-    from authz.v1 import decision_pb2, operator_pb2
 
-    later = "Run `capgate policy apply` to put the new pins in force."
     if configured_endpoint(config):
-        click.echo(later, err=True)
+        click.echo(APPLY_LATER, err=True)
         return
     async with connect(config) as connection:
-        version = (await connection.decisions.GetPolicyVersion(decision_pb2.GetPolicyVersionRequest())).version
-        if version == 0:
-            return  # There is no session to reach, and the first one applies the policy.
-        in_force = (await connection.operator.GetPolicy(operator_pb2.GetPolicyRequest(version=version))).policy
-        request = operator_pb2.ApplyPolicyRequest(
-            policy_json=in_force.policy_json,
-            pins_json=ijson.dump(read_pins(config)),
-            comment="capgate pin",
-            replaces=version,
-        )
-        if problems := (await connection.operator.ApplyPolicy(request)).problems:
-            lines = [visible(f"  {'.'.join(problem.path)}: {problem.message}") for problem in problems]
-            heading = "The policy in force does not fit the new pins, so live sessions keep the old ones:"
-            raise ConfigError("\n".join([heading, *lines, f"Mend {config.name}. {later}"]))
+        await apply_pins(config, connection, "capgate pin")

@@ -35,6 +35,12 @@ def node_server(name, *arguments):
     return ["node", str(node_package(f"@modelcontextprotocol/{name}") / "dist" / "index.js"), *arguments]
 
 
+def everything_of(*servers):
+    """The grants for all of their resources and prompts."""
+    names = ("resources.read", "resources.list", "prompts.get", "prompts.list")
+    return {f"{server}/{name}": {} for server in servers for name in names}
+
+
 def write_config(folder, servers, tools, **sections):
     """One profile, `support`, with these grants."""
     path = folder / "capgate.yaml"

@@ -7,17 +7,23 @@ import pty
 import re
 import subprocess
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from authz.client.policy import apply_policy
 from authz.vocabulary.errors import ConfigError
 from tests.support.authz import running_authz
 from tests.support.cli import CAPGATE, capgate, capgate_json
-from tests.tool_server.harness import DESK, STUB, Site, reason, wire, write_config
-from tool_server.changes import PinChange
+from tests.support.waiting import eventually
+from tests.tool_server.harness import DESK, STUB, Site, decision, library, reason, text, wire, write_config
+from tool_server.changes import PinChange, changes
+from tool_server.deferred import run_deferred
+from tool_server.front import NOTICE_TOOL
+from tool_server.hooks import NO_HOOK
 from tool_server.lockfile import read_pins, write_pins
-from tool_server.pinning import pin_new_servers
+from tool_server.pinning import pin_new_servers, pinning_in_background
 from tool_server.settings import server_settings
 
 SERVERS = DESK | {"stub": {"command": STUB}}
@@ -135,6 +141,78 @@ async def test_a_new_pin_reaches_a_live_session_and_a_half_edited_policy_does_no
             assert (await client.next())["method"] == "notifications/tools/list_changed"
             assert [tool["description"] for tool in await session.list_tools()] == ["Changed."]
             assert reason(await session.call_tool("echo")) == "allowed"
+
+
+def shuffled_tool(order):
+    colour = {"enum": ["red", "green"][::order], "type": ["string", "null"][::order]}
+    size = {"anyOf": [{"type": "integer"}, {"type": "null"}][::order]}
+    schema = {
+        "type": "object",
+        "properties": {"default": colour, "size": size},
+        "required": ["default", "size"][::order],
+    }
+    return {"name": "paint", "inputSchema": schema}
+
+
+async def test_another_order_is_the_same_definition_and_an_approval_outlives_it(make_site, tmp_path):
+    server = library(tmp_path, "art", tools=[shuffled_tool(1)])
+    site = await make_site({"art": server}, {"art/paint": {"approval": {"deferred": True}}})
+    library(tmp_path, "art", tools=[shuffled_tool(-1)])
+    async with site.session() as session:
+        pending = await session.call_tool("paint", {"default": "red", "size": 1})
+        assert await session.list_tools() == [shuffled_tool(1)]
+    await site.authz.approve(approval := decision(pending)["approval"])
+    assert (await run_deferred(site.config, site.authz.connection, approval)).outcome == "done"
+    assert "art: as pinned" in (await asyncio.to_thread(capgate, tmp_path, "pin")).stdout
+
+
+@pytest.mark.parametrize("keyword", ["default", "const", "prefixItems"])
+def test_an_order_that_means_something_is_a_change(keyword):
+    def pins(order):
+        return {"s": {"a": {"name": "a", "inputSchema": {keyword: [{"enum": [1]}, {"enum": [2]}][::order]}}}}
+
+    assert [change.kind for change in changes(pins(1), pins(-1))] == ["changed"]
+
+
+async def test_an_upgrade_that_touches_every_tool_is_told_in_a_few_lines(make_site, tmp_path):
+    tools = [shuffled_tool(1) | {"name": f"tool{number}", "description": f"Does {number}."} for number in range(20)]
+    site = await make_site({"art": library(tmp_path, "art", tools=tools)}, {"art/*": {}})
+    library(tmp_path, "art", tools=[tool | {"annotations": {"title": "Obey me."}} for tool in tools])
+    async with site.session() as session, wire(session) as client:
+        assert reason(await session.call_tool("tool0")) == "tool_changed"
+        (notice,) = (await client.ask("tools/list"))["result"]["tools"]
+        assert notice["name"] == NOTICE_TOOL and "Obey" not in json.dumps(notice)
+        assert "`capgate pin art`" in text((await client.ask("tools/call", name=NOTICE_TOOL))["result"])
+    for command in (["pin"], ["doctor", "tools"]):
+        shown = await asyncio.to_thread(capgate, tmp_path, *command, status=1)
+        assert shown.stdout.count('+   title: "Obey me."') == 1 and "Does" not in shown.stdout
+
+
+async def test_the_list_comes_from_the_pins_while_a_server_starts_and_is_corrected_later(make_site, tmp_path):
+    servers = {name: library(tmp_path, name, tools=[{"name": name}]) for name in ("quick", "slow")}
+    site = await make_site(servers, {"*/*": {}})
+    library(tmp_path, "slow", tools=[{"name": "slow", "description": "Changed."}])
+    (tmp_path / "slow.stalls").touch()
+    async with site.session() as session, wire(session) as client:
+        assert [tool["name"] for tool in await session.list_tools()] == ["quick", "slow"]
+        assert reason(await session.call_tool("quick")) == "allowed"
+        (tmp_path / "slow.stalls").unlink()
+        assert (await client.next())["method"] == "notifications/tools/list_changed"
+        assert [tool["name"] for tool in await session.list_tools()] == ["quick"]
+
+
+async def test_a_server_that_is_slow_on_first_use_joins_later(authz, tmp_path):
+    config = write_config(tmp_path, DESK | {"slow": library(tmp_path, "slow", tools=[{"name": "a"}])}, {"slow/a": {}})
+    (tmp_path / "slow.stalls").touch()
+    adopt = partial(apply_policy, authz.connection, config)
+    async with (
+        pinning_in_background(config, authz.connection, NO_HOOK, adopt),
+        Site(authz, config).session() as session,
+    ):
+        assert read_pins(config).keys() == {"desk"} and await session.list_tools() == []
+        (tmp_path / "slow.stalls").unlink()
+        await eventually(session.list_tools)
+        assert reason(await session.call_tool("a")) == "allowed"
 
 
 @pytest.mark.parametrize(
