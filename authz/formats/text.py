@@ -12,11 +12,11 @@ _SPELLING = re.compile("(?<=[^\\x00-\\x7f])[\u200c\u200d\ufe0e\ufe0f]|(?<=[0-9#*
 _dump = json.JSONEncoder(ensure_ascii=False).encode
 
 
-def visible(text: str) -> str:
-    """The whole text on one line, with control, invisible and direction characters spelt out."""
+def visible(text: str, keep: str = "") -> str:
+    """The whole text on one line, with control, invisible and direction characters spelt out, but for `keep`."""
     if text.isprintable() and (text.isascii() or not _BLANK.search(text)):
         return text
-    return "".join(c if c.isprintable() and not _BLANK.match(c) else json.dumps(c)[1:-1] for c in text)
+    return "".join(c if c in keep or (c.isprintable() and not _BLANK.match(c)) else json.dumps(c)[1:-1] for c in text)
 
 
 def prose(text: str) -> str:

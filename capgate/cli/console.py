@@ -6,7 +6,6 @@ import socket
 
 import click
 
-from authz.client import embedded
 from authz.config.file import Config
 from authz.formats.text import visible
 from authz.system import platform
@@ -14,8 +13,9 @@ from authz.system.asgi import serving
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary.errors import ConfigError, NotPermitted
 from capgate.cli.options import config_option
-from capgate.console.access import HOST, Access
-from capgate.console.app import ROLES, Console
+from capgate.console.access import ROLES
+from capgate.console.authz_link import AuthzLink
+from capgate.console.one_time_link import HOST, OneTimeLink
 
 _LAST_SECONDS = 10
 """A decision that is on its way when Ctrl-C comes still gets its answer."""
@@ -35,14 +35,14 @@ def console(config: Config, port: int) -> None:
 
 
 async def _serve(config: Config, listener: socket.socket) -> None:
-    async with embedded.connect(config) as connection:
-        caller = await connection.operator.GetCaller(pb.GetCallerRequest())
+    async with AuthzLink(config) as authz:
+        caller = await (await authz.connection()).operator.GetCaller(pb.GetCallerRequest())
         if caller.role not in ROLES:
             raise NotPermitted(f"This certificate is a {caller.role}'s. Use an approver's, an auditor's or an admin's.")
-        access = Access(listener.getsockname()[1])
-        async with serving(Console(config, connection, caller, access).app(), listener, grace_seconds=_LAST_SECONDS):
+        gate = OneTimeLink(authz, caller, listener.getsockname()[1])
+        async with serving(gate.app(), listener, grace_seconds=_LAST_SECONDS):
             # The link is not handed to a browser: other users can read a process's arguments.
             click.echo(f"The console acts as {visible(caller.name)} ({caller.role}). This link works once:", err=True)
-            click.echo(access.link)
+            click.echo(gate.link)
             click.echo("Ctrl-C ends it.", err=True)
             await asyncio.Event().wait()

@@ -8,6 +8,7 @@ import click
 from rich.cells import cell_len
 
 from authz.formats.text import visible, visible_json
+from capgate.operator.direction import in_order
 
 _COLOURS = {
     **dict.fromkeys(("allow", "approved", "active", "done", "open", "ok", "pass"), "green"),
@@ -44,8 +45,8 @@ def cell(value: Any) -> str:
     if value is None or value in ("", []):
         return "-"
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        return visible(", ".join(value))
-    return visible(value) if isinstance(value, str) else visible_json(value)
+        value = ", ".join(value)
+    return in_order(visible(value) if isinstance(value, str) else visible_json(value))
 
 
 def coloured(word: str) -> str:

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted
 from capgate.cli.output import cell, table_line
-from capgate.operator.records import particulars, verdict
+from capgate.operator.records import logged_arguments, particulars, verdict
 
 _DECISION_COLUMNS = ("time", "id", "session", "principal", "tool", "effect", "reason", "outcome", "arguments")
 _RECORD_COLUMNS = ("time", "session", "principal", "kind", "what", "details")
@@ -43,5 +43,5 @@ def _value(entry: JsonObject, column: str) -> Any:
         case "details":
             return particulars(entry)
         case "arguments":
-            return quoted(entry.get("arguments"))
+            return quoted(logged_arguments(entry))
     return entry.get(column)

@@ -59,7 +59,7 @@ async def show(config: Config, id: str, as_json: bool) -> None:
         print_json(session | {"timeline": timeline})
         return
     budgets = [f"{each['name']}: {each['used']} of {each['max']}" for each in session["budgets"]]
-    print_fields(session | {"calls": _calls(session), "budgets": budgets})
+    print_fields(session | {"pending": None, "calls": _calls(session), "budgets": budgets})
     click.echo()
     if timeline is None:
         click.echo("The timeline is left out: this credential may not read the log.", err=True)
@@ -69,7 +69,7 @@ async def show(config: Config, id: str, as_json: bool) -> None:
 
 def print_sessions(listed: Sequence[JsonObject], if_empty: str) -> None:
     """With what each did."""
-    columns = ("id", "state", "started", "principal", "profile", "tickets", "allowed", "denied", "pending")
+    columns = ("id", "state", "started", "principal", "profile", "tickets", "allowed", "denied", "waiting")
     print_table((*columns, "calls"), ([*(each[name] for name in columns), _calls(each)] for each in listed), if_empty)
 
 

@@ -1,1 +1,1 @@
-"""The console: pages on loopback that act with the credential of whoever started them."""
+"""The console: pages for the people who approve and oversee. authz judges every call by who is asking."""

@@ -1,17 +1,30 @@
-"""Who may use the console: the one browser that opened the one-time link, and only from the console's own pages."""
+"""What stands before every page: who is asking, and whether a form came from the console's own page."""
 
 import secrets
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 from urllib.parse import parse_qsl
 
 from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from authz.v1 import operator_pb2 as pb
 from authz.vocabulary import limits
 
-HOST = "127.0.0.1"
-_COOKIE = "capgate"
+if TYPE_CHECKING:
+    from authz.v1.operator_pb2_grpc import OperatorServiceAsyncStub
+
+ROLES = {
+    "local": {"read", "decide", "revoke"},
+    "admin": {"read", "decide", "revoke"},
+    "auditor": {"read"},
+    "approver": {"decide"},
+}
+"""Which links and buttons a role is offered. It grants nothing."""
+
 _FORM_BYTES = 64 * limits.KIB
 _HEADERS = {
     "Content-Security-Policy": (
@@ -24,73 +37,90 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_START_AGAIN = "Run `capgate console` again, and open the link that it prints."
 
 
-class Access:
-    """The secrets of one run of the console."""
+class Visitor(NamedTuple):
+    """The person at the browser, as authz sees them."""
 
-    def __init__(self, port: int) -> None:
-        # A browser sends a cookie to every port of a host. Under a secret path, it sends it to no other program.
-        self.prefix = f"/{secrets.token_urlsafe(12)}"
-        self.csrf = secrets.token_urlsafe(32)
-        self.cookie = secrets.token_urlsafe(32)
-        self.hosts = (f"{HOST}:{port}", f"localhost:{port}")
-        self._code = secrets.token_urlsafe(24)
-        self._code_is_spent = False
-        self.link = f"http://{self.hosts[0]}/enter?code={self._code}"
+    operator: "OperatorServiceAsyncStub"
+    """Its calls are made in their name."""
+    caller: pb.GetCallerResponse
+    csrf: str
 
-    def spend(self, code: str) -> bool:
-        if self._code_is_spent or not _same(code, self._code):
-            return False
-        self._code_is_spent = True
-        return True
+    @property
+    def roles(self) -> list[str]:
+        return list(filter(None, self.caller.roles or [self.caller.role]))
+
+    @property
+    def may(self) -> set[str]:
+        return {action for role in self.roles for action in ROLES.get(role, ())}
 
 
-class AccessMiddleware:
-    """Stands before every route. It leaves a POST's checked fields in `request.state.form`."""
+Page = Callable[[Request, Visitor], Awaitable[Response]]
 
-    def __init__(self, app: ASGIApp, access: Access) -> None:
-        self._app, self._access = app, access
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+class Gate(Protocol):
+    """A way in: the one-time link of `capgate console`, or the sign-in of `serve console`."""
+
+    prefix: str
+    """The path under which the pages are."""
+
+    def refuse_host(self, host: str) -> str | None:
+        """Why the console does not answer under this name. None if it does."""
+
+    def origin(self, request: Request) -> str:
+        """That of the console's own pages."""
+
+    async def admit(self, request: Request) -> Visitor | Response:
+        """The visitor, or the answer for someone who is not let in."""
+
+
+def for_visitors(gate: Gate, page: Page) -> Callable[[Request], Awaitable[Response]]:
+    """An endpoint for the page. It leaves a POST's checked fields in `request.state.form`."""
+
+    async def endpoint(request: Request) -> Response:
+        if is_post := request.method == "POST":
+            await read_form(gate, request)
+        visitor = await gate.admit(request)
+        if isinstance(visitor, Response):
+            return visitor
+        request.state.visitor = visitor
+        if is_post:
+            check_csrf(request, visitor.csrf)
+        return await page(request, visitor)
+
+    return endpoint
+
+
+async def read_form(gate: Gate, request: Request) -> None:
+    if request.headers.get("origin") not in (None, gate.origin(request)):
+        raise HTTPException(403, "This form is not from the console's own page, so nothing was done.")
+    body = b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > _FORM_BYTES:
+            raise HTTPException(413, "The form is too large, so nothing was done. Write less.")
+    request.state.form = dict(parse_qsl(body.decode(errors="replace")))
+
+
+def check_csrf(request: Request, expected: str) -> None:
+    if not is_same(request.state.form.get("csrf", ""), expected):
+        raise HTTPException(403, "This form is not from your own page, so nothing was done. Load the page again.")
+
+
+def is_same(given: str, secret: str) -> bool:
+    return secrets.compare_digest(given.encode(errors="replace"), secret.encode())
+
+
+def protected(app: ASGIApp, gate: Gate) -> ASGIApp:
+    """Checks the Host header, and adds the security headers to every answer."""
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        answer = await self._answer(Request(scope, receive)) or self._app
-        await answer(scope, receive, send_with_headers)
+        refusal = gate.refuse_host(Request(scope).headers.get("host", ""))
+        await (PlainTextResponse(refusal, 400) if refusal else app)(scope, receive, send_with_headers)
 
-    async def _answer(self, request: Request) -> Response | None:
-        """None lets the request through."""
-        access, host = self._access, request.headers.get("host")
-        if host not in access.hosts:
-            return PlainTextResponse(f"The console answers only as {' or '.join(access.hosts)}.", 400)
-        if request.scope["path"] == "/enter" and request.method == "GET":
-            return self._enter(request.query_params.get("code", ""))
-        if not _same(request.cookies.get(_COOKIE, ""), access.cookie):
-            return PlainTextResponse(f"This browser has not opened the console's link. {_START_AGAIN}", 403)
-        if request.method in ("GET", "HEAD"):
-            return None
-        body = b""
-        async for chunk in request.stream():
-            if len(body := body + chunk) > _FORM_BYTES:
-                return PlainTextResponse("The form is too large, so nothing was done. Go back and write less.", 413)
-        request.state.form = form = dict(parse_qsl(body.decode(errors="replace")))
-        own_origin = f"http://{host}"
-        if request.headers.get("origin", own_origin) != own_origin or not _same(form.get("csrf", ""), access.csrf):
-            return PlainTextResponse("This form is not from the console's own page, so nothing was done.", 403)
-        return None
-
-    def _enter(self, code: str) -> Response:
-        if not self._access.spend(code):
-            return PlainTextResponse(f"This link is wrong, or has been used. {_START_AGAIN}", 403)
-        home = f"{self._access.prefix}/"
-        response = RedirectResponse(home, 303)
-        response.set_cookie(_COOKIE, self._access.cookie, path=home, httponly=True, samesite="strict")
-        return response
-
-
-def _same(given: str, secret: str) -> bool:
-    return secrets.compare_digest(given.encode(errors="replace"), secret.encode())
+    return serve

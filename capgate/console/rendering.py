@@ -1,59 +1,90 @@
-"""The templates, and how they keep an agent's words as text."""
+"""Turning a template into a page."""
 
-import json
 import time
 from datetime import datetime
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup, escape
+from markupsafe import Markup
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.staticfiles import StaticFiles
 
 from authz.formats.text import quoted, visible
 from authz.formats.times import format_time
 from authz.vocabulary import limits
+from capgate.console import markup
 from capgate.operator import approval_text, records
 
 _UNITS = ((limits.DAY, "d"), (limits.HOUR, "h"), (limits.MINUTE, "min"))
 
 
-def url_under(prefix: str, *segments: str, **query: Any) -> str:
-    path = "/".join([prefix, *(quote(segment, safe="") for segment in segments or ("",))])
-    return f"{path}?{urlencode(query)}" if query else path
+class Link(NamedTuple):
+    text: str
+    url: str
 
 
-def environment(prefix: str) -> Environment:
-    templates = Environment(
-        loader=PackageLoader("capgate.console"),
-        autoescape=True,
-        finalize=_spelt_out,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.globals["url"] = partial(url_under, prefix)
-    templates.filters |= {
-        "exact": exact,
-        "clock": clock,
-        "relative": relative,
-        "quoted": quoted,
-        "number": "{:,}".format,
-        "standing": approval_text.standing,
-        "who_must_approve": approval_text.who_must_approve,
-        "new_in_preview": approval_text.new_in_preview,
-        "ending": records.ending,
-        "verdict": records.verdict,
-        "particulars": records.particulars,
-    }
-    return templates
+class Renderer:
+    def __init__(self, prefix: str, can_sign_out: bool = False, remembers_home: bool = False) -> None:
+        self._prefix = prefix
+        self._templates = Environment(
+            loader=PackageLoader("capgate.console"),
+            autoescape=True,
+            finalize=_spelt_out,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        self._templates.globals.update(url=self.url, can_sign_out=can_sign_out, remembers_home=remembers_home)
+        self._templates.filters |= {
+            "exact": markup.exact,
+            "inline": markup.inline,
+            "typed": markup.typed,
+            "clock": clock,
+            "relative": relative,
+            "quoted": quoted,
+            "number": "{:,}".format,
+            "standing": approval_text.standing,
+            "progress": approval_text.progress,
+            "who_must_approve": approval_text.who_must_approve,
+            "new_in_preview": approval_text.new_in_preview,
+            "ending": records.ending,
+            "verdict": records.verdict,
+            "particulars": records.particulars,
+            "logged_arguments": records.logged_arguments,
+        }
+        self._templates.tests["digest"] = records.is_digest
+
+    def url(self, *segments: str, **query: Any) -> str:
+        path = "/".join([self._prefix, *(quote(segment, safe="") for segment in segments or ("",))])
+        query = {name: value for name, value in query.items() if value != ""}
+        return f"{path}?{urlencode(query)}" if query else path
+
+    def page(self, request: Request, name: str, status: int = 200, **values: Any) -> Response:
+        me = getattr(request.state, "visitor", None)
+        return HTMLResponse(self._templates.get_template(f"{name}.html").render(values, me=me), status)
+
+    def problem(
+        self, request: Request, status: int, heading: str, message: str, link: Link | None, **behaviour: bool
+    ) -> Response:
+        """It repeats a reason that came with the request, so that even a browser with no script does not lose it."""
+        typed = getattr(request.state, "form", {}).get("reason", "")
+        return self.page(
+            request, "problem", status, heading=heading, message=message, link=link, typed=typed, **behaviour
+        )
+
+    def redirect(self, *segments: str, **query: Any) -> Response:
+        return RedirectResponse(self.url(*segments, **query), 303)
 
 
-def exact(value: Any) -> Markup:
-    """A whole value for a <pre>. Each escape is marked, so that a real line break differs from a typed `\\n`."""
-    if isinstance(value, str):
-        return Markup('<mark class="break">\\n</mark>\n').join(map(_marked, value.split("\n")))
-    return Markup("\n").join(map(_marked, json.dumps(value, indent=2, ensure_ascii=False).split("\n")))
+def static_files() -> StaticFiles:
+    return StaticFiles(packages=[("capgate.console", "static")])
+
+
+def path_and_query(request: Request) -> str:
+    query = request.scope["query_string"].decode("latin-1")
+    return quote(request.scope["path"]) + (f"?{query}" if query else "")
 
 
 def clock(moment: str) -> str:
@@ -69,13 +100,6 @@ def relative(moment: str) -> str:
             amount = f"{int(abs(ahead) // seconds)} {unit}"
             return f"in {amount}" if ahead > 0 else f"{amount} ago"
     return "in under a minute" if ahead > limits.CLOCK_LEEWAY_SECONDS else "just now"
-
-
-def _marked(line: str) -> Markup:
-    if visible(line) == line:
-        return escape(line)
-    marks = {ord(c): f"<mark>{visible(c)}</mark>" for c in set(line) if visible(c) != c}
-    return Markup(str(escape(line)).translate(marks))
 
 
 def _spelt_out(value: Any) -> Any:

@@ -17,7 +17,7 @@ def standing(approval: JsonObject) -> str:
     approvers = ", ".join(approval["approved_by"])
     match approval["state"]:
         case ApprovalState.PENDING if approvers:
-            return f"Approved by {approvers} so far. It waits for more approvers."
+            return f"Approved by {approvers} so far ({progress(approval)}). It waits for more approvers."
         case ApprovalState.PENDING if approval["deferred"]:
             return "If approved, the call runs once, exactly as shown, with no further step by the agent."
         case ApprovalState.PENDING:
@@ -44,8 +44,22 @@ def who_must_approve(approval: JsonObject) -> list[str]:
             phrase = f"{count} of {', '.join(names)}"
         else:
             phrase = "any approver" if count == 1 else f"any {count} approvers"
-        phrases.append(f"{phrase}, but not {approval['principal']}" if requirement["not_self"] else phrase)
+        if requirement["not_self"]:
+            phrase += f", but not {approval['principal']}"
+        if approval["state"] == ApprovalState.PENDING and (count > 1 or approval["approved_by"]):
+            phrase += f" ({_votes(requirement)} so far)"
+        phrases.append(phrase)
     return list(dict.fromkeys(phrases))
+
+
+def progress(approval: JsonObject) -> str:
+    """Such as `1 of 2`, for each requirement."""
+    return " and ".join(map(_votes, approval["requirements"]))
+
+
+def _votes(requirement: JsonObject) -> str:
+    count = max(requirement["count"], 1)
+    return f"{min(len(requirement['approved_by']), count)} of {count}"
 
 
 def new_in_preview(approval: JsonObject) -> JsonObject:

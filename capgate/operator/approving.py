@@ -2,7 +2,9 @@
 
 import asyncio
 import time
-from typing import NamedTuple
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
 
 from authz.client.connection import Connection
 from authz.client.policy import policy_sections
@@ -12,8 +14,13 @@ from authz.config.file import Config
 from authz.formats.ijson import JsonObject
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary.approval_states import OPEN_STATES, ApprovalState
-from authz.vocabulary.errors import ConfigError
+from authz.vocabulary.errors import CapgateError, ConfigError, Refused, Unavailable
 from authz.vocabulary.reasons import Effect, Outcome
+from capgate.operator.approval_text import standing
+from capgate.operator.records import entry_of
+
+if TYPE_CHECKING:
+    from authz.v1.operator_pb2_grpc import OperatorServiceAsyncStub
 
 _POLL_SECONDS = 0.2
 _PATIENCE_SECONDS = 60
@@ -35,22 +42,64 @@ class ApprovalResult(NamedTuple):
         return not self.stuck and self.approval["state"] in OPEN_STATES
 
 
-async def get_approval(connection: Connection, id: str) -> tuple[JsonObject, list[pb.AuditRecord]]:
-    """The whole request, and what its session did before."""
-    response = await connection.operator.GetApproval(pb.GetApprovalRequest(id=id))
-    return plain(response.approval), list(response.history)
+class ApprovalInContext(NamedTuple):
+    approval: JsonObject
+    history: list[JsonObject]
+    """The session's last decisions before the request."""
+    earlier_calls: int
+    """How many it had in all."""
 
 
-async def approve(config: Config, connection: Connection, id: str, digest: str) -> ApprovalResult:
-    """`digest` is that of the request as it was shown. Embedded, no tool server may be up, so this runs the call."""
-    approval = plain((await connection.operator.Approve(pb.ApproveRequest(id=id, digest=digest))).approval)
+class AlreadyDecided(Refused):
+    """This person's own decision is on the request already, perhaps from a try whose answer was lost."""
+
+
+async def get_approval(operator: "OperatorServiceAsyncStub", id: str) -> ApprovalInContext:
+    response = await operator.GetApproval(pb.GetApprovalRequest(id=id))
+    return ApprovalInContext(plain(response.approval), [*map(entry_of, response.history)], response.earlier_calls)
+
+
+async def approve(operator: "OperatorServiceAsyncStub", id: str, digest: str) -> JsonObject:
+    """`digest` is that of the request as it was shown."""
+    try:
+        return plain((await operator.Approve(pb.ApproveRequest(id=id, digest=digest))).approval)
+    except (Refused, Unavailable) as error:
+        return await _find_out(
+            operator, id, error, lambda now, me: me in now["approved_by"] and now["digest"] == digest
+        )
+
+
+async def reject(operator: "OperatorServiceAsyncStub", id: str, reason: str) -> JsonObject:
+    try:
+        return plain((await operator.Reject(pb.RejectRequest(id=id, reason=reason))).approval)
+    except (Refused, Unavailable) as error:
+        return await _find_out(operator, id, error, lambda now, me: me == now["rejected_by"])
+
+
+async def _find_out(
+    operator: "OperatorServiceAsyncStub", id: str, error: CapgateError, took_effect: Callable[[JsonObject, str], bool]
+) -> JsonObject:
+    """Looks at a request after a decision has failed, since the error may not be the truth.
+
+    If only the answer was lost, authz seems to be away, or it refuses the connection's second try as a repeat.
+    """
+    approval, is_done = {}, False
+    with suppress(CapgateError):
+        approval = (await get_approval(operator, id)).approval
+        is_done = took_effect(approval, (await operator.GetCaller(pb.GetCallerRequest())).name)
+    if isinstance(error, Refused):
+        raise AlreadyDecided(f"You have decided {id} already. {standing(approval)}") if is_done else error
+    if not is_done:
+        raise Unavailable(f"It is not known whether your decision on {id} arrived, so look at it again. {error}")
+    return approval
+
+
+async def approve_and_run(config: Config, connection: Connection, id: str, digest: str) -> ApprovalResult:
+    """With embedded authz no tool server may be up, so this also runs a deferred call."""
+    approval = await approve(connection.operator, id, digest)
     if waits_to_run(approval) and configured_endpoint(config) is None:
         return await see_through(config, connection, id)
     return ApprovalResult(approval)
-
-
-async def reject(connection: Connection, id: str, reason: str) -> JsonObject:
-    return plain((await connection.operator.Reject(pb.RejectRequest(id=id, reason=reason))).approval)
 
 
 def waits_to_run(approval: JsonObject) -> bool:
@@ -62,7 +111,7 @@ async def see_through(config: Config, connection: Connection, id: str) -> Approv
     give_up = time.monotonic() + _PATIENCE_SECONDS
     said = None
     while True:
-        approval, _ = await get_approval(connection, id)
+        approval = (await get_approval(connection.operator, id)).approval
         to_run = said is None and waits_to_run(approval)
         running = approval["state"] == ApprovalState.SPENT and approval["outcome"] is None
         if not (to_run or running) or time.monotonic() > give_up:
@@ -93,4 +142,4 @@ async def _run(config: Config, connection: Connection, id: str) -> str | None:
     if run.decision.effect == Effect.ALLOW:
         return run.text
     # The denial of a claim that merely came second, or that voided the request, adds nothing to the request's state.
-    return run.text if waits_to_run((await get_approval(connection, id))[0]) else ""
+    return run.text if waits_to_run((await get_approval(connection.operator, id)).approval) else ""

@@ -1,6 +1,7 @@
 """Records of the audit log as people and scripts read them."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -12,6 +13,9 @@ from authz.formats.times import format_time
 from authz.v1 import operator_pb2 as pb
 from authz.v1.decision_pb2 import EFFECT_UNSPECIFIED
 from authz.vocabulary.reasons import Effect, Outcome
+
+if TYPE_CHECKING:
+    from authz.v1.operator_pb2_grpc import OperatorServiceAsyncStub
 
 KINDS = ("decision", "outcome", "session", "approval", "operator")
 TIMELINE_KINDS = ("decision", "session", "approval", "operator")
@@ -43,6 +47,20 @@ def audit_request(
 
 async def read_entries(connection: Connection, request: pb.ListAuditRequest) -> list[JsonObject]:
     return [entry_of(record) async for page in connection.operator.ListAudit(request) for record in page.records]
+
+
+class RecordPage(NamedTuple):
+    entries: list[JsonObject]
+    """The oldest first."""
+    matches: int
+    older: int
+    """How many of the matches come before this page."""
+
+
+async def read_page(operator: "OperatorServiceAsyncStub", request: pb.ListAuditRequest) -> RecordPage:
+    request.count = True
+    counts, *rest = [message async for message in operator.ListAudit(request)]
+    return RecordPage([entry_of(record) for each in rest for record in each.records], counts.matches, counts.older)
 
 
 def body_of(record: pb.AuditRecord) -> JsonObject:
@@ -82,10 +100,28 @@ def ending(decision: JsonObject) -> str:
     return str(decision["outcome" if decision["effect"] == Effect.ALLOW else "reason"])
 
 
+def is_digest(value: Any) -> bool:
+    """Whether it has the form of what the log keeps in place of a secret or very large value."""
+    return isinstance(value, dict) and value.keys() == {"sha256", "salt", "bytes"}
+
+
+def logged_arguments(decision: JsonObject) -> Any:
+    """A decision's arguments for a short line, with a word in place of each digest."""
+
+    def worded(value: Any) -> Any:
+        if is_digest(value):
+            return "(redacted)"
+        if isinstance(value, dict):
+            return {name: worded(each) for name, each in value.items()}
+        return [worded(each) for each in value] if isinstance(value, list) else value
+
+    return worded(decision["arguments"]) if decision.get("redacted") else decision.get("arguments")
+
+
 def particulars(entry: JsonObject) -> str:
     """The rest of a record, in a line. Not yet escaped."""
     if entry["kind"] == "decision":
-        return f"{entry['tool']} {quoted(entry['arguments'])}: {ending(entry)}"
+        return f"{entry['tool']} {quoted(logged_arguments(entry))}: {ending(entry)}"
     scope = entry.get("scope")
     parts = (
         entry.get("approval"),

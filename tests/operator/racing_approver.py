@@ -13,11 +13,12 @@ from capgate.operator import approving
 async def main(id, count):
     config = Config()
     async with embedded.connect(config) as connection:
-        shown, _ = await approving.get_approval(connection, id)
+        shown = (await approving.get_approval(connection.operator, id)).approval
 
         async def attempt():
             try:
-                return (await approving.approve(config, connection, id, shown["digest"])).approval["outcome"]
+                result = await approving.approve_and_run(config, connection, id, shown["digest"])
+                return result.approval["outcome"]
             except Refused as error:
                 return str(error)
 

@@ -22,8 +22,8 @@ from tests.support.programs import free_port
 from tests.support.tokens import SigningKey
 from tests.support.waiting import eventually
 
-_SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}}
-PINS = {"notes": {name: {"name": name, "inputSchema": _SCHEMA} for name in ("read", "send", "wipe")}}
+_SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}, "edits": {"type": "array"}}}
+PINS = {"notes": {name: {"name": name, "inputSchema": _SCHEMA} for name in ("read", "send", "wipe", "lock", "refund")}}
 POLICY = {
     "profiles": {
         "support": {
@@ -31,6 +31,8 @@ POLICY = {
                 "notes/read": {},
                 "notes/send": {"approval": {"deferred": True}},
                 "notes/wipe": {"approval": {"count": 2, "not_self": True}},
+                "notes/lock": {"approval": "required", "redact": ["text"]},
+                "notes/refund": {"approval": {"approvers": ["manager@corp.example"]}},
             }
         }
     }

@@ -1,6 +1,5 @@
 import asyncio
 import json
-import re
 import signal
 import sys
 from asyncio.subprocess import PIPE
@@ -60,7 +59,7 @@ async def test_invariant_once_fifty_concurrent_approvals_give_one_export(desk):
     answers = [answer for output, _ in outputs[2:] for answer in json.loads(output)]
     for command, (_, errors) in zip(commands, outputs, strict=False):
         answers.append("done" if command.returncode == 0 else errors.decode())
-    refusals = [answer for answer in answers if re.search("is already (approved|spent), so nothing was", answer)]
+    refusals = [answer for answer in answers if f"You have decided {desk.raced} already. Approved by" in answer]
     assert (answers.count("done"), len(refusals)) == (1, 49)
     assert exports_to(desk.folder, "raced") == 1
 

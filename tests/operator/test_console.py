@@ -1,38 +1,20 @@
-import asyncio
 import http.client
 import re
-from asyncio.subprocess import PIPE
-from contextlib import asynccontextmanager, closing
+from contextlib import closing
 from types import SimpleNamespace
 from urllib.parse import urlencode, urlsplit
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from authz.client.wire import timestamp
 from authz.v1 import operator_pb2 as pb
 from capgate.console.chart import SPANS, chart_of
+from tests.operator.browser import running_console
 from tests.operator.desk import CONFIG, ask, ask_export, desk_session, exports_to
-from tests.support.cli import CAPGATE
-from tests.support.programs import program
 
 MARKUP = "<img src=x onerror=\"document.title='owned'\"><b>bold</b></pre>{{ 7 * 7 }}"
 PAGES = ("", "sessions", "activity", "audit", "audit?kind=all", "keys")
-expect.set_options(timeout=60_000)
-
-
-@asynccontextmanager
-async def running_console(config):
-    """Gives the one-time link."""
-    process = await asyncio.create_subprocess_exec(*CAPGATE, "console", "--config", config, stdout=PIPE, stderr=PIPE)
-    try:
-        link = (await process.stdout.readline()).decode().strip()
-        assert link, await process.stderr.read()
-        yield link
-    finally:
-        if process.returncode is None:
-            process.terminate()
-        assert b"Traceback" not in (errors := (await process.communicate())[1]), errors.decode()
 
 
 class Visitor:
@@ -66,20 +48,8 @@ async def admin(service):
         yield Visitor(link)
 
 
-@asynccontextmanager
-async def browser_page():
-    flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=program("chromium"), args=flags)
-        page = await browser.new_page(viewport={"width": 360, "height": 800})
-        page.set_default_timeout(60_000)
-        yield page
-        await browser.close()
-
-
-async def test_a_person_approves_rejects_and_revokes_in_a_browser(tmp_path):
+async def test_a_person_approves_rejects_and_revokes_in_a_browser(page, tmp_path):
     async with (
-        browser_page() as page,
         desk_session(tmp_path) as session,
         running_console(tmp_path / "capgate.yaml") as link,
     ):
@@ -148,12 +118,13 @@ async def test_the_link_works_once_and_its_cookie_goes_nowhere_else(admin):
     again = admin.enter()
 
     assert (again.status, again.headers["Set-Cookie"]) == (403, None)
+    assert not any(admin.home in admin.request(path, Cookie="").text for path in ("/", "/enter", "/static/none"))
     assert len(admin.home) > 16
-    assert {"HttpOnly", "SameSite=strict", f"Path={admin.home}"} <= set(admin.entry.headers["Set-Cookie"].split("; "))
+    assert {"HttpOnly", "SameSite=lax", f"Path={admin.home}"} <= set(admin.entry.headers["Set-Cookie"].split("; "))
 
 
 async def test_every_page_needs_the_cookie_and_carries_the_policy(admin):
-    for path in (*PAGES, "static/live.js"):
+    for path in PAGES:
         served, refused = admin.request(path), admin.request(path, Cookie="capgate=guess")
 
         assert (served.status, refused.status) == (200, 403)

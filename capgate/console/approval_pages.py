@@ -1,0 +1,86 @@
+"""The inbox, and the page on which a request is decided."""
+
+from contextlib import suppress
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from authz.client.wire import APPROVAL_STATES, plain
+from authz.formats.ijson import JsonObject
+from authz.v1 import operator_pb2 as pb
+from authz.vocabulary import limits
+from authz.vocabulary.approval_states import ApprovalState
+from authz.vocabulary.errors import Refused
+from capgate.console.access import Visitor
+from capgate.console.authz_link import AuthzLink
+from capgate.console.rendering import Renderer
+from capgate.operator import approving
+from capgate.operator.edits import edits_in
+from capgate.operator.summaries import summaries
+
+_RECENT_REQUESTS = 20
+_WAITING = pb.ListApprovalsRequest(states=[APPROVAL_STATES.to_wire[ApprovalState.PENDING]])
+_RECENTLY_DECIDED = pb.ListApprovalsRequest(
+    states=[APPROVAL_STATES.to_wire[state] for state in ApprovalState if state != ApprovalState.PENDING],
+    limit=_RECENT_REQUESTS,
+    by_decision=True,
+)
+
+
+class ApprovalPages:
+    def __init__(self, renderer: Renderer, runs_calls_with: AuthzLink | None) -> None:
+        self._renderer, self._runs_calls_with = renderer, runs_calls_with
+
+    async def inbox(self, request: Request, me: Visitor) -> Response:
+        waiting = plain(await me.operator.ListApprovals(_WAITING))["approvals"]
+        recent = plain(await me.operator.ListApprovals(_RECENTLY_DECIDED))["approvals"][::-1]
+        return self._renderer.page(
+            request,
+            "inbox",
+            waiting=waiting,
+            recent=recent,
+            summaries=summaries([*waiting, *recent]),
+            is_cut=len(waiting) == limits.LISTED_ITEMS,
+        )
+
+    async def approval(self, request: Request, me: Visitor) -> Response:
+        shown = await approving.get_approval(me.operator, request.path_params["id"])
+        has_decided = "decided" in request.query_params
+        return self._renderer.page(
+            request,
+            "approval",
+            **shown._asdict(),
+            edits=list(edits_in(shown.approval["arguments"])),
+            may_run=bool(self._runs_calls_with) and approving.waits_to_run(shown.approval),
+            has_decided=has_decided,
+            up_next=await _up_next(me, shown.approval) if has_decided else [],
+        )
+
+    async def decide(self, request: Request, me: Visitor) -> Response:
+        id, form = request.path_params["id"], request.state.form
+        action = form.get("action")
+        # A browser, too, sends a form again if the connection drops. The request's page then tells the truth.
+        with suppress(approving.AlreadyDecided):
+            if action == "approve":
+                if approving.waits_to_run(await approving.approve(me.operator, id, form.get("digest", ""))):
+                    await self._run(id)
+            elif action == "reject":
+                await approving.reject(me.operator, id, form.get("reason", ""))
+            elif action == "run" and self._runs_calls_with:
+                await self._run(id)
+            else:
+                raise HTTPException(400)
+        return self._renderer.redirect("approvals", id, decided=1)
+
+    async def _run(self, id: str) -> None:
+        if authz := self._runs_calls_with:
+            result = await approving.see_through(authz.config, await authz.connection(), id)
+            if result.text and not result.succeeded:
+                raise Refused(result.text)
+
+
+async def _up_next(me: Visitor, decided: JsonObject) -> list[str]:
+    """The ids of the requests that this person may approve: those after the one just decided, then those before it."""
+    waiting = [plain(each) for each in (await me.operator.ListApprovals(_WAITING)).approvals if each.may_approve]
+    return [each["id"] for each in sorted(waiting, key=lambda each: each["created"] < decided["created"])]

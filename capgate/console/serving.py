@@ -1,0 +1,125 @@
+"""Running `serve console`: its health routes, what it counts, and draining it."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Any
+
+from opentelemetry import trace
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from authz.config.listener import Listener
+from authz.identity.provider import IdentityProvider
+from authz.system.asgi import serving
+from authz.telemetry.settings import Telemetry
+from authz.v1 import operator_pb2 as pb
+from authz.vocabulary import limits
+from authz.vocabulary.errors import CapgateError, NotPermitted
+from capgate.console.authz_link import AuthzLink
+from capgate.console.settings import ConsoleSettings
+from capgate.console.sign_in import SignIn
+
+log = logging.getLogger("capgate.console")
+_tracer = trace.get_tracer("capgate.console")
+
+_KEEP_ALIVE_SECONDS = 75
+"""Longer than that of the usual proxies, so that it is never we who close under a request."""
+_HEAD_SECONDS = 30
+_PROBE_SECONDS = 2
+
+
+async def serve(
+    authz: AuthzLink,
+    provider: IdentityProvider,
+    settings: ConsoleSettings,
+    listener: Listener,
+    telemetry: Telemetry,
+    stop: asyncio.Event,
+) -> None:
+    """Until `stop` is set. Then it takes no new connection, and gives those in flight the time of `console.drain`."""
+    gate = SignIn(authz, provider, settings, [listener.address.host, *listener.hosts])
+    service = _Service(gate.app(), gate.prefix, telemetry)
+    service.reaches_authz = await _answers(authz)
+    async with serving(
+        service,
+        listener.socket,
+        tls=listener.tls,
+        head_bytes=2 * limits.TOKEN_BYTES,
+        head_seconds=_HEAD_SECONDS,
+        keep_alive_seconds=_KEEP_ALIVE_SECONDS,
+        grace_seconds=settings.drain,
+        log_bad_requests=True,
+    ):
+        log.info("listening", extra={"fields": {"address": listener.url, "url": settings.url}})
+        while not stop.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), _PROBE_SECONDS)
+            service.reaches_authz = await _answers(authz)
+        service.draining = True
+        log.info("draining")
+
+
+async def _answers(authz: AuthzLink) -> bool:
+    try:
+        await (await authz.connection()).operator.GetCaller(pb.GetCallerRequest(), timeout=_PROBE_SECONDS)
+    except CapgateError as error:
+        return isinstance(error, NotPermitted)  # The console's certificate need open no call by itself.
+    return True
+
+
+class _Service:
+    def __init__(self, pages: ASGIApp, prefix: str, telemetry: Telemetry) -> None:
+        self._pages, self._prefix = pages, prefix
+        self.reaches_authz = self.draining = False
+        self._durations: Any = None
+        if monitor := telemetry.monitor:
+            from prometheus_client import Histogram
+
+            from authz.telemetry.monitor import SECONDS_BUCKETS
+
+            self._durations = Histogram(
+                "capgate_console_request_seconds",
+                "Requests to the console.",
+                ("page", "status"),
+                buckets=SECONDS_BUCKETS,
+                registry=monitor.registry,
+            )
+            monitor.gauge("capgate_authz_up", "1 while authz answers.", lambda: self.reaches_authz)
+            monitor.probes["/readyz"] = lambda: self._why_not_ready() is None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # Some proxies take the prefix off the path, and some leave it on.
+        has_prefix = f"{scope['path']}/".startswith(f"{self._prefix}/")
+        path = scope["path"].removeprefix(self._prefix) if has_prefix else scope["path"]
+        if path in ("/healthz", "/readyz"):
+            fault = self._why_not_ready() if path == "/readyz" else None
+            await PlainTextResponse(f"{fault or 'ok'}\n", 503 if fault else 200)(scope, receive, send)
+        else:
+            await self._observe({**scope, "path": self._prefix + (path or "/")}, receive, send)
+
+    def _why_not_ready(self) -> str | None:
+        """The provider is left out, since people who are signed in can go on without it."""
+        if self.draining:
+            return "draining"
+        return None if self.reaches_authz else "authz gives no answer"
+
+    async def _observe(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began, status = time.monotonic(), int(HTTPStatus.INTERNAL_SERVER_ERROR)
+
+        async def send_and_note(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        with _tracer.start_as_current_span("console", kind=trace.SpanKind.SERVER) as span:
+            try:
+                await self._pages(scope, receive, send_and_note)
+            finally:
+                # The route's name is ours, so a visitor cannot add to the values of this label.
+                page = getattr(scope.get("route"), "name", None) or "other"
+                span.set_attributes({"capgate.page": page, "http.response.status_code": status})
+                if self._durations:
+                    self._durations.labels(page, status).observe(time.monotonic() - began)
