@@ -28,6 +28,7 @@ async def tools(config: Config, listen: str | None) -> None:
     from authz.telemetry.settings import telemetry
     from launcher.host import apply_config
     from launcher.sandbox.servers import SandboxHook
+    from tool_server.http.resource import ProtectedResource
     from tool_server.http.serving import serve
     from tool_server.http.settings import HttpSettings
     from tool_server.lockfile import read_pins
@@ -39,6 +40,7 @@ async def tools(config: Config, listen: str | None) -> None:
     servers, pins = server_settings(config), read_pins(config)
     check_names(config, servers, pins)
     settings = config.section("http", HttpSettings)
+    resource = ProtectedResource(config, settings.oauth) if settings.oauth else None
     listener, stop = Listener.open(config, "http", settings, listen), asyncio.Event()
     platform.on_stop_signal(lambda _: stop.set())
     with listener.socket, telemetry(config, "capgate-tools") as observing:
@@ -53,4 +55,4 @@ async def tools(config: Config, listen: str | None) -> None:
 
                     count_calls(observing.monitor, service)
                 log.info("listening", extra={"fields": {"address": f"{listener.url}/mcp"}})
-                await serve(service, settings, listener, stop)
+                await serve(service, settings, listener, resource, stop)

@@ -59,10 +59,10 @@ class Served:
 
 
 @asynccontextmanager
-async def serve_tools(folder, **client_options):
-    log = folder / "serve.log"
+async def serve_tools(folder, port=0, **client_options):
+    log = folder / f"serve{port or ''}.log"
     with log.open("w") as output:
-        command = [*CAPGATE, "serve", "tools", "--listen", "127.0.0.1:0"]
+        command = [*CAPGATE, "serve", "tools", "--listen", f"127.0.0.1:{port}"]
         process = subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
 
     def url():

@@ -1,4 +1,4 @@
-"""The ASGI application: the health routes, and the gate before /mcp."""
+"""The ASGI application: the health routes, the metadata, and the gate before /mcp."""
 
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
 from starlette.requests import Request
@@ -7,22 +7,29 @@ from starlette.types import Message, Receive, Scope, Send
 
 from authz.config.listener import Listener
 from authz.vocabulary import limits
-from authz.vocabulary.errors import CapgateError
+from authz.vocabulary.errors import CapgateError, NotPermitted
 from tool_server.call import AgentClient
 from tool_server.front import CALLER, refusal_of
-from tool_server.granted_tools import TokenRefused, list_granted
-from tool_server.http.sessions import Bearer, HttpSession, HttpSessions, Outlasting
+from tool_server.granted_tools import TokenRefused
+from tool_server.http.bearers import Bearer, verify_bearer
+from tool_server.http.exchange import TokenExchange
+from tool_server.http.resource import ProtectedResource
+from tool_server.http.sessions import HttpSession, HttpSessions, Outlasting
 from tool_server.http.settings import HttpSettings
 from tool_server.lines import EDGE_BYTES, Unreadable
 from tool_server.service import ToolService
 
 
 class App:
-    def __init__(self, service: ToolService, settings: HttpSettings, listener: Listener) -> None:
+    def __init__(
+        self, service: ToolService, settings: HttpSettings, listener: Listener, resource: ProtectedResource | None
+    ) -> None:
         self.sessions = HttpSessions(service, settings)
         self.draining = False
         self.calls_in_flight = 0
         self._service = service
+        self._resource = resource
+        self._tokens = TokenExchange(resource.settings) if resource else None
         local, port = listener.loopback_hosts, listener.address.port
         self._security = TransportSecurityMiddleware(
             TransportSecuritySettings(
@@ -34,18 +41,25 @@ class App:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
-        entry = await self._admit(request) if scope["path"] in ("/mcp", "/mcp/") else self._health(scope["path"])
+        entry = await self._admit(request) if scope["path"] in ("/mcp", "/mcp/") else self._open_route(scope["path"])
         if isinstance(entry, Response):
             await entry(scope, receive, send)
             return
         is_call = request.method == "POST" and request.headers.get("mcp-method") != "subscriptions/listen"
         self.calls_in_flight += is_call
         try:
-            await _Exchange(*entry, receive, send).serve(scope)
+            await _AdmittedRequest(*entry, receive, send).serve(scope)
         finally:
             self.calls_in_flight -= is_call
 
-    def _health(self, path: str) -> Response:
+    async def close(self) -> None:
+        await self.sessions.close()
+        if self._tokens:
+            await self._tokens.close()
+
+    def _open_route(self, path: str) -> Response:
+        if self._resource and path in self._resource.metadata_paths:
+            return JSONResponse(self._resource.metadata)
         if path == "/healthz":
             return PlainTextResponse("ok\n")
         if path != "/readyz":
@@ -62,22 +76,32 @@ class App:
         credentials = request.headers.getlist("authorization")
         scheme, _, token = credentials[0].partition(" ") if len(credentials) == 1 else ("", "", "")
         if scheme.lower() != "bearer" or not (token := token.strip()):
-            return _unauthorized("Send a Capgate token as `Authorization: Bearer TOKEN`.")
+            what = "the identity provider's access token, or a Capgate token," if self._resource else "a Capgate token"
+            return self._unauthorized(f"Send {what} as `Authorization: Bearer TOKEN`.")
         try:
-            listing = await list_granted(self._service.connection, token[: limits.TOKEN_BYTES + 1])
+            bearer, listing = await verify_bearer(
+                self._service.connection, self._tokens, token[: limits.TOKEN_BYTES + 1]
+            )
+            if self.draining:
+                return _busy("This tool server is shutting down.")
+            return await self.sessions.enter(bearer, listing), bearer
         except TokenRefused as error:
-            return _unauthorized(str(error), "invalid_token")
-        except CapgateError:
-            return _busy("The authorization service gave no answer. Nothing was done.")
-        if self.draining:
-            return _busy("This tool server is shutting down. Nothing was done.")
-        try:
-            return await self.sessions.enter(token, listing)
+            return self._unauthorized(str(error), "invalid_token")
+        except NotPermitted as error:
+            # A 401 would send the client to the provider for another token, which would be refused as well.
+            return JSONResponse({"error": "access_denied", "error_description": str(error)}, 403)
         except CapgateError as error:
             return _busy(str(error))
 
+    def _unauthorized(self, description: str, error: str = "") -> Response:
+        """RFC 6750: a request that brought no credential gets no error code."""
+        parameters = {"realm": "capgate", "error": error} | (self._resource.challenge if self._resource else {})
+        challenge = ", ".join(f'{name}="{value}"' for name, value in parameters.items() if value)
+        body = {"error": error or "unauthorized", "error_description": description}
+        return JSONResponse(body, 401, {"WWW-Authenticate": f"Bearer {challenge}"})
 
-class _Exchange:
+
+class _AdmittedRequest:
     """One admitted request, as the session's MCP server gets it."""
 
     def __init__(self, session: HttpSession, bearer: Bearer, receive: Receive, send: Send) -> None:
@@ -117,12 +141,6 @@ class _Exchange:
             await self._session.toolbox.refuse_call(self._caller, str(call.field("name") or ""), refusal_of(call))
 
 
-def _unauthorized(description: str, error: str = "") -> Response:
-    """RFC 6750: a request that brought no credential gets no error code."""
-    challenge = 'Bearer realm="capgate"' + (f', error="{error}"' if error else "")
-    body = {"error": error or "unauthorized", "error_description": description}
-    return JSONResponse(body, 401, {"WWW-Authenticate": challenge})
-
-
 def _busy(description: str) -> Response:
-    return JSONResponse({"error": "unavailable", "error_description": description}, 503, {"Retry-After": "1"})
+    body = {"error": "unavailable", "error_description": f"{description} Nothing was done."}
+    return JSONResponse(body, 503, {"Retry-After": "1"})

@@ -9,6 +9,7 @@ from authz.system.asgi import BEHIND_PROXY_KEEP_ALIVE_SECONDS, serving
 from authz.vocabulary import limits
 from tool_server.deferred import Claimer
 from tool_server.http.app import App
+from tool_server.http.resource import ProtectedResource
 from tool_server.http.settings import HttpSettings
 from tool_server.service import ToolService
 
@@ -17,9 +18,15 @@ log = logging.getLogger(__name__)
 _LAST_SECONDS = 2
 
 
-async def serve(service: ToolService, settings: HttpSettings, listener: Listener, stop: asyncio.Event) -> None:
+async def serve(
+    service: ToolService,
+    settings: HttpSettings,
+    listener: Listener,
+    resource: ProtectedResource | None,
+    stop: asyncio.Event,
+) -> None:
     """Until `stop` is set. Then it takes no new request, and gives those in flight the time of `http.drain`."""
-    app, claimer = App(service, settings, listener), Claimer(service)
+    app, claimer = App(service, settings, listener, resource), Claimer(service)
     async with serving(
         app,
         listener.socket,
@@ -38,7 +45,7 @@ async def serve(service: ToolService, settings: HttpSettings, listener: Listener
             await asyncio.gather(claimer.close(settings.drain), _finish_calls(app, settings.drain))
         finally:
             await claimer.close(0)
-            await app.sessions.close()
+            await app.close()
 
 
 async def _finish_calls(app: App, seconds: float) -> None:

@@ -7,15 +7,15 @@ that a request says can lead it to another session's state.
 import asyncio
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
-from authz.client.wire import seconds_of
 from authz.v1 import decision_pb2 as pb
 from authz.vocabulary.errors import Unavailable
 from tool_server.front import Front
 from tool_server.granted_tools import GrantedTools
+from tool_server.http.bearers import Bearer
 from tool_server.http.settings import HttpSettings
 from tool_server.lines import MESSAGE_BYTES
 from tool_server.service import ToolService
@@ -55,28 +55,17 @@ class HttpSession:
 
 
 @dataclass(frozen=True)
-class Bearer:
-    """A request's own token, which no one here can renew."""
-
-    token: str = field(repr=False)
-    expires: float
-
-    async def current(self) -> str:
-        return self.token
-
-    async def refresh(self) -> str:
-        return self.token
-
-
-@dataclass(frozen=True)
 class Outlasting:
-    """For a held call alone: once its token has expired, the newest that its session has shown."""
+    """For a held call alone: once its token has expired, the newest that its session has shown or can get."""
 
     bearer: Bearer
     session: HttpSession
 
     async def current(self) -> str:
-        return (self.bearer if time.time() < self.bearer.expires else self.session.newest).token
+        if time.time() < self.bearer.expires:
+            return self.bearer.token
+        newest = self.session.newest
+        return (newest.exchange_again and await newest.exchange_again()) or newest.token
 
     async def refresh(self) -> str:
         return await self.current()
@@ -94,9 +83,9 @@ class HttpSessions:
     def __iter__(self) -> Iterator[HttpSession]:
         return iter(list(self._open.values()))
 
-    async def enter(self, token: str, listing: pb.ListToolsResponse) -> tuple[HttpSession, Bearer]:
+    async def enter(self, bearer: Bearer, listing: pb.ListToolsResponse) -> HttpSession:
         """For a token that authz has just verified. Raises Unavailable if there is no room for its session."""
-        key, bearer = (listing.session, listing.principal), Bearer(token, seconds_of(listing.token_expires))
+        key = (listing.session, listing.principal)
         if key not in self._open:
             self._make_room()
             self._open[key] = HttpSession(self._service, listing, self._settings.idle_timeout)
@@ -106,7 +95,7 @@ class HttpSessions:
         if bearer.expires >= session.newest.expires:
             session.newest = bearer
         await session.opened.wait()
-        return session, bearer
+        return session
 
     async def close(self) -> None:
         await self._sweeping.close()
