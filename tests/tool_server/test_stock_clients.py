@@ -28,7 +28,7 @@ PROFILE = {
     "budget": {"calls": 3},
     "tools": {
         "desk/read_document": {"when": '"readers" in principal.groups'},
-        "desk/request_export": {"approval": {"wait": "5m"}},
+        "desk/read_ticket": {"approval": {"wait": "5m"}},
     },
 }
 
@@ -145,8 +145,7 @@ async def test_a_revoked_signing_key_fails_no_client(office):
 
 
 async def test_a_held_call_outlasts_its_capability_token(office):
-    export = HANDBOOK | {"destination": "a@partner.example"}
-    held = asyncio.create_task(call(office.first, office.token("patient"), "request_export", export))
+    held = asyncio.create_task(call(office.first, office.token("patient"), "read_ticket", {"ticket_id": "T-100"}))
 
     async def requests():
         return (await office.authz.operator.ListApprovals(pb.ListApprovalsRequest())).approvals

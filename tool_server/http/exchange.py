@@ -120,7 +120,7 @@ class TokenExchange:
 
 
 def _failure(answer: dict[str, Any]) -> Failure:
-    """An answer with no `reason` is about this server's own request, which the agent can neither mend nor should see."""
+    """An answer with no `reason` is about this server's own request, so it is for the log and not the agent."""
     description = answer["error_description"]
     if (reason := answer.get("reason")) in (Reason.TOKEN_INVALID, Reason.TOKEN_EXPIRED):
         return TokenRefused(Reason(reason), description)
