@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from typing import Any
 
+from authz.client.embedded import connect
 from authz.client.wire import REASONS
 from authz.config.file import Config
 from authz.formats import ijson
@@ -76,11 +77,12 @@ class LiveSession:
         return self._last_record
 
     async def approval(self, id: str) -> pb.Approval:
-        """One of this session's own requests."""
-        with suppress(NotFound):
-            approval = (await self.launcher.connection.operator.GetApproval(pb.GetApprovalRequest(id=id))).approval
-            if approval.session == self.id:
-                return approval
+        """One of this session's own requests. A deferred one outlives the session, and so the launcher's connection."""
+        async with connect(self.launcher.config) if self.over else nullcontext(self.launcher.connection) as connection:
+            with suppress(NotFound):
+                approval = (await connection.operator.GetApproval(pb.GetApprovalRequest(id=id))).approval
+                if approval.session == self.id:
+                    return approval
         raise NotFound(f"Session {self.id} made no request {quoted(id)}. Give the `approval` of one of its calls.")
 
     async def end(self) -> None:

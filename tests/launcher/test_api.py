@@ -217,10 +217,10 @@ async def test_a_host_reads_what_became_of_its_own_sessions_request(host):
     async with host.session() as session, host.session() as other:
         id = (await session.call_tool("request_export", HANDBOOK | {"destination": "a@partner.example"})).approval
         assert await session.approval(id) == capgate.ApprovalStatus(id, "pending", None, "")
-        await host.connection.operator.Reject(pb.RejectRequest(id=id, reason="Not to them."))
-        assert await session.approval(id) == capgate.ApprovalStatus(id, "rejected", None, "Not to them.")
         with pytest.raises(capgate.Refused, match="made no request"):
             await other.approval(id)
+    await host.connection.operator.Reject(pb.RejectRequest(id=id, reason="Not to them."))
+    assert await session.approval(id) == capgate.ApprovalStatus(id, "rejected", None, "Not to them.")
 
 
 async def test_attributes_are_signed_into_a_token_and_into_a_sub_agents(host):

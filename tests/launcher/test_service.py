@@ -31,6 +31,7 @@ TEAM = """\
   team: {when: '"support" in principal.groups', tools: {desk/read_document: {}}}
   moment: {budget: {duration: 4s}, tools: {desk/read_document: {}}}
 """
+DISCOVERY = "/.well-known/openid-configuration"
 CLIENTS = {
     "helpdesk": {"secret": SECRETS["helpdesk"], "profiles": ["support", "reader", "team", "moment", "boxed", "chat"]},
     "billing": {"secret": ["the next secret of billing", SECRETS["billing"]], "profiles": ["support"]},
@@ -242,6 +243,20 @@ async def test_a_provider_that_is_away_stops_new_sessions_and_no_renewal(company
             await service.start(company.token())
     finally:
         company.provider.change(away=False)
+
+
+async def test_a_request_that_waits_for_a_slow_provider_is_answered_before_the_service_stops(company):
+    token = company.token()
+    async with company.replica() as service:
+        before = company.provider.change(hanging=True).get(DISCOVERY, 0)
+        try:
+            waiting = asyncio.create_task(service.exchange(token))
+            await eventually(lambda: company.provider.change().get(DISCOVERY, 0) > before)
+            service.process.terminate()
+            assert "identity provider" in (await waiting).text
+            await eventually(lambda: service.process.poll() is not None)
+        finally:
+            company.provider.change(hanging=False)
 
 
 async def test_without_authz_it_is_healthy_but_not_ready(company):

@@ -5,13 +5,14 @@ import subprocess
 from authz.client.embedded import connect
 from authz.client.policy import apply_policy
 from authz.config.file import Config
+from tests.launcher.service import SECRETS, granted, serve_launcher
 from tests.launcher.support import PROFILES, SERVERS, agent
 from tests.support.cli import CAPGATE, capgate
 from tests.support.programs import free_port
 from tool_server.pinning import pin_new_servers
 
 
-async def test_a_launchers_certificate_is_enough_to_run_delegate_and_rotate(project):
+async def test_a_launchers_certificate_is_enough_to_run_delegate_rotate_and_serve(project):
     address = f"localhost:{free_port()}"
 
     def config_for(name, *issued, rest=""):
@@ -27,7 +28,8 @@ async def test_a_launchers_certificate_is_enough_to_run_delegate_and_rotate(proj
         await apply_policy(store, config, await pin_new_servers(config))
     capgate(project, "certs", "init")
     config_for("authz", "authz", "--host", "localhost", rest=PROFILES)
-    config_for("host", "launcher", "build-7", rest="signer: {issuer: build-7}\n")
+    clients = f"launcher: {{clients: {{billing: {{secret: {SECRETS['billing']}, profiles: [support]}}}}}}"
+    config_for("host", "launcher", "build-7", rest=f"signer: {{issuer: build-7}}\n{clients}\n")
 
     serve = [*CAPGATE, "serve", "authz", "--config", "authz.yaml"]
     with subprocess.Popen(serve, cwd=project, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as authz:
@@ -40,5 +42,14 @@ async def test_a_launchers_certificate_is_enough_to_run_delegate_and_rotate(proj
             on_host("keys", "rotate")
             child = on_host("token", "mint", "--parent", "-", "--no-tickets", input=parent)
             assert "tickets    none" in on_host("token", "inspect", "-", input=child)
+            async with serve_launcher(project / "host.yaml") as service:
+                form = {"grant_type": "client_credentials", "profile": "support"}
+                tokens = granted(await service.post("/token", "billing", **form))
+                granted(await service.refresh(tokens, client="billing"))
+                granted(await service.post("/revoke", "billing", token=tokens["access_token"]))
+                assert "is ended" in (await service.refresh(tokens, client="billing")).text
+                assert (await service.get("/approvals/a-none", "billing")).status_code == 404
+                assert (await service.get("/readyz")).status_code == 200
+                assert "not in the audit log" not in service.log.read_text()
         finally:
             authz.terminate()
