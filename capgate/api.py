@@ -100,7 +100,7 @@ class Session:
         return _observation(await self._live.server.call_tool(name, {} if given is None else given))
 
     async def approval(self, id: str) -> ApprovalStatus:
-        """What became of one of this session's requests, by an Observation's `approval`. It also works after its end."""
+        """What became of a request of this session, by an Observation's `approval`. It works after the end too."""
         found = plain(await self._live.approval(id))
         return ApprovalStatus(found["id"], found["state"], found["outcome"], found["reason"])
 
