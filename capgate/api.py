@@ -125,11 +125,13 @@ class Session:
         stdin: IO[Any] | int | None = None,
         stdout: IO[Any] | int | None = None,
         stderr: IO[Any] | int | None = None,
+        chosen: Sequence[Any] = (),
     ) -> int:
         """Runs an agent as `capgate run` does, and gives its exit status. Raises BudgetExhausted at `duration`."""
         from launcher.running import AgentCommand, run_agent
 
-        return await run_agent(self._live, AgentCommand(command, agent, sandbox, env or {}, cwd, stdin, stdout, stderr))
+        started = AgentCommand(command, agent, sandbox, env or {}, cwd, stdin, stdout, stderr, chosen)
+        return await run_agent(self._live, started)
 
     @asynccontextmanager
     async def delegate(

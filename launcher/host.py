@@ -22,8 +22,8 @@ from launcher.warden import Warden
 class WatchedServers(SandboxHook):
     """Puts each upstream's process in the warden's care."""
 
-    def __init__(self, config: Config, warden: Warden) -> None:
-        super().__init__(config)
+    def __init__(self, config: Config, connection: Connection, warden: Warden) -> None:
+        super().__init__(config, connection)
         self._warden = warden
 
     def started(self, group: int) -> None:
@@ -74,7 +74,9 @@ async def start_launcher(config: Config, meanwhile: Callable[[], object] = lambd
         warden = Warden(endpoint.to_json(), embedded.lifeline if embedded else None)
         stack.push_async_callback(asyncio.to_thread, warden.close)
         keys = KeyRing(config, connection)
-        yield Launcher(config, connection, embedded is not None, keys, warden, WatchedServers(config, warden))
+        yield Launcher(
+            config, connection, embedded is not None, keys, warden, WatchedServers(config, connection, warden)
+        )
 
 
 def _check_sections(config: Config, policy: bool) -> None:

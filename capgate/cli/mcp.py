@@ -11,6 +11,7 @@ from capgate.cli.options import config_option
 from capgate.cli.signals import run_until_signal
 from launcher.opening import Hosting
 from launcher.scope_request import ScopeRequest
+from launcher.user_input import check_user_input
 
 
 @click.command()
@@ -23,5 +24,6 @@ def mcp(config: Config, grant: ScopeRequest) -> None:
 
 async def _serve(config: Config, grant: ScopeRequest) -> int:
     async with hosted_session(config, grant, Hosting("capgate mcp")) as session:
+        await check_user_input(session)
         await session.server.serve_stdio()
     return 0

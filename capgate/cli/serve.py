@@ -5,6 +5,7 @@ import click
 from authz.config.file import Config
 from authz.telemetry.logs import log_as_json
 from capgate.cli.options import config_option, coroutine
+from capgate.cli.serve_console import console
 from capgate.cli.serve_launcher import launcher
 from capgate.cli.serve_tools import tools
 
@@ -26,5 +27,6 @@ async def authz(config: Config, listen: str | None) -> None:
     await serve_authz(config, listen)
 
 
+serve.add_command(console)
 serve.add_command(launcher)
 serve.add_command(tools)

@@ -49,7 +49,7 @@ async def tools(config: Config, listen: str | None) -> None:
                 for name in sorted(servers.keys() - pins.keys()):
                     log.warning('Server "%s" is not pinned, so none of its tools is served. Run `capgate pin`.', name)
                 await apply_config(connection, config, pins)
-            async with ToolService(config, connection, SandboxHook(config)) as service:
+            async with ToolService(config, connection, SandboxHook(config, connection)) as service:
                 if observing.monitor:
                     from tool_server.metrics import count_calls
 
