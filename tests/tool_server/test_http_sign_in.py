@@ -94,7 +94,7 @@ async def hello(served, token):
 
 async def test_the_typescript_sdks_own_oauth_flow_reaches_a_tool(office):
     node_package("@modelcontextprotocol/sdk")
-    command = [program("node"), Path(__file__).with_name("stock_client.mjs"), office.first.url, oidc.CALLBACK]
+    command = [program("node"), Path(__file__).with_name("signing_in_client.mjs"), office.first.url, oidc.CALLBACK]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as client:
         back = office.provider.sign_in(client.stdout.readline().strip(), "stock")
         printed, _ = client.communicate(back.params["code"] + "\n", timeout=60)
