@@ -1,16 +1,13 @@
 """One session's tools: which it sees, and where each call goes."""
 
 import asyncio
-import json
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from authz.client import Decision
 from authz.formats.ijson import JsonObject
-from authz.formats.schemas import schema_fault
 from authz.formats.text import visible
 from authz.formats.tools import server_of
 from authz.v1 import decision_pb2 as pb
@@ -22,12 +19,12 @@ from tool_server.call import AgentClient, CallResult, IncomingCall, NotServed, T
 from tool_server.granted_tools import GrantedTools, TokenRefused, fetch_grant
 from tool_server.hooks import TokenSource
 from tool_server.lockfile import pinned_tools, read_pins
-from tool_server.results import with_decision
-from tool_server.sameness import are_same
+from tool_server.results import error_result, with_decision
 from tool_server.service import ToolService
 from tool_server.settings import agent_name
 from tool_server.source import Definitions, OnProgress
 from tool_server.tasks import Tasks
+from tool_server.withheld import notice_of, withheld_among
 
 log = logging.getLogger(__name__)
 
@@ -36,16 +33,11 @@ LISTING_SECONDS = 15
 _COMPARING_SECONDS = 2
 """How long the list of tools waits to compare a server with its pins. A call is compared in any case."""
 
-_CHANGED = "changed since review. To see how, and to accept it, run `capgate pin {server}`"
-_GONE = "no longer offered. Run `capgate doctor tools` to see why"
-_UNUSABLE = "not callable, since the schema cannot be checked. Run `capgate doctor tools` to see why"
-_NAMES_IN_A_NOTICE = 5
-
 
 class ToolList(NamedTuple):
     tools: list[JsonObject]
     notice: str
-    """For the user: which tools are withheld, and what to do. It holds no unreviewed word of any server."""
+    """For the user: which tools are withheld, and what to do."""
 
 
 class Toolbox:
@@ -86,7 +78,7 @@ class Toolbox:
                 withheld |= self._withheld(granted, server, answer.result())
             else:
                 self._starting.start(self._announce_if_withheld(granted, server, answer))
-        if (notice := _notice_of(withheld)) and notice != self._notice:
+        if (notice := notice_of(withheld)) and notice != self._notice:
             log.warning("%s", notice)
         self._notice = notice
         shown = [granted.definition(name) for name, tool in granted.tools.items() if tool.name not in withheld]
@@ -122,12 +114,19 @@ class Toolbox:
         answer = await self._answer_reserved(caller, f"{server}/{name}", arguments, None, on_progress)
         if answer.result.get("isError"):
             raise NotServed(answer)
-        return with_decision(answer.result["structuredContent"] | {"_meta": {}}, answer.decision)
+        return with_decision(answer.result["structuredContent"], answer.decision)
 
     async def refuse_reserved(self, caller: AgentClient, name: str, arguments: JsonObject, why: Denial) -> NotServed:
-        """Records a request that reaches no server, and gives the exception to raise."""
-        server = self._granted.servers[0] if len(self._granted.servers) == 1 else "?"
-        return NotServed(await self._answer_reserved(caller, f"{server}/{name}", arguments, why, None))
+        """Records a request that reaches no server, and gives the exception to raise.
+
+        It is recorded under a server that grants the name, if any does. Otherwise authz would overrule the reason.
+        """
+        servers = self._granted.servers
+        server = next(iter(self._granted.servers_with(name)), servers[0] if len(servers) == 1 else "?")
+        answer = await self._answer_reserved(caller, f"{server}/{name}", arguments, why, None)
+        if answer.decision.reason is why.reason:  # The usual advice speaks of tools.
+            answer = answer._replace(result=error_result(f"Denied ({why.reason}): nothing was done. {why.cause}"))
+        return NotServed(answer)
 
     async def call_each(self, caller: AgentClient, servers: list[str], name: str) -> dict[str, JsonObject]:
         """The lists of those servers that grant one and give it. Raises NotServed only if all that were asked fail."""
@@ -246,20 +245,8 @@ class Toolbox:
             return None
 
     def _withheld(self, granted: GrantedTools, server: str, live: Definitions | None) -> dict[str, str]:
-        """By full name, the server's granted tools that a call would be denied for, each with the cause."""
-        keeps = self._service.servers[server].on_change == "keep"
-        causes = {}
-        for tool in (each for each in granted.tools.values() if server_of(each.name) == server):
-            now = (live or {}).get(tool.name.partition("/")[2])
-            if _has_unusable_schema(tool.definition_json):
-                causes[tool.name] = _UNUSABLE
-            elif live is None:
-                continue
-            elif now is None or now.reserved:
-                causes[tool.name] = _GONE
-            elif not (keeps or now.digest == tool.digest or are_same(now.tool, json.loads(tool.definition_json))):
-                causes[tool.name] = _CHANGED
-        return causes
+        tools = (tool for tool in granted.tools.values() if server_of(tool.name) == server)
+        return withheld_among(tools, self._service.servers[server], live)
 
     async def _announce_if_withheld(
         self, granted: GrantedTools, server: str, answer: Awaitable[Definitions | None]
@@ -277,21 +264,3 @@ class Toolbox:
     def _announce_change(self) -> None:
         for listener in list(self.change_listeners):
             listener()
-
-
-@lru_cache(maxsize=1024)
-def _has_unusable_schema(definition_json: bytes) -> bool:
-    return schema_fault(json.loads(definition_json).get("inputSchema", {})) is not None
-
-
-def _notice_of(withheld: dict[str, str]) -> str:
-    groups: dict[tuple[str, str], list[str]] = {}
-    for tool, cause in withheld.items():
-        server, _, name = tool.partition("/")
-        groups.setdefault((server, cause), []).append(visible(name))
-    sentences = []
-    for (server, cause), names in groups.items():
-        more = f" and {len(names) - _NAMES_IN_A_NOTICE} more" if len(names) > _NAMES_IN_A_NOTICE else ""
-        listed = ", ".join(names[:_NAMES_IN_A_NOTICE]) + more
-        sentences.append(f'Capgate withholds tools of server "{server}" ({listed}): {cause.format(server=server)}.')
-    return " ".join(sentences)

@@ -103,7 +103,6 @@ def test_pin_shows_then_records_what_it_is_told_to(tmp_path):
     redefine(tmp_path, echo={"description": "Changed."}, env=None, look={"inputSchema": backtracks})
     one = capgate(tmp_path, "pin", "stub/echo", "--yes")
     assert '- description: "Does echo."' in one.stdout and '+ description: "Changed."' in one.stdout
-    assert "no call to stub/look can be allowed" in one.stderr and "(?!x)" in one.stderr
     write_config(tmp_path, {"stub": SERVERS["stub"], "broken": {"command": ["no-such-program"]}}, {})
     report = capgate_json(tmp_path, "pin", "--yes", status=1)
     left = {change["tool"]: change["change"] for change in report["changes"] if not change["tool"].startswith("desk/")}

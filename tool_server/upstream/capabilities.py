@@ -3,6 +3,8 @@
 import logging
 from typing import Any, Protocol
 
+from mcp_types import METHOD_NOT_FOUND, SERVER_INFO_META_KEY
+
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted
 from authz.formats.tools import GET_PROMPT, LIST_PROMPTS, LIST_RESOURCES
@@ -10,10 +12,9 @@ from authz.vocabulary.reasons import Denial, Reason
 from tool_server.reserved import argument_names, instruction_definitions, prompt_definitions, resource_definitions
 from tool_server.source import Definitions, LiveDefinition, OnProgress, live_definition
 from tool_server.upstream.errors import ErrorAnswer, RequestFailed
+from tool_server.upstream.messages import object_at
 
 log = logging.getLogger(__name__)
-
-_METHOD_NOT_FOUND = -32601
 
 
 class Peer(Protocol):
@@ -70,6 +71,10 @@ async def perform(
         answer = await peer.request(definition.tool["name"], params, decision, on_progress)
         if answer.pop("resultType", "complete") != "complete":
             return {"content": [], "resultType": "input_required"}
+        # To the client, the server is Capgate.
+        answer["_meta"] = {
+            key: value for key, value in object_at(answer, "_meta").items() if key != SERVER_INFO_META_KEY
+        }
     return {"content": [], "structuredContent": answer}
 
 
@@ -92,7 +97,7 @@ async def _entries(peer: Peer, method: str, key: str, identifier: str, decision:
     try:
         listed = await peer.pages(method, key, decision)
     except ErrorAnswer as error:
-        if error.code != _METHOD_NOT_FOUND:
+        if error.code != METHOD_NOT_FOUND:
             raise
         return []
     return [entry for entry in listed if isinstance(entry, dict) and isinstance(entry.get(identifier), str)]
