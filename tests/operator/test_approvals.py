@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from authz.system import platform
+from authz.v1 import operator_pb2 as pb
 from tests.operator.desk import CONFIG, ask, ask_export, desk_session, exports_to
 from tests.support.authz import running_authz
 from tests.support.cli import CAPGATE, capgate, capgate_json
@@ -210,3 +211,22 @@ async def test_watch_skips_rejects_and_ends_on_ctrl_c_at_a_prompt(service):
     assert b"Traceback" not in await watch.stderr.read()
     assert (await service.authz.approval(last)).reason == "Wrong customer."
     assert not any([(await service.authz.approval(id)).approved_by for id in [*skipped, unanswered]])
+
+
+async def test_watch_moves_on_from_a_request_whose_session_has_ended(service):
+    for each in (await service.authz.operator.ListApprovals(pb.ListApprovalsRequest())).approvals:
+        if each.may_reject:
+            await service.authz.operator.Reject(pb.RejectRequest(id=each.id))
+    await service.ask("notes/lock", sid="s-leaving")
+    later = await service.ask("notes/send")
+    watch = await start(service.folder, *CAPGATE, "approvals", "watch")
+    await watch.stderr.readuntil(b"[q]uit")
+
+    await service.authz.operator.EndSession(pb.EndSessionRequest(session="s-leaving"))
+
+    await watch.stdout.readuntil(b"no longer waits for you")
+    watch.stdin.write(b"a\n")  # It was meant for the first request.
+    await watch.stdout.readuntil(later.encode())
+    await watch.communicate(b"q\n")
+    assert watch.returncode == 0
+    assert not (await service.authz.approval(later)).approved_by
