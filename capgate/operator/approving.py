@@ -134,7 +134,7 @@ async def _run(config: Config, connection: Connection, id: str) -> str | None:
         config = Config(config.path)
         if policy_sections(config):
             await apply_config(connection, config, read_pins(config))
-        run = await run_deferred(config, connection, id, SandboxHook(config))
+        run = await run_deferred(config, connection, id, SandboxHook(config, connection))
     except ConfigError as error:
         return str(error)
     if run is None:

@@ -25,6 +25,7 @@ UNREADABLE = "unreadable"
 _ALWAYS_IN_A_DECISION = dict.fromkeys(
     ("id", "time", "session", "principal", "tool", "arguments", "effect", "reason", "outcome")
 )
+_PARTICULARS = ("reason", "client", "message", "detail", "runtime", "chosen")
 _LATEST_TIME = 2**36
 _decode = msgspec.json.Decoder(JsonObject).decode
 
@@ -128,6 +129,6 @@ def particulars(entry: JsonObject) -> str:
         entry.get("tool"),
         entry.get("actor") and f"by {entry['actor']}",
         isinstance(scope, dict) and f"under profile {scope.get('profile')}",
-        *(quoted(entry[name], 200) for name in ("reason", "detail", "runtime", "chosen") if entry.get(name)),
+        *(quoted(entry[name], 200) for name in _PARTICULARS if entry.get(name)),
     )
     return " ".join(str(part) for part in parts if part)
