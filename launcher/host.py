@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from authz.client import Connection
 from authz.client.embedded import EmbeddedAuthz
@@ -49,6 +50,16 @@ class Launcher:
         # A store whose key we lack is another config's, so find that out before its policy is replaced.
         await self.keys.require_active_held()
         await apply_config(self.connection, self.config, await pin_new_servers(self.config, hook=self.hook))
+
+    @asynccontextmanager
+    async def adopting_config(self) -> AsyncIterator[None]:
+        """Like `adopt_config`, but a new server that is slow to start is pinned in the background."""
+        from tool_server.pinning import pinning_in_background
+
+        await self.keys.require_active_held()
+        adopt = partial(apply_config, self.connection, self.config)
+        async with pinning_in_background(self.config, self.connection, self.hook, adopt):
+            yield
 
 
 async def apply_config(connection: Connection, config: Config, pins: Pins) -> None:

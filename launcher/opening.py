@@ -32,6 +32,8 @@ class Hosting:
     command: str
     abilities: Ability = Ability.NONE
     starts_agent: bool = False
+    takes_late_tools: bool = False
+    """Its client hears of changes to the list of tools, so the session need not wait for a slow server."""
 
 
 @dataclass(frozen=True)

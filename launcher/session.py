@@ -121,11 +121,13 @@ async def launch_session(
     config: Config, asked: ScopeRequest, use: Hosting, serves_mcp: bool = False
 ) -> AsyncIterator[LiveSession]:
     """A session with a launcher of its own. `serves_mcp` is for a command, which has the process to itself."""
-    async with start_launcher(config, meanwhile=_load_mcp if serves_mcp else lambda: None) as launcher:
-        if launcher.embedded:
+    async with AsyncExitStack() as stack:
+        launcher = await stack.enter_async_context(start_launcher(config, _load_mcp if serves_mcp else lambda: None))
+        if launcher.embedded and use.takes_late_tools and asked.tools is None:
+            await stack.enter_async_context(launcher.adopting_config())
+        elif launcher.embedded:
             await launcher.adopt_config()
-        async with open_session(launcher, asked, use) as session:
-            yield session
+        yield await stack.enter_async_context(open_session(launcher, asked, use))
 
 
 def _load_mcp() -> None:

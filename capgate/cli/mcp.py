@@ -23,7 +23,7 @@ def mcp(config: Config, grant: ScopeRequest) -> None:
 
 
 async def _serve(config: Config, grant: ScopeRequest) -> int:
-    async with hosted_session(config, grant, Hosting("capgate mcp")) as session:
+    async with hosted_session(config, grant, Hosting("capgate mcp", takes_late_tools=True)) as session:
         await check_user_input(session)
         await session.server.serve_stdio()
     return 0

@@ -62,7 +62,7 @@ class Form:
 
     @classmethod
     async def read(cls, request: Request) -> Self:
-        if request.url.query:
+        if request.scope["query_string"]:
             raise OAuthError("invalid_request", "Send the parameters in the body, not in the URL.")
         if request.headers.get("content-type", "").partition(";")[0].strip().lower() != _FORM_TYPE:
             raise OAuthError("invalid_request", f"Send a form, with `Content-Type: {_FORM_TYPE}`.")

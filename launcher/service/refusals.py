@@ -16,20 +16,20 @@ from launcher.service.oauth import OAuthError
 
 log = logging.getLogger("capgate.launcher")
 
-REFUSALS_PER_MINUTE = 10
-"""For each address and client."""
+_REFUSALS_PER_MINUTE = 10
+"""For each address, client, person and error."""
 _SOURCES_PER_MINUTE = 1000
 
 
 class Refusals:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._counts: Counter[tuple[str, str, str]] = Counter()
+        self._counts: Counter[tuple[str, ...]] = Counter()
         self._counting_since = time.monotonic()
 
     async def record(self, error: OAuthError, address: str, client: str) -> bool:
         """Gives False, and records nothing, if the source is over its limit. `client` is a known name or empty."""
-        if not self._admits((address, client, error.principal)):
+        if not self._admits((address, client, error.principal, error.code)):
             return False
         fields = {"reason": error.code, "detail": str(error), "client": client, "address": address}
         log.warning("refused", extra={"fields": fields})
@@ -40,10 +40,10 @@ class Refusals:
             log.warning("The refusal is not in the audit log. %s", fault)
         return True
 
-    def _admits(self, source: tuple[str, str, str]) -> bool:
+    def _admits(self, source: tuple[str, ...]) -> bool:
         if time.monotonic() > self._counting_since + limits.MINUTE:
             self._counts, self._counting_since = Counter(), time.monotonic()
         if source not in self._counts and len(self._counts) >= _SOURCES_PER_MINUTE:
             return False
         self._counts[source] += 1
-        return self._counts[source] <= REFUSALS_PER_MINUTE
+        return self._counts[source] <= _REFUSALS_PER_MINUTE
