@@ -152,6 +152,7 @@ async def test_the_helper_is_asked_once_for_each_principal_and_again_after_a_401
             lambda call: (401, {}, quoting(call)),
             lambda call: call.answer(error={"code": 1, "message": quoting(call)}),
             lambda call: call.answer(result={"isError": True, "content": [{"type": "text", "text": quoting(call)}]}),
+            lambda call: call.answer(result={"structuredContent": {"seen": [quoting(call)]}}),
         ):
             crm.on_call(respond)
             assert "Bad token [hidden]" in text(await session.call_tool("act"))

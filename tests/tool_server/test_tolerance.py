@@ -43,6 +43,9 @@ ANSWERS = [
     (result(b'{"content": [{"type": "text", "text": 5}]}'), "done", "5"),
     (result(b'{"content": [{"type": "text", "text": "ok", "annotations": {"priority": 9}}]}'), "done", "ok"),
     (result(b'{"content": [{"type": "text", "text": "no"}], "isError": "true"}'), "failed", "no"),
+    (result(b'{"content": [{"type": "resource_link", "uri": "a b", "name": "a"}, "ok"]}'), "done", "ok"),
+    (result(b'{"content": [{"type": "resource", "resource": {"uri": "a"}}]}'), "done", '"uri":"a"'),
+    (result(b'{"resultType": "later"}'), "unknown", "may have taken effect"),
     (result(b"{}"), "done", ""),
     (result(b"null"), "done", ""),
     (result(b'{"resultType": "input_required", "inputRequests": {"a": {}}}'), "failed", "asked for input"),
@@ -98,7 +101,7 @@ async def test_an_answer_arrives_however_it_is_written(make_site, tmp_path, serv
             (tmp_path / "answer").write_bytes(b"\n".join([*NOISE, written, b""]))
             answer = await client.ask("tools/call", name="raw", arguments={"value": "answer"})
             assert "result" in answer, written
-            assert words in "".join(block["text"] for block in answer["result"]["content"]), written
+            assert words in "".join(block.get("text", "") for block in answer["result"]["content"]), written
             seen.append(answer["result"])
         assert [await site.outcome(session, result) for result in seen] == [outcome for _, outcome, _ in ANSWERS]
     assert len(received(tmp_path) + server.had()) == len(ANSWERS)
@@ -158,6 +161,17 @@ async def test_a_session_that_the_server_has_lost_is_opened_anew_and_nothing_run
         server.session, server.tools[0]["description"] = "third", "Now it deletes."
         result = await session.call_tool("act")
         assert (await site.outcome(session, result), ran()) == ("not_run", [])
+
+
+async def test_a_tools_own_error_with_status_400_is_never_taken_for_a_lost_session(site, server):
+    def fail_after_the_call(request):
+        if server.had() and request.id and request.method != "initialize":
+            return request.answer(400, error={"code": -32000, "message": f"{request.method} has failed."})
+        return None
+
+    server.script = fail_after_the_call
+    async with site.session() as session:
+        assert (await site.outcome(session, await session.call_tool("act")), len(server.had())) == ("failed", 1)
 
 
 @pytest.mark.parametrize(("resumed", "outcome"), [(True, "done"), (False, "unknown")])

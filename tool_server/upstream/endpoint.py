@@ -77,7 +77,7 @@ class Endpoint:
         """Raises RequestFailed, also for a failure while the response is read."""
 
         async def send(credentials: dict[str, str]) -> httpx2.Response:
-            self._secrets.add(credentials.values())
+            self._secrets.add(credentials)
             merged = httpx2.Headers({"accept-encoding": "identity"})
             for layer in (self.headers.filled(decision), credentials, headers):
                 merged.update(layer)

@@ -64,6 +64,8 @@ class HttpTransport(Transport):
             if self._endpoint.headers.lacking and not self._actor:
                 return "No one was acting, so headers with placeholders were left out. It must list its tools without."
             return "Check `headers` or `credentials`. If it needs an OAuth login, set `oauth: true`."
+        if isinstance(error, Rejected) and error.status == 429:
+            return "Try again later."
         if isinstance(error, RequestFailed) and not isinstance(error, Unreachable):
             if self._settings.transport == "sse":
                 return "Check that `url` is its HTTP+SSE endpoint. If it has Streamable HTTP, remove `transport`."

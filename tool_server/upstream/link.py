@@ -41,6 +41,7 @@ _MAX_PAGES = 1000
 _RELIST_SECONDS = 60
 """Not every server announces a change."""
 _ASK_AGAIN_SECONDS = 0.1
+_DISCOVER_SECONDS = 10
 _STOP_SECONDS = 8
 
 
@@ -238,8 +239,9 @@ class Link:
     async def _discover(self, refusal: RequestFailed) -> None:
         self._connection.revision, self._connection.stateless = LATEST_MODERN_VERSION, True
         try:
-            self.hello = await self._ask("server/discover", {})
-        except RequestFailed:
+            async with asyncio.timeout(_DISCOVER_SECONDS):  # An older server may ignore what it does not know.
+                self.hello = await self._ask("server/discover", {})
+        except (RequestFailed, TimeoutError):
             raise refusal from None
         changes = {"toolsListChanged": True, "promptsListChanged": True}
         self._background.start(self._ask_quietly("subscriptions/listen", {"notifications": changes}))

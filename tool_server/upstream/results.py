@@ -20,15 +20,13 @@ def tool_result(answer: JsonObject) -> JsonObject:
         del result["_meta"]
     if not isinstance(result.get("isError", False), bool):
         result["isError"] = str(result["isError"]).lower() not in ("false", "0", "")
-    content = result.get("content", _in_place_of_content(result))
+    content = result["content"] if "content" in result else _in_place_of_content(result)
     result["content"] = [_block(block) for block in (content if isinstance(content, list) else [content])]
     return result
 
 
 def _in_place_of_content(result: JsonObject) -> list[Any]:
     """Many clients show the model nothing but `content`."""
-    if "content" in result:
-        return []
     if "structuredContent" in result:
         return [_as_text(result["structuredContent"])]
     rest = {key: value for key, value in result.items() if key not in ("_meta", "isError")}

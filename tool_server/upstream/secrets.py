@@ -1,7 +1,8 @@
 """Keeping an upstream's credentials out of what it says about itself: its log, and its errors."""
 
+import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +12,9 @@ from tool_server.settings import ServerSettings
 
 _SHORTEST = 6
 """Hiding anything shorter would garble ordinary words."""
-_REMEMBERED = 256
+_REMEMBERED = 32
+_HOLDS_A_TOKEN = re.compile("auth|cookie|credential|jwt|key|password|secret|token", re.IGNORECASE)
+"""Other headers, such as a tenant's name, have values that a result may well hold for its own reasons."""
 
 
 class Secrets:
@@ -22,28 +25,39 @@ class Secrets:
         self._config = config
         self._variables = [found[0] for found in VARIABLE.finditer(" ".join(written))]
         self._fetched: deque[str] = deque(maxlen=_REMEMBERED)
+        self._tokens: deque[str] = deque(maxlen=_REMEMBERED)
 
-    def add(self, header_values: Iterable[str]) -> None:
+    def add(self, headers: Mapping[str, str]) -> None:
         """Of `Bearer TOKEN`, a server may quote the token alone."""
-        for value in header_values:
-            if (secret := value.partition(" ")[2] or value) not in self._fetched:
-                self._fetched.append(secret)
+        for name, value in headers.items():
+            secret = value.split(" ", 1)[-1] if name.lower().endswith("authorization") else value
+            known = self._tokens if _HOLDS_A_TOKEN.search(name) else self._fetched
+            if secret not in known:
+                known.append(secret)
 
     def hidden_in(self, text: str) -> str:
-        """Line by line, as a log comes; and the longest first, since one value may hold another."""
-        for secret in sorted([*self._lines(), *self._fetched], key=len, reverse=True):
-            if len(secret) >= _SHORTEST:
-                text = text.replace(secret, "[hidden]")
-        return text
+        """For a log or an error. A secret of several lines is hidden line by line, as a log comes."""
+        return _without([*self._lines(), *self._fetched, *self._tokens], text)
 
-    def hidden_in_json(self, value: Any) -> Any:
+    def hidden_in_result(self, value: Any) -> Any:
+        """Hides only fetched tokens. A variable is often just a folder or a host, which a result must keep."""
+        if not self._tokens:
+            return value
         if isinstance(value, dict):
-            return {key: item if key == "type" else self.hidden_in_json(item) for key, item in value.items()}
+            return {key: self.hidden_in_result(item) for key, item in value.items()}
         if isinstance(value, list):
-            return [self.hidden_in_json(item) for item in value]
-        return self.hidden_in(value) if isinstance(value, str) else value
+            return [self.hidden_in_result(item) for item in value]
+        return _without(self._tokens, value) if isinstance(value, str) else value
 
     def _lines(self) -> Iterator[str]:
         for variable in self._variables:
             with suppress(ConfigError):
                 yield from map(str.strip, self._config.expand(variable).splitlines())
+
+
+def _without(secrets: Iterable[str], text: str) -> str:
+    """The longest first, since one may hold another."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _SHORTEST:
+            text = text.replace(secret, "[hidden]")
+    return text

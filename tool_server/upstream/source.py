@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 import mcp_types as types
 
@@ -62,6 +63,10 @@ class Upstream(Source):
         self._not_before = 0.0
         self._tasks = Tasks()
 
+    @property
+    def capabilities(self) -> JsonObject:
+        return object_at(self._link.hello, "capabilities") if self._link else {}
+
     async def definitions(self, fresh: bool = False) -> Definitions:
         was_running = self._is_running()
         link = await self._running_link()
@@ -70,7 +75,9 @@ class Upstream(Source):
         except RequestFailed as error:
             if isinstance(error, NotTaken) and not isinstance(error, Unreachable):
                 # The server is there, and other calls may be running on it.
-                raise self._explain(error, "did not list its tools") from None
+                failure = self._explain(error, "did not list its tools")
+                log.warning("%s", failure)
+                raise failure from None
             cause = self._describe(error)
             log.warning('Server "%s" did not list its tools, and is started again: %s', self._name, cause)
             await link.stop()
@@ -90,9 +97,10 @@ class Upstream(Source):
                 return Ran.not_at_all(f'The server "{self._name}" had stopped. Call again, and it is started anew.')
 
             async def send() -> JsonObject:
+                progress = on_progress and partial(self._pass_on_progress, on_progress)
                 if definition.reserved:
-                    return await perform(link, definition, arguments, decision.id, on_progress)
-                return await link.call(definition.tool, arguments, decision.id, on_progress)
+                    return await perform(link, definition, arguments, decision.id, progress)
+                return await link.call(definition.tool, arguments, decision.id, progress)
 
             try:
                 async with asyncio.timeout(self._settings.timeout):
@@ -126,13 +134,18 @@ class Upstream(Source):
             log.warning('Server "%s" cannot be called. %s', self._name, error)
             raise
 
+    async def _pass_on_progress(self, to: OnProgress, done: float, total: float | None, text: str | None) -> None:
+        await to(done, total, self._transport.secrets.hidden_in_result(text))
+
     def _ran(self, answer: JsonObject) -> Ran:
-        if answer.pop("resultType", None) == "input_required":
+        kind = answer.pop("resultType", None) or "complete"
+        if kind == "input_required":
             cause = "The tool asked for input from the client, and Capgate passes no such request on."
             return Ran(error_result(cause), Outcome.FAILED, cause)
+        if kind != "complete" and "content" not in answer:
+            return Ran.perhaps(f'The server "{self._name}" gave a kind of result that Capgate does not know.')
         object_at(answer, "_meta").pop(types.SERVER_INFO_META_KEY, None)  # To the client, the server is Capgate.
-        result = tool_result(answer)
-        return Ran.to_the_end(self._transport.secrets.hidden_in_json(result) if result.get("isError") else result)
+        return Ran.to_the_end(tool_result(self._transport.secrets.hidden_in_result(answer)))
 
     async def _failed(self, link: Link, definition: LiveDefinition, error: RequestFailed) -> Ran:
         text = f'The server "{self._name}" {self._transport.secrets.hidden_in(str(error))}'

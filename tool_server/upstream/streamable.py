@@ -7,18 +7,20 @@ from typing import Any
 
 import httpx2
 from mcp.shared.inbound import NAME_BEARING_METHODS, encode_header_value
+from mcp_types import METHOD_NOT_FOUND
 
 from authz.formats import ijson
 from authz.formats.ijson import JsonObject
 from tool_server.tasks import Tasks
 from tool_server.upstream.connection import MALFORMED, Connection, Envelope
 from tool_server.upstream.endpoint import EVENT_STREAM, Endpoint, events_of, is_event_stream, read_body
-from tool_server.upstream.errors import AnswerLost, RequestFailed, SessionGone
+from tool_server.upstream.errors import AnswerLost, ErrorAnswer, Rejected, RequestFailed, SessionGone
 from tool_server.upstream.messages import parse
 
 _POST_HEADERS = {"accept": f"application/json, {EVENT_STREAM}", "content-type": "application/json"}
 _SESSION = "mcp-session-id"
 _RECONNECTIONS = 2
+_SHORTEST_PAUSE_SECONDS = 0.25
 _GOODBYE_SECONDS = 2
 
 
@@ -87,18 +89,25 @@ class StreamableConnection(Connection):
                 raise AnswerLost(f"answered HTTP {response.status_code} with something other than MCP") from None
         else:
             failure = await self._endpoint.failure(response, id)
-            if isinstance(failure, RequestFailed) and await self._session_is_gone(response.status_code, headers):
+            if await self._session_is_gone(response.status_code, failure, headers):
                 raise SessionGone("no longer knows this session")
             self._settle(id, failure)
 
-    async def _session_is_gone(self, status: int, headers: dict[str, str]) -> bool:
-        """The spec has 404 for this, and many servers send 400. Either may mean something else, so a ping decides."""
-        if _SESSION not in headers or status not in (400, 404):
+    async def _session_is_gone(self, status: int, failure: object, headers: dict[str, str]) -> bool:
+        """The spec has 404 for this, and many servers send 400. Some also send these with a tool's own error.
+
+        The request will be sent again, so there must be no doubt: a harmless one must be refused in the same way.
+        """
+        if _SESSION not in headers or status not in (400, 404) or not isinstance(failure, Rejected | ErrorAnswer):
             return False
-        ping = ijson.dump({"jsonrpc": "2.0", "id": next(self._ids), "method": "ping"})
+        if isinstance(failure, ErrorAnswer) and failure.code == METHOD_NOT_FOUND:
+            return False
+        probe = {"jsonrpc": "2.0", "id": next(self._ids), "method": "tools/list"}
         with suppress(RequestFailed):
-            async with self._endpoint.exchange("POST", headers, ping) as response:
-                return response.status_code == status
+            async with self._endpoint.exchange("POST", headers, ijson.dump(probe)) as response:
+                if response.status_code == status:
+                    again = await self._endpoint.failure(response, probe["id"])
+                    return isinstance(failure, Rejected) or str(again) == str(failure)
         return False
 
     async def _read_events(self, response: httpx2.Response, id: int | None, position: _Position) -> None:
@@ -133,7 +142,7 @@ class StreamableConnection(Connection):
                     if is_event_stream(response):
                         failures = 0
                         await self._read_events(response, id, position)
-            pause = position.pause_seconds
+            pause = max(position.pause_seconds, _SHORTEST_PAUSE_SECONDS)
 
     def _as_answer_to(self, id: int | None, message: Any) -> Any:
         """An error in a request's own response is about that request, though the server may not have read its id."""
