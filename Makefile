@@ -4,12 +4,16 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # The tests start hundreds of processes, and each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick lint stubs peers lock benchmark agentdojo
+.PHONY: demo refunds test quick lint stubs peers lock benchmark agentdojo
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
 	.venv-demo/bin/pip install --quiet --no-deps --editable .
 	.venv-demo/bin/capgate demo
+
+refunds: .venv-demo/installed
+	.venv-demo/bin/pip install --quiet --no-deps --editable .
+	cd examples/refunds && npm install --silent --no-audit --no-fund && PATH="$(CURDIR)/.venv-demo/bin:$$PATH" npm start --silent
 
 test: .venv/installed
 	pytest --numprocesses 4 --dist loadfile $(ARGS)

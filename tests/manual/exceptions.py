@@ -7,14 +7,16 @@ NOT_RUN = {
     "README.md": {
         "make demo": "It installs from a registry, and then runs `capgate demo`.",
         "capgate demo": "tests/scenarios/test_demo.py runs this very command.",
+        "make refunds": "It needs a registry. tests/examples/test_refunds.py runs the example.",
         "make test": "It is this suite.",
         "pip install": "It needs a registry. scripts/check_packages.sh installs the built packages.",
     },
     "docs/agentdojo.md": {"make agentdojo": "It takes minutes, in an environment of its own."},
+    "docs/company.md": {"make refunds": "It needs a registry. tests/examples/test_refunds.py runs the example."},
     "docs/deployment.md": {
         "docker ": "It needs a container engine. tests/deploy/test_topology.py runs the services as processes.",
         "kubectl ": "It needs a cluster. tests/deploy/test_files.py validates the manifests.",
-        "for role in authz tools launcher; do kubectl ": "It needs a cluster.",
+        "for role in authz tools launcher console; do kubectl ": "It needs a cluster.",
         "sudo ": "It changes the machine, as root. tests/deploy/test_files.py validates the units.",
     },
     "docs/examples.md": {"npm install": "It needs a registry. The packages come from `make peers`."},
