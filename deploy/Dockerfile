@@ -14,7 +14,7 @@ FROM ${BASE}
 RUN useradd --uid 10001 --user-group --home-dir /var/lib/capgate --shell /usr/sbin/nologin capgate \
     && install --directory --owner capgate --group capgate --mode 700 \
         /var/lib/capgate /var/lib/capgate/certs /var/lib/capgate/session \
-        /pki/ca /pki/authz /pki/tools /pki/launcher /pki/admin /pki/agent
+        /pki/ca /pki/authz /pki/tools /pki/launcher /pki/console /pki/admin /pki/agent
 COPY --from=build /opt/capgate /opt/capgate
 ENV PATH=/opt/capgate/bin:$PATH PYTHONUNBUFFERED=1
 USER 10001:10001

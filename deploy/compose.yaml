@@ -1,4 +1,5 @@
 # PostgreSQL, two replicas of authz, a tool server and a restricted agent. See docs/deployment.md.
+# The profile `people` adds the launcher service and the console, which need your OIDC provider.
 name: capgate
 
 x-restricted: &restricted
@@ -27,6 +28,10 @@ x-replicas: &replicas
   CAPGATE_AUTHZ_1: authz-1:7443
   CAPGATE_AUTHZ_2: authz-2:7443
 
+x-people: &people
+  CAPGATE_OIDC_ISSUER: ${OIDC_ISSUER:-https://login.corp.example}
+  CAPGATE_CONSOLE_URL: ${CONSOLE_URL:-https://capgate.corp.example}
+
 x-after-authz: &after-authz
   authz-1: {condition: service_healthy}
   authz-2: {condition: service_healthy}
@@ -35,6 +40,7 @@ x-authz: &authz
   <<: *restricted
   command: [capgate, serve, authz]
   environment:
+    <<: *people
     CAPGATE_STORE: postgresql://capgate@postgres/capgate
     PGPASSWORD: ${POSTGRES_PASSWORD:?Choose a password for the database, and put it in deploy/.env}
     CAPGATE_LISTEN: 0.0.0.0:7443
@@ -42,7 +48,7 @@ x-authz: &authz
   volumes:
     - ./config/authz.yaml:/var/lib/capgate/capgate.yaml:ro
     - certs-authz:/var/lib/capgate/certs:ro
-  networks: [store, control]
+  networks: [store, control, company]
   depends_on:
     certs: {condition: service_completed_successfully}
     postgres: {condition: service_healthy}
@@ -69,6 +75,7 @@ services:
       - certs-authz:/pki/authz
       - certs-tools:/pki/tools
       - certs-launcher:/pki/launcher
+      - certs-console:/pki/console
       - certs-admin:/pki/admin
       - certs-agent:/pki/agent
     network_mode: none
@@ -125,6 +132,44 @@ services:
     stop_grace_period: 40s
     restart: unless-stopped
 
+  launcher-service:
+    <<: *restricted
+    profiles: [people]
+    command: [capgate, serve, launcher]
+    environment:
+      <<: [*replicas, *people]
+      CAPGATE_LISTEN: 0.0.0.0:8080
+      CAPGATE_METRICS: 0.0.0.0:9464
+      CAPGATE_LAUNCHER_HOST: ${LAUNCHER_HOST:-launcher.corp.example}
+      CAPGATE_HELPDESK_SECRET: ${HELPDESK_SECRET:-}
+    volumes:
+      - launcher:/var/lib/capgate
+      - ./config/launcher-service.yaml:/var/lib/capgate/capgate.yaml:ro
+      - certs-launcher:/var/lib/capgate/certs:ro
+    networks: [control, company]
+    ports: ["127.0.0.1:8081:8080"] # For your proxy.
+    depends_on: *after-authz
+    healthcheck: *ready
+    restart: unless-stopped
+
+  console:
+    <<: *restricted
+    profiles: [people]
+    command: [capgate, serve, console]
+    environment:
+      <<: [*replicas, *people]
+      CAPGATE_LISTEN: 0.0.0.0:8080
+      CAPGATE_METRICS: 0.0.0.0:9464
+      CAPGATE_CONSOLE_SECRET: ${CONSOLE_SECRET:-}
+    volumes:
+      - ./config/console.yaml:/var/lib/capgate/capgate.yaml:ro
+      - certs-console:/var/lib/capgate/certs:ro
+    networks: [control, company]
+    ports: ["127.0.0.1:8082:8080"] # For your proxy.
+    depends_on: *after-authz
+    healthcheck: *ready
+    restart: unless-stopped
+
   rotate:
     <<: *launcher
     command: [capgate, keys, rotate, --if-older-than, "${ROTATE_AFTER:-7d}"]
@@ -153,8 +198,9 @@ services:
       tools: {condition: service_healthy}
       mint: {condition: service_completed_successfully}
 
-# None has a route out. Give `tools` a network that has one if its upstreams need it.
+# Only `company` has a route out, to your OIDC provider. Add `tools` to it if its upstreams need one.
 networks:
+  company: {}
   store: {internal: true}
   control: {internal: true}
   agents:
@@ -171,5 +217,6 @@ volumes:
   certs-authz:
   certs-tools:
   certs-launcher:
+  certs-console:
   certs-admin:
   certs-agent:

@@ -39,8 +39,9 @@ done
 issue internal authz/tls authz "$@"
 issue internal tools/tls tool-server desk
 issue internal launcher/tls launcher capgate
+issue internal console/tls console console
 issue internal admin/tls admin admin
-for role in authz tools launcher admin; do
+for role in authz tools launcher console admin; do
     cp "$pki/ca/internal/ca.pem" "$pki/$role/"
 done
 

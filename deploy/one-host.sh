@@ -33,7 +33,8 @@ role() {
 
 authz=127.0.0.1:7443
 set -- "CAPGATE_AUTHZ_1=$authz" "CAPGATE_AUTHZ_2=$authz"
-role authz "CAPGATE_STORE=$store" "CAPGATE_LISTEN=$authz" CAPGATE_METRICS=127.0.0.1:9464
+role authz "CAPGATE_STORE=$store" "CAPGATE_LISTEN=$authz" CAPGATE_METRICS=127.0.0.1:9464 \
+    CAPGATE_OIDC_ISSUER=https://login.corp.example CAPGATE_CONSOLE_URL=https://capgate.corp.example
 role tools "$@" CAPGATE_LISTEN=127.0.0.1:8443 CAPGATE_TOOLS_HOST=127.0.0.1 CAPGATE_METRICS=127.0.0.1:9465
 role launcher "$@"
 role admin "$@"

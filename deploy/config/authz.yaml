@@ -9,5 +9,17 @@ authz:
   cert: certs/tls.pem
   key: certs/tls.key
 
+# authz itself checks each person who signs in to the console. It asks the provider nothing until someone does.
+identity:
+  issuer: ${CAPGATE_OIDC_ISSUER}
+  audience: [capgate-console]
+  principal: email
+  attributes: {groups: groups}
+  roles: {approver: [team-leads], auditor: [security], admin: [platform]}
+
+console:
+  url: ${CAPGATE_CONSOLE_URL}
+  client_id: capgate-console
+
 telemetry:
   metrics: ${CAPGATE_METRICS}

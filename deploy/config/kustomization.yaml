@@ -6,3 +6,5 @@ configMapGenerator:
   - {name: authz, files: [capgate.yaml=authz.yaml]}
   - {name: tools, files: [capgate.yaml=tools.yaml]}
   - {name: launcher, files: [capgate.yaml=launcher.yaml]}
+  - {name: launcher-service, files: [capgate.yaml=launcher-service.yaml]}
+  - {name: console, files: [capgate.yaml=console.yaml]}

@@ -33,6 +33,8 @@ spec:
         - name: authz
           image: capgate
           command: [capgate, serve, authz]
+          envFrom:
+            - configMapRef: {name: people}
           env:
             - {name: CAPGATE_LISTEN, value: "0.0.0.0:7443"}
             - {name: CAPGATE_METRICS, value: "0.0.0.0:9464"}

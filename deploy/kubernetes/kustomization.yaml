@@ -8,6 +8,8 @@ resources:
   - ../config
   - authz.yaml
   - tools.yaml
+  - launcher-service.yaml
+  - console.yaml
   - rotation.yaml
   - network.yaml
 
@@ -20,3 +22,8 @@ configMapGenerator:
     literals:
       - CAPGATE_AUTHZ_1=authz-0.authz:7443
       - CAPGATE_AUTHZ_2=authz-1.authz:7443
+  - name: people
+    literals:
+      - CAPGATE_OIDC_ISSUER=https://login.corp.example
+      - CAPGATE_CONSOLE_URL=https://capgate.corp.example
+      - CAPGATE_LAUNCHER_HOST=launcher.corp.example

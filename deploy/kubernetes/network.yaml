@@ -17,7 +17,7 @@ spec:
     matchExpressions:
       - key: app.kubernetes.io/name
         operator: In
-        values: [capgate-authz, capgate-tools, capgate-launcher, capgate-admin]
+        values: [capgate-authz, capgate-tools, capgate-launcher, capgate-launcher-service, capgate-console, capgate-admin]
   policyTypes: [Egress]
   egress:
     - to:
@@ -41,7 +41,9 @@ spec:
     - from:
         - podSelector:
             matchExpressions:
-              - {key: app.kubernetes.io/name, operator: In, values: [capgate-tools, capgate-launcher, capgate-admin]}
+              - key: app.kubernetes.io/name
+                operator: In
+                values: [capgate-tools, capgate-launcher, capgate-launcher-service, capgate-console, capgate-admin]
       ports: [{port: 7443}]
   egress:
     - ports: [{port: 5432}] # Add `to`, with your database's address.
@@ -53,7 +55,9 @@ metadata:
 spec:
   podSelector:
     matchExpressions:
-      - {key: app.kubernetes.io/name, operator: In, values: [capgate-tools, capgate-launcher, capgate-admin]}
+      - key: app.kubernetes.io/name
+        operator: In
+        values: [capgate-tools, capgate-launcher, capgate-launcher-service, capgate-console, capgate-admin]
   policyTypes: [Egress]
   egress:
     - to:
@@ -96,10 +100,39 @@ metadata:
 spec:
   podSelector:
     matchExpressions:
-      - {key: app.kubernetes.io/name, operator: In, values: [capgate-authz, capgate-tools]}
+      - key: app.kubernetes.io/name
+        operator: In
+        values: [capgate-authz, capgate-tools, capgate-launcher-service, capgate-console]
   policyTypes: [Ingress]
   ingress:
     - from:
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: monitoring}
       ports: [{port: 9464}]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: identity-provider
+spec:
+  podSelector:
+    matchExpressions:
+      - {key: app.kubernetes.io/name, operator: In, values: [capgate-authz, capgate-launcher-service, capgate-console]}
+  policyTypes: [Egress]
+  egress:
+    - ports: [{port: 443}] # Add `to`, with your OIDC provider's address.
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: from-ingress
+spec:
+  podSelector:
+    matchExpressions:
+      - {key: app.kubernetes.io/name, operator: In, values: [capgate-launcher-service, capgate-console]}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: ingress} # Where your proxy runs.
+      ports: [{port: 8080}]

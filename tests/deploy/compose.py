@@ -43,6 +43,9 @@ class Compose:
         (path := self._folder / "volumes" / name).mkdir(mode=0o700, parents=True, exist_ok=True)
         return path
 
+    def address(self, name, port):
+        return f"127.0.0.1:{self._ports[name, str(port)]}"
+
     def run(self, name, *command, status=0):
         """Like `docker compose run`. Gives its output."""
         process = self._spawn(name, command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
@@ -102,6 +105,8 @@ class Compose:
 
         if value.startswith("postgresql://"):
             return self._store
+        if value.startswith("http://127.0.0.1"):
+            return value  # The test's own provider, which is outside Compose.
         if value.startswith("/"):
             return f"{self._root_of(name)}{value}"
         return "127.0.0.1" if value in self._hosts else re.sub(r"([\w.-]+):(\d+)", address, value)

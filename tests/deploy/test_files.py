@@ -15,7 +15,13 @@ from packaging.utils import canonicalize_name
 from tests.deploy.compose import DEPLOY, compose_config
 from tests.support.programs import ROOT, program
 
-ROLES = {"authz": ("authz-1", "authz"), "tools": ("tools", "tools"), "rotate": ("rotate", "launcher")}
+ROLES = {
+    "authz": ("authz-1", "authz"),
+    "tools": ("tools", "tools"),
+    "rotate": ("rotate", "launcher"),
+    "launcher-service": ("launcher-service", "launcher-service"),
+    "console": ("console", "console"),
+}
 """What runs everywhere: its service in Compose, and the name of its config."""
 IMAGE = f"capgate:{metadata.version('capgate')}"
 
@@ -37,10 +43,13 @@ def variables_in(config):
 def test_every_container_is_restricted_and_the_agent_reaches_only_the_tool_server(compose):
     services = compose["services"]
     for name, service in services.items():
-        assert service["read_only"] and service["cap_drop"] == ["ALL"] and "ports" not in service, name
+        assert service["read_only"] and service["cap_drop"] == ["ALL"], name
+        assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", ())), name
         assert service["user"].partition(":")[0] not in ("0", "root")
         assert service["image"] == IMAGE or name == "postgres"
-    assert all(network["internal"] for network in compose["networks"].values())
+    assert [name for name, network in compose["networks"].items() if not network.get("internal")] == ["company"]
+    with_a_route = {name for name, each in services.items() if "company" in each.get("networks", ()) or "ports" in each}
+    assert with_a_route == {"authz-1", "authz-2", "launcher-service", "console"}
     beside_agent = {
         name
         for name, each in services.items()
@@ -53,7 +62,7 @@ def test_every_container_is_restricted_and_the_agent_reaches_only_the_tool_serve
         return {name for name, each in services.items() if volume in [mount["source"] for mount in each["volumes"]]}
 
     assert (holders("certs-ca"), holders("certs-admin")) == ({"certs"}, {"certs", "admin"})
-    assert holders("launcher") == {"mint", "rotate"}, "authz cannot mint"
+    assert holders("launcher") == {"mint", "rotate", "launcher-service"}, "authz cannot mint"
 
 
 def test_the_manifests_fit_the_schemas_of_kubernetes(manifests, tmp_path):
@@ -70,7 +79,8 @@ def test_the_manifests_fit_the_schemas_of_kubernetes(manifests, tmp_path):
 @pytest.mark.parametrize("role", ROLES)
 def test_kubernetes_runs_the_commands_and_configs_that_compose_does(manifests, compose, role):
     objects = {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(manifests)}
-    workload = objects.get(("StatefulSet", role)) or objects["CronJob", role]["spec"]["jobTemplate"]
+    workload = objects.get(("StatefulSet", role)) or objects.get(("Deployment", role))
+    workload = workload or objects["CronJob", role]["spec"]["jobTemplate"]
     pod, (service, config) = workload["spec"]["template"]["spec"], ROLES[role]
     [container] = pod["containers"]
     assert (container["image"], container["command"]) == (IMAGE, compose["services"][service]["command"])
@@ -78,7 +88,7 @@ def test_kubernetes_runs_the_commands_and_configs_that_compose_does(manifests, c
     [mounted] = [objects["ConfigMap", each["configMap"]["name"]] for each in pod["volumes"] if "configMap" in each]
     assert mounted["data"] == {"capgate.yaml": (DEPLOY / "config" / f"{config}.yaml").read_text()}
     shared = [objects["ConfigMap", each["configMapRef"]["name"]]["data"] for each in container.get("envFrom", ())]
-    assert {each["name"] for each in container.get("env", ())}.union(*shared) == variables_in(config)
+    assert {each["name"] for each in container.get("env", ())}.union(*shared) >= variables_in(config)
     assert pod["securityContext"]["runAsNonRoot"] and container["securityContext"]["readOnlyRootFilesystem"]
     assert container["resources"]["limits"].keys() == {"cpu", "memory"}
 
@@ -87,7 +97,8 @@ def test_kubernetes_runs_the_commands_and_configs_that_compose_does(manifests, c
 def test_systemd_runs_the_commands_and_configs_that_compose_does(compose, role):
     unit, (service, config) = (DEPLOY / "systemd" / f"capgate-{role}.service").read_text(), ROLES[role]
     assert f"\nExecStart=/opt/capgate/bin/{' '.join(compose['services'][service]['command'])}\n" in unit
-    assert f"=/etc/capgate/{config}.yaml:/var/lib/capgate-{config}/capgate.yaml\n" in unit
+    [folder] = re.findall(r"^WorkingDirectory=(.*)", unit, re.M)
+    assert f"=/etc/capgate/{config}.yaml:{folder}/capgate.yaml\n" in unit
     files = [(DEPLOY / "systemd" / name).read_text() for name in re.findall(r"EnvironmentFile=/etc/capgate/(.*)", unit)]
     assert set(re.findall(r"(CAPGATE_\w+)=", "".join([unit, *files]))) >= variables_in(config)
 
