@@ -1,8 +1,12 @@
 """MCP tool results, in wire form."""
 
+import json
+from contextlib import suppress
+
 from authz.client import Decision
 from authz.formats import ijson
 from authz.formats.ijson import JsonObject
+from authz.vocabulary import limits
 
 DECISION_KEY = "capgate/decision"
 
@@ -29,10 +33,34 @@ def text_of(result: JsonObject) -> str:
 
 
 def data_of(result: JsonObject) -> bytes:
-    """What a `seen_in` rule reads: the structured content, else the text if it may be JSON."""
+    """What a `seen_in` rule reads: a JSON list of the result's fields and, if there is room, of its text."""
     if result.get("isError"):
         return b""
+    text = "\n".join([text_of(result), *_resource_texts(result)]).strip().encode(errors="replace")
+    fields = _fields_of(result)
+    parts = [fields] if fields else []
+    if text and text != fields:
+        quoted = ijson.dump(text.decode())
+        if len(fields) + len(quoted) + len("[,]") <= limits.REPORTED_RESULT_BYTES:
+            parts.append(quoted)
+    return b"[" + b",".join(parts) + b"]"
+
+
+def _fields_of(result: JsonObject) -> bytes:
+    """The structured content, else the text if it is a JSON object or list."""
     if result.get("structuredContent") is not None:
         return ijson.dump(result["structuredContent"])
-    text = text_of(result).strip()
-    return text.encode(errors="replace") if text.startswith(("{", "[")) else b""
+    text = text_of(result).strip().encode(errors="replace")
+    with suppress(ValueError, RecursionError):
+        if text.startswith((b"{", b"[")) and json.loads(text):
+            return text
+    return b""
+
+
+def _resource_texts(result: JsonObject) -> list[str]:
+    """Of the resources that are embedded in a tool's result, or that were read."""
+    structured = result.get("structuredContent")
+    read = structured.get("contents") if isinstance(structured, dict) else None
+    embedded = [block.get("resource") for block in result["content"] if block["type"] == "resource"]
+    parts = [*embedded, *(read if isinstance(read, list) else ())]
+    return [part["text"] for part in parts if isinstance(part, dict) and isinstance(part.get("text"), str)]

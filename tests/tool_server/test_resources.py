@@ -78,6 +78,17 @@ async def test_constraints_see_the_uri_and_a_prompts_arguments(make_site, tmp_pa
         assert len(received(tmp_path, "prompts/get")) == 1
 
 
+async def test_a_later_call_may_use_what_a_resource_showed(make_site, tmp_path):
+    search = SEARCH | {"inputSchema": {"type": "object", "properties": {"page": {"type": "string"}}}}
+    seen = {"seen_in": {"tool": "wiki/resources.read", "field": "contents.uri"}}
+    grants = {"wiki/resources.read": {}, "wiki/search": {"args": {"page": seen}}}
+    site = await make_site({"wiki": library(tmp_path, "wiki", tools=[search], resources=PAGES)}, grants)
+    async with site.session() as session, wire(session) as client:
+        assert reason(await session.call_tool("search", {"page": "wiki://a"})) == "argument_not_allowed"
+        await read(client, "wiki://a")
+        assert reason(await session.call_tool("search", {"page": "wiki://a"})) == "allowed"
+
+
 async def test_a_pending_read_is_an_error_that_names_its_request(make_site, tmp_path):
     site = await make_site({"wiki": library(tmp_path, "wiki", **WIKI)}, {"wiki/resources.read": {"approval": {}}})
     async with site.session() as session, wire(session) as client:
