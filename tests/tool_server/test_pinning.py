@@ -7,12 +7,11 @@ import pty
 import re
 import subprocess
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import pytest
+from mcp import Client, StdioServerParameters
 
-from authz.client.policy import apply_policy
 from authz.vocabulary.errors import ConfigError
 from tests.support.authz import running_authz
 from tests.support.cli import CAPGATE, capgate, capgate_json
@@ -21,9 +20,8 @@ from tests.tool_server.harness import DESK, STUB, Site, decision, library, reaso
 from tool_server.changes import PinChange, changes
 from tool_server.deferred import run_deferred
 from tool_server.front import NOTICE_TOOL
-from tool_server.hooks import NO_HOOK
 from tool_server.lockfile import read_pins, write_pins
-from tool_server.pinning import pin_new_servers, pinning_in_background
+from tool_server.pinning import pin_new_servers
 from tool_server.settings import server_settings
 
 SERVERS = DESK | {"stub": {"command": STUB}}
@@ -200,18 +198,22 @@ async def test_the_list_comes_from_the_pins_while_a_server_starts_and_is_correct
         assert [tool["name"] for tool in await session.list_tools()] == ["quick"]
 
 
-async def test_a_server_that_is_slow_on_first_use_joins_later(authz, tmp_path):
-    config = write_config(tmp_path, DESK | {"slow": library(tmp_path, "slow", tools=[{"name": "a"}])}, {"slow/a": {}})
+async def test_a_server_that_is_slow_on_first_use_joins_later(tmp_path):
+    servers = DESK | {"slow": library(tmp_path, "slow", tools=[{"name": "a"}])}
+    write_config(tmp_path, servers, {"desk/read_document": {}, "slow/*": {}})
     (tmp_path / "slow.stalls").touch()
-    adopt = partial(apply_policy, authz.connection, config)
-    async with (
-        pinning_in_background(config, authz.connection, NO_HOOK, adopt),
-        Site(authz, config).session() as session,
-    ):
-        assert read_pins(config).keys() == {"desk"} and await session.list_tools() == []
+    command = StdioServerParameters(
+        command=CAPGATE[0], args=[*CAPGATE[1:], "mcp", "--profile", "support"], cwd=tmp_path
+    )
+    async with Client(command, mode="legacy") as client:
+
+        async def has_both():
+            return len((await client.list_tools()).tools) == 2
+
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["read_document"]
         (tmp_path / "slow.stalls").unlink()
-        await eventually(session.list_tools)
-        assert reason(await session.call_tool("a")) == "allowed"
+        await eventually(has_both)
+        assert not (await client.call_tool("a")).is_error
 
 
 @pytest.mark.parametrize(
