@@ -300,5 +300,5 @@ def test_no_exception_has_outlived_its_step(page):
 def test_no_command_hides_in_a_block_of_another_kind(page):
     assert 2 * len(blocks(PAGES[page])) == PAGES[page].count("```")
     for language, text in blocks(PAGES[page]):
-        assert language in ("sh", "console", "python", "yaml", "json", "hcl", "text", "")
+        assert language in ("sh", "console", "python", "yaml", "json", "ts", "hcl", "text", "")
         assert language in ("sh", "console") or not re.search(r"^(\$|capgate) ", text, re.MULTILINE)
