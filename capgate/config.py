@@ -1,13 +1,13 @@
 """The whole config as one model, for `policy check` and the JSON Schema. Each package reads only its own sections."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from authz.client.settings import AuthzSettings
-from authz.config.model import Model
+from authz.config.model import ONE_OR_MANY, Model
 from authz.formats.ijson import JsonObject
 from authz.formats.times import format_duration
 from authz.identity.settings import IdentitySettings
@@ -31,6 +31,7 @@ class ConfigDocument(Model):
     """capgate.yaml. Every section but `version` may be left out."""
 
     version: Literal[1] = Field(description="The version of this format.")
+    include: Annotated[list[str], ONE_OR_MANY] | None = _section("Further files of policy, by name or by glob.")
     env_file: str | None = _section("A file of NAME=value lines, for ${NAME}.")
 
     servers: dict[str, ServerSettings] | None = _section("The MCP servers behind the guard, by name.")

@@ -4,19 +4,21 @@ import os
 import re
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, Any, TypeVar
 
+from authz.config.includes import POLICY_SECTIONS as POLICY_SECTIONS
+from authz.config.includes import Origins, included_files, merge_into
+from authz.config.model import ONE_OR_MANY, Text
 from authz.config.yamlfile import YamlFile
 from authz.system.textfile import read_env_file
-from authz.vocabulary.errors import ConfigError, Problem, did_you_mean
+from authz.vocabulary.errors import ConfigError, Location, Problem, did_you_mean
 
 T = TypeVar("T")
 
 VERSION = 1
 DEFAULT_CONFIG = Path("capgate.yaml")
-POLICY_SECTIONS = ("principals", "profiles", "forbid", "issuers")
 SECTIONS = (
-    *("version", "env_file", "authz", "store", "audit", "telemetry", "webhook"),
+    *("version", "include", "env_file", "authz", "store", "audit", "telemetry", "webhook"),
     *("servers", "http", "signer", "model"),
     *("identity", "launcher", "console"),
     *POLICY_SECTIONS,
@@ -45,8 +47,33 @@ class Config(YamlFile):
         self.folder = self.path.parent
         self.lock_path = self.folder / "capgate.lock"
         self.state_path = self.folder / ".capgate"
+        self.included: list[YamlFile] = []
+        self._origins: Origins = {}
         if problems := self._top_level_problems():
             raise self.error(problems)
+        self.included = included_files(self, self.include_patterns)
+        self._origins = merge_into(self, self.included, VERSION)
+
+    @property
+    def include_patterns(self) -> list[Path]:
+        if self.data.get("include") is None:
+            return []
+        kind: Any = Annotated[list[Text], ONE_OR_MANY]
+        return [self.resolve(pattern) for pattern in self.section("include", kind)]
+
+    def file_of(self, location: Location) -> tuple[YamlFile, Location]:
+        """The file that holds a place of the merged policy, and that place within it."""
+        is_forbid = location[:1] == ("forbid",) and "".join(map(str, location[1:2])).isdecimal()
+        entry = ("forbid", int(location[1])) if is_forbid else location[:2]
+        file, at = self._origins.get(entry, (self, entry))
+        return file, at + location[2:]
+
+    def locate(self, location: Location) -> tuple[Location, int]:
+        return YamlFile.locate(*self.file_of(location))
+
+    def describe(self, problem: Problem) -> str:
+        file, at = self.file_of(problem.location)
+        return YamlFile.describe(file, Problem(at, problem.message))
 
     def section(self, name: str, kind: type[T], default: object = None) -> T:
         """A missing or empty section is read as `default`, or else as an empty map."""

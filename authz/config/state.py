@@ -69,7 +69,7 @@ def other_configs(config: Config) -> list[Config]:
     """The other YAML files in the config's folder that load as configs."""
     found: list[Config] = []
     for path in sorted({*config.folder.glob("*.yaml"), *config.folder.glob("*.yml")}):
-        if path.is_file() and not any(_same_file(path, known.path) for known in (config, *found)):
+        if path.is_file() and not any(_same_file(path, known.path) for known in (config, *config.included, *found)):
             # The version is looked for first, since parsing all of a project's YAML files would be slow.
             with suppress(ConfigError, OSError):
                 if _VERSION_LINE.search(read_text(path)) and len((other := Config(path)).data) > 1:

@@ -4,11 +4,10 @@ import sys
 
 import click
 
-from authz.core.call import rule_name
 from capgate.cli import policy_apply, policy_explain, policy_replay, policy_test
 from capgate.cli.options import config_path_option, json_option
 from capgate.cli.output import print_json
-from capgate.cli.policy_view import count, print_findings
+from capgate.cli.policy_view import count, place_json, print_findings
 from capgate.policy.check import Draft, check_config
 
 
@@ -30,12 +29,8 @@ def check(config_path: str | None, strict: bool, as_json: bool) -> None:
     findings = check_config(draft)
     errors = sum(finding.severity == "error" for finding in findings)
     if as_json:
-        places = [draft.locate(finding.problem.location) for finding in findings]
         print_json(
-            [
-                {"severity": severity, "file": draft.name, "line": line, "path": rule_name(at), "message": what}
-                for (severity, (_, what)), (at, line) in zip(findings, places, strict=True)
-            ]
+            [{"severity": severity, **place_json(draft, at), "message": what} for severity, (at, what) in findings]
         )
     else:
         print_findings(draft, findings)

@@ -100,10 +100,12 @@ def _report(config: Config, explanation: Explanation, remedy: Remedy | None) -> 
 
     def check(step: TraceStep) -> JsonObject:
         at, rule = step.location, _rule_at(policy.sections, step)
+        file, _ = config.file_of(at)
         return {
             "result": step.result,
             "check": step.check,
             "path": rule_name(at),
+            "included": file.name if is_in_file and file is not config else None,
             "line": config.locate(at)[1] if at and is_in_file else None,
             "rule": rule,
             "value": json.loads(json.dumps(step.value, default=lambda moment: moment.isoformat())),
@@ -173,4 +175,5 @@ def _show(report: JsonObject, remedy: Remedy | None) -> None:
 def _row(check: JsonObject) -> list[Any]:
     where = check["path"].removeprefix("profiles.").replace(".tools.", " ", 1)
     rule, value = (None if check[name] in (None, {}) else quoted(check[name], 160) for name in ("rule", "value"))
-    return [check["result"], check["check"], check["line"], where, rule, value]
+    line = f"{check['included']}:{check['line']}" if check["included"] else check["line"]
+    return [check["result"], check["check"], line, where, rule, value]

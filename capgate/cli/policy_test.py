@@ -11,7 +11,7 @@ from authz.formats.text import visible
 from authz.system.files import written_whole
 from capgate.cli.options import config_option, json_option
 from capgate.cli.output import coloured, print_json
-from capgate.cli.policy_view import count
+from capgate.cli.policy_view import count, place_json
 from capgate.policy.cases import DEFAULT_FILE, CaseFile
 from capgate.policy.coverage import Coverage
 from capgate.policy.junit import junit
@@ -43,7 +43,7 @@ def test(config: Config, files: tuple[Path, ...], report: Path | None, strict: b
 
     if as_json:
         cases = [result._asdict() | {"passed": not result.failure} for result in results]
-        rules = [{"path": rule_name(at), "line": config.locate(at)[1], "message": why} for at, why in uncovered]
+        rules = [place_json(config, at) | {"path": rule_name(at), "message": why} for at, why in uncovered]
         print_json({"passed": len(results) - failed, "failed": failed, "cases": cases, "uncovered": rules})
     else:
         for result in results:

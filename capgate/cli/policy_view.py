@@ -4,11 +4,13 @@ from collections.abc import Iterable
 
 import click
 
+from authz.config.file import Config
 from authz.config.yamlfile import YamlFile
 from authz.core.call import rule_name
 from authz.formats.ijson import JsonObject
 from authz.formats.text import visible
 from authz.lint.findings import Finding
+from authz.vocabulary.errors import Location
 from capgate.policy.edits import Edit
 from capgate.yamltext import block, inline
 
@@ -33,3 +35,8 @@ def print_edits(edits: Iterable[Edit]) -> None:
 
 def edit_json(edit: Edit) -> JsonObject:
     return {"path": rule_name(edit.location), "before": edit.before, "after": edit.after}
+
+
+def place_json(config: Config, location: Location) -> JsonObject:
+    at, line = config.locate(location)
+    return {"file": config.file_of(location)[0].name, "line": line, "path": rule_name(at)}

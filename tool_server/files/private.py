@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from authz.config.file import Config, UnsetVariable
+from authz.config.includes import watched_path
 from authz.config.state import other_configs
 from authz.system.sqlitefile import lock_folder
 from authz.vocabulary.errors import ConfigError
@@ -45,6 +46,7 @@ def private_paths(config: Config) -> list[Path]:
 
 def _private_paths_of(config: Config) -> list[Path]:
     paths = [config.path, config.lock_path, config.folder / STATE_FOLDER]
+    paths += [*map(watched_path, config.include_patterns), *(file.path for file in config.included)]
     paths += [config.env_file] if config.env_file else []
     for key, prefix in _NAMING_A_FILE.items():
         for value in _expanded(config, key):
