@@ -61,7 +61,8 @@ async def account_server(path, *issuer, port=None):
 
 @pytest.fixture(scope="module")
 def running():
-    with running_provider(client("registered", REDIRECT)) as provider:
+    public = client("public", REDIRECT, token_endpoint_auth_method="none")
+    with running_provider(client("registered", REDIRECT), public) as provider:
         yield provider
 
 
@@ -148,7 +149,7 @@ async def test_a_login_lasts_through_expiry_and_a_new_one_reaches_a_running_sess
 
 
 async def test_processes_that_race_refresh_once_and_an_outage_loses_no_login(tmp_path, provider, url):
-    server = {"url": url, "oauth": True}
+    server = {"url": url, "oauth": {"client_id": "public", "redirect_uri": REDIRECT}}
     write_config(tmp_path, {"tracker": server}, {})
     provider.change(ttl={"AccessToken": 1})
     log_in(tmp_path, provider)
@@ -222,6 +223,17 @@ async def test_a_401_renews_the_token_once_and_a_403_names_the_missing_scope(mak
                 server.on_call(lambda call, response=response: response)
                 result = await session.call_tool("act")
                 assert words in text(result) and await site.outcome(session, result) == "not_run"
+
+
+def test_an_authorization_server_without_registration_is_explained(tmp_path):
+    with scripted_server() as server:
+        origin = server.url.removesuffix("/mcp")
+        metadata = {"resource": server.url, "authorization_servers": [origin], "issuer": origin}
+        metadata |= {"authorization_endpoint": f"{origin}/auth", "token_endpoint": f"{origin}/token"}
+        metadata |= {"response_types_supported": ["code"], "code_challenge_methods_supported": ["S256"]}
+        server.script = lambda request: (200, JSON, json.dumps(metadata)) if request.method == "GET" else None
+        write_config(tmp_path, {"tracker": {"url": server.url, "oauth": True}}, {})
+        assert "`oauth: {client_id: ID}`" in capgate(tmp_path, "login", "tracker", status=2).stderr
 
 
 @pytest.mark.parametrize(("content", "words"), [('{"version": 2}', "newer release"), ("{", "is damaged")])

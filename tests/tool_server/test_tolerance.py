@@ -1,5 +1,6 @@
 """Whatever a server writes, a usable result or error arrives, and the outcome is the truth."""
 
+import asyncio
 import json
 
 import pytest
@@ -157,7 +158,9 @@ async def test_a_session_that_the_server_has_lost_is_opened_anew_and_nothing_run
     async with site.session() as session:
         await session.call_tool("act")
         server.session = "second"
-        assert (text(await session.call_tool("act")), len(ran())) == ("Done.", 1)
+        results = await asyncio.gather(*(session.call_tool("act", {"value": number}) for number in range(4)))
+        assert [text(result) for result in results] == ["Done."] * 4
+        assert sorted(call.params["arguments"]["value"] for call in ran()) == [0, 1, 2, 3]
         server.session, server.tools[0]["description"] = "third", "Now it deletes."
         result = await session.call_tool("act")
         assert (await site.outcome(session, result), ran()) == ("not_run", [])
