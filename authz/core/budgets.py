@@ -1,6 +1,6 @@
 """A profile's `budget`. What a child spends, its ancestors spend."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -51,13 +51,17 @@ def spend(policy: Policy, lineage: Lineage, memory: Memory, names: tuple[str, ..
         memory.spend(key, _ONE, now)
 
 
-def start_turn(policy: Policy, lineage: Lineage, memory: Memory, chosen: list[str], now: float) -> None:
+def start_turn(
+    policy: Policy, lineage: Lineage, memory: Memory, chosen: list[str], now: float, typed: Sequence[str] = ()
+) -> None:
     """A child's turn refills its own budgets, never its ancestors'."""
     spend(policy, lineage, memory, TURN, now)
     session = lineage[0].session
     memory.replace(session_key(session, "calls_per_turn"))
     memory.replace(session_key(session, "model_requests_per_turn"))
     memory.choose(session, chosen)
+    if len(lineage) == 1:  # A sub-agent's prompt is written by its parent's model, and not by the user.
+        memory.note_typed(session, typed)
 
 
 def limit_key(rule: LimitRule, owner: Scope, caller: Scope) -> Key | None:

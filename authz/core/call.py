@@ -63,7 +63,7 @@ class Verdict(msgspec.Struct):
     void: tuple[ApprovalRequest, str] | None = None
     """An earlier request that no longer holds, and why."""
     watched: Sequence[str] = ()
-    """The fields of the result that the session must remember."""
+    """What the session must remember of the result. See `SeenIn.watch`."""
     spends_value: bool = False
 
 

@@ -151,8 +151,6 @@ def _take_effect(evaluation: Evaluation, verdict: Verdict) -> None:
     for key, (cost, window) in evaluation.costs.items():
         evaluation.memory.spend(key, cost, evaluation.now, window)
         verdict.spends_value = True
+    verdict.watched = evaluation.watches()
     if evaluation.marks:
         evaluation.memory.add(evaluation.labels_key, evaluation.marks)
-    for scope in evaluation.lineage:
-        if fields := evaluation.policy.profiles[scope.profile].watched.get(evaluation.call.tool):
-            verdict.watched = sorted({*verdict.watched, *fields})

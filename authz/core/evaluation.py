@@ -40,6 +40,7 @@ class Evaluation:
         self.costs: dict[Key, tuple[Decimal, int | None]] = {}
         """What the call spends if it is allowed, with each counter's window."""
         self.marks: list[str] = []
+        self._recalled: dict[str, set[str]] = {}
         self._work = Work()
         self._readings = Readings(self._work)
 
@@ -119,6 +120,14 @@ class Evaluation:
         for grant in [each for each in rules.grants if each.rule.written.approval] or rules.grants:
             self._ask(scope, at, "limit", str(after), cause, grant.rule.written.approval)
 
+    def watches(self) -> list[str]:
+        """What `seen_in` rules want remembered of this call's result."""
+        counts: dict[str, bool] = {}
+        for scope in self.lineage:
+            for watch, when in self.policy.profiles[scope.profile].watched.get(self.call.tool, {}).items():
+                counts[watch] = counts.get(watch, True) and self._result_counts(when, scope)
+        return sorted(watch for watch in counts if counts[watch])
+
     def _sharing(self, rule: LimitRule) -> list[LimitRule]:
         granted = filter(None, (self.policy.rules_for(scope.profile, self.call.tool) for scope in self.lineage))
         return [
@@ -150,9 +159,9 @@ class Evaluation:
                 if fit is HOLDS:
                     continue
                 if fit is MISFIT or not rule.asks:
-                    raise self._refuse(
-                        rule, check, f"The argument {quoted(name)} must {check.demand}.", check.name, value
-                    )
+                    hint = check.kind.hint(value, setting) if check.kind.hint else ""
+                    cause = f"The argument {quoted(name)} must {check.demand}. {hint}".rstrip()
+                    raise self._refuse(rule, check, cause, check.name, value)
                 failed.append(value)
             if failed:
                 why = f"Without approval, the argument {quoted(name)} must {check.demand}."
@@ -186,8 +195,20 @@ class Evaluation:
     def _refuse(self, rule: ArgumentRule, check: ValueCheck, cause: str, step: str, value: Any) -> Denial:
         return self._deny(check.kind.reason, cause, (*rule.location, check.name), step, value)
 
-    def _remembers(self, fact: str, fingerprint: str) -> bool:
-        return any(fingerprint in self.memory.get(session_key(scope.session, fact)) for scope in self.lineage)
+    def _remembers(self, fact: str, digest: str) -> bool:
+        if fact not in self._recalled:
+            self._recalled[fact] = set().union(*(self.memory.recall(scope.session, fact) for scope in self.lineage))
+        return digest in self._recalled[fact]
+
+    def _result_counts(self, when: Condition | None, scope: Scope) -> bool:
+        """The call is allowed by now. A condition that fails only keeps its result from vouching for anything."""
+        trace, self.trace = self.trace, None
+        try:
+            return not self._may_be(False, when, self._inputs(when, scope)) if when else True
+        except Denial:
+            return False
+        finally:
+            self.trace = trace
 
     def _inputs(self, condition: Condition | None, scope: Scope) -> dict[str, Any]:
         return condition.inputs(lambda name: self._variable(name, scope)) if condition else {}

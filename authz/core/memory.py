@@ -1,14 +1,13 @@
 """What decisions remember: counters for every budget, and facts for labels, seen values and choices."""
 
 import decimal
-import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
-from itertools import islice
 from typing import Any
 
-from authz.formats.fields import elements, fingerprint, values_at
-from authz.policy.constraints import CHOSEN, seen_fact
+from authz.core.provenance import seen_values as seen_values
+from authz.policy import words
+from authz.policy.constraints import CHOSEN, TYPED, field_watched, seen_fact
 from authz.vocabulary import limits
 
 Key = tuple[str, str]
@@ -17,6 +16,10 @@ Key = tuple[str, str]
 LABELS = "labels"
 
 _BUCKETS_PER_WINDOW = 100
+_PAGES = 51
+"""One more than the limit needs, since the newest may be nearly empty."""
+_PAGE_OF_VALUES = limits.SEEN_VALUES_PER_FIELD // (_PAGES - 1)
+_PAGE_OF_WORDS = _PAGE_OF_VALUES * (words.RUN + 1)
 _EXACT = decimal.Context(prec=decimal.MAX_PREC)
 
 
@@ -66,8 +69,7 @@ class Memory:
     # A fact is a list of strings.
 
     def replace(self, key: Key, values: Iterable[str] = ()) -> None:
-        kept = list(dict.fromkeys(values))[-limits.SEEN_VALUES_PER_FIELD :]
-        if kept != self.get(key):
+        if (kept := list(dict.fromkeys(values))[-limits.SEEN_VALUES_PER_FIELD :]) != self.get(key):
             self.changes[key] = kept
 
     def add(self, key: Key, values: Iterable[str]) -> None:
@@ -76,29 +78,46 @@ class Memory:
     def choose(self, session: str, fingerprints: Iterable[str]) -> None:
         self.replace(session_key(session, CHOSEN), fingerprints)
 
+    # Digests that pile up over a session are kept in a ring of pages, so that adding some writes only the newest page.
+    # A page is one string of digests with spaces between them. Under the name `FACT #` stands how many were begun.
+
     def see(self, session: str, tool: str, seen: Mapping[str, list[str]]) -> None:
-        for field, fingerprints in seen.items():
-            self.replace(session_key(session, seen_fact(tool, field, "latest")), fingerprints)
-            self.add(session_key(session, seen_fact(tool, field, "session")), fingerprints)
+        for watch, digests in seen.items():
+            self.replace(session_key(session, seen_fact(tool, watch, "latest")), [" ".join(digests)])
+            size = _PAGE_OF_VALUES if field_watched(watch) else _PAGE_OF_WORDS
+            self._append(session, seen_fact(tool, watch, "session"), digests, size)
+
+    def note_typed(self, session: str, digests: Sequence[str]) -> None:
+        self._append(session, TYPED, digests, _PAGE_OF_WORDS)
+
+    def recall(self, session: str, fact: str) -> set[str]:
+        """The digests of that fact: those in its pages, and those under its own name."""
+        return self._digests(session, [fact, *self._pages(session, fact)])
+
+    def _append(self, session: str, fact: str, digests: Sequence[str], page_size: int) -> None:
+        pages = self._pages(session, fact)
+        # A digest in the older half is written again, so that it is not forgotten soon after it was last seen.
+        recent = self._digests(session, pages[-_PAGES // 2 :])
+        if not (new := [digest for digest in digests if digest not in recent]):
+            return
+        number = max(0, self._pages_begun(session, fact) - 1)
+        waiting = " ".join(self.get(session_key(session, _page(fact, number)))).split() + new
+        for start in range(0, len(waiting), page_size):
+            self.changes[session_key(session, _page(fact, number))] = [" ".join(waiting[start : start + page_size])]
+            number += 1
+        self.changes[session_key(session, f"{fact} #")] = [number]
+
+    def _pages(self, session: str, fact: str) -> list[str]:
+        """The oldest first."""
+        begun = self._pages_begun(session, fact)
+        return [_page(fact, number) for number in range(max(0, begun - _PAGES), begun)]
+
+    def _pages_begun(self, session: str, fact: str) -> int:
+        return int(sum(self.get(session_key(session, f"{fact} #"))))
+
+    def _digests(self, session: str, names: list[str]) -> set[str]:
+        return {digest for name in names for text in self.get(session_key(session, name)) for digest in text.split()}
 
 
-def seen_values(result_json: bytes, fields: Iterable[str]) -> dict[str, list[str]]:
-    """By field, the fingerprints of what a result held there. A result that is not JSON held nothing."""
-    try:
-        result = json.loads(result_json)
-        return {field: _fingerprints(values_at(result, tuple(field.split(".")))) for field in fields}
-    except (ValueError, RecursionError):
-        return {field: [] for field in fields}
-
-
-def _fingerprints(values: list[Any]) -> list[str]:
-    found: dict[str, None] = {}
-    for value in islice(elements(values), limits.ARGUMENT_VALUES):
-        try:
-            if type(value) in (str, int, float, bool):
-                found[fingerprint(value)] = None
-        except ValueError:
-            continue  # Not I-JSON, so no argument could equal it.
-        if len(found) == limits.SEEN_VALUES_PER_FIELD:
-            break
-    return list(found)
+def _page(fact: str, number: int) -> str:
+    return f"{fact} #{number % _PAGES}"

@@ -14,8 +14,10 @@ from authz.lint.arguments import constraints_under, grant_faults, listed_values,
 from authz.lint.conditions import check_condition
 from authz.lint.findings import Finding, across, error, warning
 from authz.lint.hazards import find_hazards
+from authz.lint.misleading import misleading_constraints
 from authz.policy import model
 from authz.policy.conditions import Condition
+from authz.policy.constraints import maps_within
 from authz.policy.globs import matches_tool
 from authz.policy.policy import CompiledProfile, Policy
 from authz.policy.rules import ForbidRule, GrantRule
@@ -138,11 +140,26 @@ class RuleCheck:
             yield from self._condition(condition, tools)
         for name, rules in grant.arguments.items():
             for rule, outer in zip(rules, (grant.written.args or {})[name], strict=True):
-                for at, constraint in constraints_under(rule.location, outer):
+                for at, constraint in maps_within(rule.location, outer):
                     if constraint.seen_in:
                         yield from self._seen_in((*at, "seen_in"), profile, constraint.seen_in)
+                for source, when in rule.sources:
+                    yield from self._condition(when, self._tools([source.tool])) if when else ()
+                for at, constraint in constraints_under(rule.location, outer):
+                    yield from misleading_constraints(at, grant, name, constraint, tools)
                     if any(name in self._files_of(server_of(tool.name)) for tool in tools):
                         yield from _relative_values(at, name, constraint)
+                    elif (
+                        constraint.not_path
+                        and _PATH_LIKE.search(name.lower())
+                        and tools
+                        and all(self._lacks_paths(tool) for tool in tools)
+                    ):
+                        message = (
+                            f"{quoted(name)} is not under its server's `paths`, so links in it are not resolved, "
+                            "and every absolute path is denied. If it names a file, add `paths: {root, args}`."
+                        )
+                        yield warning((*at, "not_path"), message)
         for tool in matching:
             if fault := self._faults.get(tool.name):
                 message = f'No call to "{tool.name}" can be allowed, since its schema cannot be checked: {fault}.'
@@ -163,11 +180,19 @@ class RuleCheck:
 
     def _seen_in(self, at: Location, profile: CompiledProfile, source: model.SeenIn) -> Iterator[Finding]:
         yield from self._pattern((*at, "tool"), source.tool)
+        if source.field is None and source.when is None:
+            message = (
+                f'Whoever can write into a result of "{source.tool}" can make any value pass here. '
+                "Add a `when` that says which calls' results you trust, or name a `field`."
+            )
+            yield warning(at, message)
         if (tool := self._policy.definitions.get(source.tool)) is None:
             return
         if not profile.grants_for(source.tool):
             message = f'This profile does not grant "{source.tool}", so its sessions see no result of it. Grant it.'
             yield warning((*at, "tool"), message)
+        if source.field is None:
+            return
         output = tool.pinned.get("outputSchema")
         try:
             shapes.field(Shape.of_schema(output), tuple(source.field.split(".")))
@@ -175,6 +200,11 @@ class RuleCheck:
             yield error((*at, "field"), f'{quoted(source.field)} is not in the result of "{source.tool}".{advice}')
         except ValueError:
             pass  # A schema that cannot be followed says nothing.
+
+    def _lacks_paths(self, tool: PinnedDefinition) -> bool:
+        """Whether it runs on this machine, with no argument declared as a file."""
+        server = self._servers.get(server_of(tool.name))
+        return server is not None and not (server.builtin or server.remote or server.path_arguments)
 
     def _files_of(self, server: str) -> list[str]:
         return self._servers[server].path_arguments if server in self._servers else []

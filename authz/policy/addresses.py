@@ -27,6 +27,11 @@ def host_of(url: str) -> str | None:
     return match[1].lower() if match and not _is_odd_address(match[1]) else None
 
 
+def host_with_optional_scheme(url: str) -> str | None:
+    """Also reads `www.example.com/a`."""
+    return host_of(url) or host_of(f"https://{url}")
+
+
 def domain_of(address: str) -> str | None:
     match = _EMAIL.fullmatch(address) if len(address) <= _MAX_EMAIL_CHARACTERS else None
     return match[1].lower() if match else None

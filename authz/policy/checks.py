@@ -53,6 +53,8 @@ class Kind(NamedTuple):
     """Whether the policy writes values of the argument itself, which `policy check` can hold against the schema."""
     expands: bool = False
     """Whether placeholders in what the policy writes are filled."""
+    hint: Callable[[Any, Setting], str] | None = None
+    """Gives a sentence on why a value failed, where the demand alone would mislead."""
     is_slow: bool = False
     """Whether it takes so long for each character that the text of a list must be bounded."""
 

@@ -16,16 +16,19 @@ from pydantic import BeforeValidator, Field, create_model, model_validator
 from authz.config.model import Model, Text
 from authz.formats.fields import fingerprint
 from authz.formats.text import quoted, visible
-from authz.policy import addresses, spellings
+from authz.policy import addresses, shell, spellings, words
 from authz.policy.checks import FAILS, HOLDS, MISFIT, Built, Fit, Kind, Setting, Test, ValueCheck
 from authz.policy.globs import Glob, Place, file_place, identifier_place
 from authz.policy.placeholders import Lacking, Template
 from authz.policy.scalars import Count, Number, ToolPattern
+from authz.vocabulary.errors import Location
 from authz.vocabulary.reasons import Reason
 
 CHOSEN = "chosen"
+TYPED = "typed"
 KINDS: dict[str, Kind] = {}
 
+_BEFORE_CONDITION = "\x1f"
 _TEXT = (str,)
 _NUMBER = (int, float)
 _SCALAR = (str, int, float, bool)
@@ -40,6 +43,7 @@ class Modifiers(Model):
     ignore_case: bool = False
     optional: bool = False
     otherwise: Literal["deny", "ask"] = "deny"
+    scheme: Literal["required", "optional"] = "required"
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
@@ -206,7 +210,20 @@ def compile_pattern(pattern: str, ignore_case: bool = False) -> Any:
 # Paths
 
 
-@constraint(list[Text], _TEXT, expands=True, is_slow=True)
+def _path_hint(value: Any, at: Setting) -> str:
+    if type(value) is not str:
+        return ""
+    if not (places := _places(value, at)) and not at.files:
+        return (
+            "It is not under its server's `paths`, so it is read as a name: "
+            "one with no leading slash, no backslash, and no empty, . or .. segment."
+        )
+    if places and places[0].relative is None:
+        return "This file is outside the first root, where relative globs start, so only an absolute glob can match it."
+    return ""
+
+
+@constraint(list[Text], _TEXT, expands=True, hint=_path_hint, is_slow=True)
 def _path(texts: list[str], _: Modifiers) -> Built:
     globs = [Glob(text) for text in texts]
 
@@ -219,7 +236,9 @@ def _path(texts: list[str], _: Modifiers) -> Built:
     return test, f"be a plain path that matches {quoted(texts, 300)}"
 
 
-@constraint(list[Text], _TEXT, expands=True, is_slow=True)
+@constraint(
+    list[Text], _TEXT, expands=True, hint=lambda value, at: "" if at.files else _path_hint(value, at), is_slow=True
+)
 def _not_path(texts: list[str], _: Modifiers) -> Built:
     globs = [Glob(text) for text in texts]
 
@@ -249,8 +268,9 @@ def _places(value: str, at: Setting) -> list[Place]:
 
 
 @constraint(list[Text], _TEXT, expands=True)
-def _host(listed: list[str], _: Modifiers) -> Built:
-    return _domains(listed, addresses.host_of), f"be a plain http(s) URL on {quoted(listed, 300)}"
+def _host(listed: list[str], modifiers: Modifiers) -> Built:
+    extract = addresses.host_with_optional_scheme if modifiers.scheme == "optional" else addresses.host_of
+    return _domains(listed, extract), f"be a plain http(s) URL on {quoted(listed, 300)}"
 
 
 @constraint(list[Text], _TEXT, expands=True)
@@ -272,6 +292,59 @@ def _domains(listed: list[str], extract: Callable[[str], str | None]) -> Test:
         return any(addresses.is_within(host, name, subdomains) for name, subdomains in allowed)
 
     return test
+
+
+# Commands
+
+
+class ShellForm(Model):
+    run: Text
+    """The words that the command begins with."""
+    flags: list[Text] = []
+    operands: "Constraints | None" = None
+
+
+@constraint(list[ShellForm], _TEXT, is_slow=True)
+def _shell(forms: list[ShellForm], _: Modifiers) -> Built:
+    built = list(map(_shell_form, forms))
+
+    def test(value: str, at: Setting) -> bool:
+        command, as_text = shell.words_of(value), Setting(at.scope, None, False, at.remembers)
+        return command is not None and any(has_form(command, as_text) for has_form, _ in built)
+
+    listed = "; or ".join(demand for _, demand in built) or "none"
+    return test, f"be one simple command, with no operator, redirection, variable or wildcard, of the form {listed}"
+
+
+def _shell_form(form: ShellForm) -> Built:
+    if (start := shell.words_of(form.run)) is None:
+        raise ValueError(f"{quoted(form.run)} is not one simple command. Write a program and its first arguments.")
+    for flag in form.flags:
+        if not flag.startswith("-") or " " in flag or "*" in flag.removesuffix("=*"):
+            raise ValueError(f"{quoted(flag)} is not one flag. Write it as in -q, --depth=1 or --depth=*.")
+    for each in form.operands or ():
+        if misplaced := each.model_fields_set & {"optional", "otherwise"}:
+            raise ValueError(f"`{min(misplaced)}` has no meaning under operands. Move it beside shell.")
+    checks = [each.check(kind) for each in form.operands or () for kind in each.kinds]
+
+    def has_form(command: list[str], at: Setting) -> bool:
+        rest = command[len(start) :]
+        operands = [word for word in rest if not word.startswith("-")]
+        return (
+            command[: len(start)] == start
+            and all(shell.is_listed_flag(word, form.flags) for word in rest if word.startswith("-"))
+            and (form.operands is not None or not operands)
+            and all(
+                check.fit(value, at) is HOLDS
+                for check in checks
+                for value in ([operands] if check.kind.judges_lists else operands)
+            )
+        )
+
+    demands = " and ".join(check.demand for check in checks)
+    flags = f", with flags among {quoted(form.flags, 300)}" if form.flags else ""
+    operands = "" if form.operands is None else f", where each operand must {demands}" if demands else ", with operands"
+    return has_form, quoted(form.run) + flags + operands
 
 
 # Alternatives
@@ -302,17 +375,38 @@ def _any_of(alternatives: "list[list[Constraint]]", _: Modifiers) -> Built:
 
 class SeenIn(Model):
     tool: ToolPattern
-    field: Text
+    field: Text | None = None
+    """Left out, the value may stand anywhere in the result's text or fields."""
+    when: Text | None = None
+    """A condition on the call whose result counts."""
     scope: Literal["latest", "session"] = "session"
+
+    @property
+    def watch(self) -> str:
+        """Names what is remembered of the tool's results. A changed condition starts afresh."""
+        return (self.field or "") + (_BEFORE_CONDITION + fingerprint(self.when) if self.when else "")
+
+
+def field_watched(watch: str) -> str:
+    """Empty for the whole result."""
+    return watch.partition(_BEFORE_CONDITION)[0]
 
 
 @constraint(SeenIn, _SCALAR)
 def _seen_in(source: SeenIn, _: Modifiers) -> Built:
     if "*" in source.tool:
         raise ValueError("`seen_in` reads one tool. Name it without a glob.")
-    which = "the latest result" if source.scope == "latest" else "a result"
-    demand = f"be a value of {quoted(source.field)} in {which} of {source.tool}"
-    return _remembered(seen_fact(source.tool, source.field, source.scope)), demand
+    fact = seen_fact(source.tool, source.watch, source.scope)
+    which = f"{'the latest' if source.scope == 'latest' else 'a'} result of {source.tool}"
+    which += " that the policy trusts" if source.when else ""
+    if source.field is None:
+        return _stands_in(fact), f"stand, as a whole, in {which}"
+    return _remembered(fact), f"be a value of {quoted(source.field)} in {which}"
+
+
+@constraint(_WORD, (str, int, float), is_slow=True)
+def _typed(_: bool, __: Modifiers) -> Built:
+    return _stands_in(TYPED), "stand, as a whole, in what the user typed"
 
 
 @constraint(_WORD, _SCALAR)
@@ -325,16 +419,31 @@ def _remembered(fact: str) -> Test:
     return lambda value, at: MISFIT if spellings.is_rounded(value) else at.remembers(fact, fingerprint(value))
 
 
-def seen_fact(tool: str, field: str, scope: str) -> str:
-    return f"seen {scope} {tool} {field}"
+def _stands_in(fact: str) -> Test:
+    def test(value: Any, at: Setting) -> bool | Fit:
+        if spellings.is_rounded(value):
+            return MISFIT
+        return any(all(at.remembers(fact, digest) for digest in digests) for digests in words.ways_to_stand(value))
+
+    return test
+
+
+def seen_fact(tool: str, watch: str, scope: str) -> str:
+    return f"seen {scope} {tool} {watch}"
+
+
+def maps_within(at: Location, written: "Constraint") -> Iterator[tuple[Location, "Constraint"]]:
+    """The map itself, and every map under its `any_of` and its `shell`."""
+    yield at, written
+    nested: list[tuple[Location, Any]] = [(("any_of", index), maps) for index, maps in enumerate(written.any_of or ())]
+    nested += [(("shell", index, "operands"), form.operands or ()) for index, form in enumerate(written.shell or ())]
+    for steps, maps in nested:
+        for position, inner in enumerate(maps):
+            yield from maps_within((*at, *steps, position), inner)
 
 
 def sources_of(written: "Constraint") -> Iterator[SeenIn]:
-    if written.seen_in:
-        yield written.seen_in
-    for alternative in written.any_of or ():
-        for inner in alternative:
-            yield from sources_of(inner)
+    return (each.seen_in for _, each in maps_within((), written) if each.seen_in)
 
 
 # What follows from the definitions. A new constraint goes above this line.
@@ -366,6 +475,8 @@ class Constraint(Modifiers, _Keys):
     def _says_something(self) -> Self:
         if not (self.kinds or self.model_fields_set & {"any", "optional"}):
             raise ValueError("This map has no constraint. Add one, or write `any`.")
+        if "scheme" in self.model_fields_set and self.host is None:
+            raise ValueError("`scheme` has a meaning only beside `host`. Move it there, or remove it.")
         return self
 
 

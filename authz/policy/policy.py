@@ -12,7 +12,7 @@ from authz.formats.fields import Steps
 from authz.formats.ijson import JsonObject
 from authz.formats.tools import INSTRUCTIONS, Pins, is_reserved
 from authz.policy import model
-from authz.policy.constraints import sources_of
+from authz.policy.conditions import Condition
 from authz.policy.globs import matches_tool
 from authz.policy.rules import ArgumentRule, Compiler, ForbidRule, GrantRule, LimitRule
 from authz.policy.schema import PinnedDefinition
@@ -64,11 +64,11 @@ class CompiledProfile:
         self.limits = compiler.limits(("profiles", name), name, written.limits)
         self.all_limits = [*self.limits, *(limit for grant in self.grants for limit in grant.limits)]
         self.shared_scopes = {rule.limit.per for rule in self.all_limits} - {"session"}
-        self.watched: dict[str, set[str]] = {}
-        """By tool, the fields of its results that a `seen_in` reads."""
-        for grant in written.tools.values():
-            for source in (s for maps in (grant.args or {}).values() for each in maps for s in sources_of(each)):
-                self.watched.setdefault(source.tool, set()).add(source.field)
+        self.watched: dict[str, dict[str, Condition | None]] = {}
+        """By tool, what a `seen_in` watches in its results, and the condition for a call's result to count."""
+        for rule in (rule for grant in self.grants for rules in grant.arguments.values() for rule in rules):
+            for source, when in rule.sources:
+                self.watched.setdefault(source.tool, {})[source.watch] = when
 
     def grants_for(self, tool: str) -> list[GrantRule]:
         """Resources and prompts are granted only by their full name, so that no glob gains them unnoticed."""
@@ -99,6 +99,8 @@ class Policy:
             name: CompiledProfile(name, written, compiler, pins) for name, written in self.written.profiles.items()
         }
         self.forbids = [compiler.forbid(index, rule) for index, rule in enumerate(self.written.forbid)]
+        self.reads_prompts = compiler.reads_prompts
+        """Whether some rule has `typed`. If none has, nothing is kept of a prompt."""
         if compiler.problems:
             raise UnsoundPolicy(compiler.problems)
         self._rules: dict[tuple[str, str], ToolRules] = {}

@@ -8,6 +8,7 @@ from authz.policy import model
 from authz.policy.cel_syntax import path_of, reads
 from authz.policy.checks import ValueCheck
 from authz.policy.conditions import Condition
+from authz.policy.constraints import maps_within
 from authz.vocabulary.errors import Location, Problem
 
 T = TypeVar("T")
@@ -20,6 +21,8 @@ class ArgumentRule(NamedTuple):
     checks: tuple[ValueCheck, ...]
     required: bool
     asks: bool
+    sources: tuple[tuple[model.SeenIn, Condition | None], ...]
+    """Each `seen_in` within it, with its condition."""
 
 
 class LimitRule(NamedTuple):
@@ -52,6 +55,7 @@ class Compiler:
 
     def __init__(self) -> None:
         self.problems: list[Problem] = []
+        self.reads_prompts = False
         self._named_limits: dict[str, LimitRule] = {}
 
     def grant(self, profile: str, pattern: str, grant: model.Grant) -> GrantRule:
@@ -103,7 +107,16 @@ class Compiler:
     def _constraint(self, at: Location, constraint: model.Constraint) -> ArgumentRule:
         built = (self._attempt((*at, kind.name), constraint.check, kind) for kind in constraint.kinds)
         checks = tuple(check for check in built if check)
-        return ArgumentRule(at, checks, bool(checks) and not constraint.optional, constraint.otherwise == "ask")
+        maps = list(maps_within(at, constraint))
+        self.reads_prompts |= any(each.typed for _, each in maps)
+        sources = tuple(
+            (each.seen_in, self._condition((*where, "seen_in", "when"), each.seen_in.when))
+            for where, each in maps
+            if each.seen_in
+        )
+        return ArgumentRule(
+            at, checks, bool(checks) and not constraint.optional, constraint.otherwise == "ask", sources
+        )
 
     def _condition(self, at: Location, source: str | None) -> Condition | None:
         return None if source is None else self._attempt(at, Condition, source, at)

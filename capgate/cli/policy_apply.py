@@ -77,6 +77,9 @@ def apply(
         click.echo(f"Version {version} is in force.")
     else:
         click.echo("Nothing was applied." if differs else f"No changes. Version {version} is in force.")
+    if not (differs or as_json) and config.data.get("servers"):
+        message = "`servers` is not a part of the policy. A change there takes effect when the client is restarted."
+        click.echo(message, err=True)
     if earlier and version != old.version and configured_endpoint(config) is None:
         message = f"The next session applies {config.name} again. `capgate policy history {earlier}` prints what"
         click.echo(f"{message} to put there.", err=True)

@@ -22,7 +22,7 @@ MAIN = "main"
 _MAX_REPEAT = 10_000
 _KEYS_BY_ACTION = {
     "call": {"args", "facts", "result", "expect", "reason", "rule", "repeat", "session"},
-    "turn": {"expect", "reason", "rule", "repeat", "session"},
+    "turn": {"prompt", "expect", "reason", "rule", "repeat", "session"},
     "approve": {"groups", "expect", "session"},
     "reject": {"groups", "expect", "session"},
     "wait": set(),
@@ -61,6 +61,7 @@ class CaseStep(Model):
     wait: Duration | None = None
 
     session: Text = MAIN
+    prompt: str = ""
     groups: list[Text] = []
     args: dict[str, Any] = {}
     facts: dict[str, Any] = {}

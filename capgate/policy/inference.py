@@ -1,7 +1,8 @@
-"""From the values that calls had to the tightest constraints that they all meet. An agent's text stays literal."""
+"""From the values that calls had to constraints that they all meet. An agent's text stays literal."""
 
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
 from authz.formats import ijson
@@ -17,6 +18,15 @@ from authz.token.claims import Scope
 LISTED_VALUES = 20
 LISTED_CHARACTERS = 120
 _IDENTIFIER = re.compile(r"(^|[._-]|(?<=[a-z])(?=[A-Z]))(?i:ids?|number)$")
+_WORDS_OF_A_NAME = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_CONTENT = {
+    *("content", "contents", "text", "body", "message", "comment", "description", "summary", "title", "subject"),
+    *("note", "notes", "old", "new", "patch", "diff", "thought", "head", "tail", "offset", "limit", "page", "cursor"),
+}
+"""The last words of arguments that carry the work itself, or page through it. They never have the same value twice."""
+_SEARCHES = {"query", "pattern", "search", "q"}
+_FEW_SEARCHES = 2
+_ROOM_IN_LISTS = 10
 
 
 class Sample(NamedTuple):
@@ -35,10 +45,18 @@ class _Value(NamedTuple):
     """Set if it is a real file."""
 
 
-def infer_args(tool: PinnedDefinition, samples: Sequence[Sample]) -> JsonObject:
-    """A grant's `args`. It names no argument that no call had."""
+def infer_args(tool: PinnedDefinition, samples: Sequence[Sample], with_room: bool = False) -> JsonObject:
+    """A grant's `args`. It names no argument that no call had.
+
+    Without `with_room` it allows little more than these calls. With it, it also allows other content, longer lists,
+    and other files in the same folders.
+    """
     names = dict.fromkeys(name for sample in samples for name in sample.arguments)
-    return {key: found for name in names for key, found in _infer(tool, (name,), tool.shape.fields.get(name), samples)}
+    return {
+        key: found
+        for name in names
+        for key, found in _infer(tool, (name,), tool.shape.fields.get(name), samples, with_room)
+    }
 
 
 def exactly(value: Any, scope: Scope, files: Files | None) -> JsonObject:
@@ -55,7 +73,7 @@ def is_literal(value: Any) -> bool:
 
 
 def _infer(
-    tool: PinnedDefinition, steps: Steps, shape: Shape | None, samples: Sequence[Sample]
+    tool: PinnedDefinition, steps: Steps, shape: Shape | None, samples: Sequence[Sample], with_room: bool
 ) -> Iterator[tuple[str, Any]]:
     name = ".".join(steps)
     if tool.steps_of(name) != steps or any(name in sample.redacted for sample in samples):
@@ -70,15 +88,16 @@ def _infer(
     present, lists = [each for each in found if each.value is not None], [each for each in whole if each is not None]
     bounds: JsonObject = {}
     if lists and all(isinstance(each, list) for each in lists):
-        bounds["max_items"] = max(map(len, lists))
+        bounds["max_items"] = max(map(len, lists)) * (_ROOM_IN_LISTS if with_room else 1)
     if objects := [each.value for each in present if isinstance(each.value, dict)]:
         inner = _nested_fields(tool, name, shape, objects) if len(objects) == len(present) else {}
         for key, below in inner.items():
-            yield from _infer(tool, (*steps, key), below, samples)
+            yield from _infer(tool, (*steps, key), below, samples, with_room)
         if inner and not bounds:
             return
     elif present:
-        bounds = _scalars(name, present) | bounds
+        roomy = _with_room(name, present) if with_room else None
+        bounds = (_scalars(name, present) if roomy is None else roomy) | bounds
     if bounds and len(present) < len(found):
         bounds["optional"] = True
     yield name, "ticket" if bounds == {"ticket": True} else bounds or "any"
@@ -92,6 +111,22 @@ def _nested_fields(
     keys = dict.fromkeys(key for each in objects for key in each)
     nameable = all(key in declared and "." not in key and f"{name}.{key}" not in tool.shape.fields for key in keys)
     return {key: declared[key] for key in keys} if nameable else {}
+
+
+def _with_room(name: str, found: list[_Value]) -> JsonObject | None:
+    """None for an argument that selects what a call acts on, such as a recipient, which stays as narrow as it was."""
+    distinct = {ijson.dump(each.value) for each in found}
+    if all(each.files for each in found):
+        globs = list(map(_glob, found))
+        return {"path": sorted(set(map(_with_its_folder, globs)))} if len(distinct) > 1 and all(globs) else None
+    word = "".join(_WORDS_OF_A_NAME.findall(name)[-1:]).lower()
+    return {} if word in _CONTENT or (word in _SEARCHES and len(distinct) > _FEW_SEARCHES) else None
+
+
+def _with_its_folder(glob: str) -> str:
+    """A file at the top of the root, or outside it, stays alone: its folder would take in too much."""
+    folder = glob.rpartition("/")[0]
+    return f"{folder}/**" if folder and not PureWindowsPath(glob).anchor else glob
 
 
 def _scalars(name: str, found: list[_Value]) -> JsonObject:

@@ -55,6 +55,7 @@ class LogReplay:
         self._watched: dict[str, list[str]] = {}
         self._unrecorded: set[tuple[str, str, str]] = set()
         """The session, tool and field of each result that a rule watches, but that the log lacks."""
+        self._unrecorded_prompts: set[str] = set()
         self._without_doubts = cache(without_doubts)
 
     def lineage(self, session: str) -> Lineage:
@@ -104,6 +105,8 @@ class LogReplay:
                     scope = msgspec.structs.replace(scope, tools=tools_for(self._candidate, scope.profile))
             simulator.admit(scope, record.parent)
         elif record.action == "turn" and record.session in simulator.sessions:
+            if not in_force.reads_prompts:
+                self._unrecorded_prompts.add(record.session)
             with suppress(Denial):
                 simulator.start_turn(self._candidate or in_force, record.session, record.chosen, record.time)
 
@@ -124,10 +127,11 @@ class LogReplay:
         policy, lineage, tool = situation.policy, situation.lineage, record.tool
 
         def lacks_result(source: SeenIn) -> bool:
-            return any((scope.session, source.tool, source.field) in self._unrecorded for scope in lineage)
+            return any((scope.session, source.tool, source.watch) in self._unrecorded for scope in lineage)
 
-        gaps = Gaps(record.redacted, _was_never_prepared(record), lacks_result)
-        if tool not in policy.definitions or not (gaps.redacted or gaps.facts or self._unrecorded):
+        lacks_prompts = policy.reads_prompts and lineage[-1].session in self._unrecorded_prompts
+        gaps = Gaps(record.redacted, _was_never_prepared(record), lacks_result, lacks_prompts)
+        if tool not in policy.definitions or not (gaps.redacted or gaps.facts or gaps.prompts or self._unrecorded):
             return situation, "", False
         granted = filter(None, (policy.rules_for(scope.profile, tool) for scope in lineage))
         in_doubt = [doubt for rules in granted for doubt in rules_in_doubt(rules, gaps)]

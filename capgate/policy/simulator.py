@@ -69,10 +69,12 @@ class Simulator:
     def put(self, request: ApprovalRequest) -> None:
         self.requests[request.id] = request
 
-    def start_turn(self, policy: Policy, session: str, chosen: Iterable[str], now: float) -> None:
-        """`chosen` are fingerprints. Raises a Denial if the budget has no turn left."""
+    def start_turn(
+        self, policy: Policy, session: str, chosen: Iterable[str], now: float, typed: Sequence[str] = ()
+    ) -> None:
+        """`chosen` and `typed` are digests. Raises a Denial if the budget has no turn left."""
         memory = Memory(self.memory)
-        budgets.start_turn(policy, self.lineage(session), memory, list(chosen), now)
+        budgets.start_turn(policy, self.lineage(session), memory, list(chosen), now, typed)
         self.memory |= memory.changes
 
     def see(self, session: str, tool: str, seen: Mapping[str, list[str]]) -> None:

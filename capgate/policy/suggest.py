@@ -1,4 +1,4 @@
-"""`policy suggest`: the tightest profiles that allow what the recorded sessions were allowed."""
+"""`policy suggest`: narrow profiles that allow what the recorded sessions were allowed, and more work of that kind."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -25,6 +25,9 @@ _OF_THE_VALUE_ALONE = {
     *("path", "not_path", "host", "email_domain", "ignore_case", "optional"),
 }
 _NEVER_DENY = ("redact", "marks", "ttl", "sandbox")
+# A budget is there to stop a runaway agent, and not a long day.
+_ROOM_IN_CALLS = 10
+_FEWEST_CALLS = 200
 
 
 @dataclass
@@ -114,20 +117,24 @@ class _Writer:
         written = [policy.sections["profiles"][name] for policy in _in_order(list(use.policies.values()))]
         kept = self._common(f"profiles.{name}", [{k: v for k, v in each.items() if k != "tools"} for each in written])
         budget = kept.get("budget", {})
-        kept["budget"] = budget | {"calls": min(use.calls, budget.get("calls", use.calls))}
+        calls = max(_FEWEST_CALLS, use.calls * _ROOM_IN_CALLS)
+        kept["budget"] = budget | {"calls": min(calls, budget.get("calls", calls))}
         tools = {tool: self._grant(name, tool, use) for tool in sorted(use.samples)}
         return kept | {"tools": tools}
 
     def _grant(self, profile: str, tool: str, use: _Use) -> JsonObject:
         at, policies = rule_name(("profiles", profile, "tools", tool)), _in_order([use.policies[tool]])
         for grant in policies[-1].profiles[profile].grants_for(tool):
-            if grant.limits and "*" in grant.pattern:
+            if any(rule.limit.name is None for rule in grant.limits) and "*" in grant.pattern:
                 self._note(f"The tools of {grant.pattern} shared their limits, and now each has its own. Lower them.")
         kept = self._common(at, [self._merged(at, list(_grants(each, profile, tool))) for each in policies])
         if any("*" in sample.redacted for sample in use.samples[tool]):
             self._note(f"{at}: some calls are in the log only as a digest, so its arguments were not narrowed.")
             return kept
-        inferred, before = infer_args(policies[-1].definitions[tool], use.samples[tool]), kept.get("args", {})
+        inferred, before = (
+            infer_args(policies[-1].definitions[tool], use.samples[tool], with_room=True),
+            kept.get("args", {}),
+        )
         args = {name: _both(before.get(name, []), inferred.get(name, "any")) for name in inferred | before}
         # A name that no call used stays out, and so is refused, unless it is below one that is let through whole.
         used = [name for name in args if any(f"{name}.".startswith(f"{each}.") for each in inferred)]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from authz.core.approvals import Approver, call_digest
 from authz.core.call import Verdict
 from authz.core.decide import refusal
-from authz.core.memory import seen_values
+from authz.core.provenance import seen_values, typed_values
 from authz.formats import ijson
 from authz.formats.fields import fingerprint
 from authz.formats.text import quoted
@@ -85,7 +85,7 @@ class _Run:
         if step.call:
             return self._call(step, step.call)
         if step.turn is not None:
-            return self._turn(step.session, step.turn)
+            return self._turn(step.session, step.turn, step.prompt)
         if step.wait is None:
             return self._answer(step)
         self._now += step.wait
@@ -104,9 +104,9 @@ class _Run:
         simulator.see(step.session, tool, seen_values(ijson.dump(step.result), judgement.verdict.watched))
         return judgement.verdict
 
-    def _turn(self, session: str, chosen: list[Any]) -> Verdict:
+    def _turn(self, session: str, chosen: list[Any], prompt: str) -> Verdict:
         try:
-            self._simulator.start_turn(self._policy, session, map(fingerprint, chosen), self._now)
+            self._simulator.start_turn(self._policy, session, map(fingerprint, chosen), self._now, typed_values(prompt))
         except Denial as denial:
             self._coverage.note_budget(denial.rule)
             return refusal(denial)

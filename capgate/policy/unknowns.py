@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from authz.audit.records import DecisionRecord
 from authz.policy.conditions import Condition
-from authz.policy.constraints import sources_of
+from authz.policy.constraints import maps_within, sources_of
 from authz.policy.model import SeenIn
 from authz.policy.policy import Policy, ToolRules
 from authz.policy.rules import GrantRule
@@ -16,6 +16,7 @@ from capgate.policy.edits import value_at, without_rules
 REDACTED = "a rule reads a value that the log holds only as a digest"
 NO_FACTS = "a rule reads facts that were never looked up, as the tool was not granted"
 NO_RESULT = "a rule reads a result that was not recorded"
+NO_PROMPT = "a rule reads what the user typed, which was not recorded"
 
 Power = Literal["denies", "asks", "remembers"]
 
@@ -27,6 +28,7 @@ class Gaps(NamedTuple):
     """Arguments, as `a.b`. `*` is all of them."""
     facts: bool
     result: Callable[[SeenIn], bool]
+    prompts: bool
 
 
 class Doubt(NamedTuple):
@@ -80,6 +82,8 @@ def _arguments(grant: GrantRule, gaps: Gaps) -> Iterator[Doubt]:
             yield Doubt((*at, name), REDACTED, power(name))
         elif any(gaps.result(source) for each in maps for source in sources_of(each)):
             yield Doubt((*at, name), NO_RESULT, power(name))
+        elif gaps.prompts and any(inner.typed for each in maps for _, inner in maps_within((), each)):
+            yield Doubt((*at, name), NO_PROMPT, power(name))
 
 
 def _condition(at: Location, condition: Condition | None, power: Power, gaps: Gaps) -> Iterator[Doubt]:

@@ -16,6 +16,7 @@ CONDITIONS = {
     "has(args.b)": lambda arguments, scope: "b" in arguments,
     "args.b == 'x'": lambda arguments, scope: arguments["b"] == "x",
     "args.b != 7": lambda arguments, scope: arguments["b"] != 7,
+    "'staff' in principal.groups": lambda arguments, scope: "staff" in scope.attributes.get("groups", ()),
     "'T-1' in tickets": lambda arguments, scope: "T-1" in scope.tickets,
 }
 
@@ -184,6 +185,19 @@ def seconds(duration):
     return int(duration[:-1]) * {"s": 1, "m": 60, "h": 3600}[duration[-1]]
 
 
+GROUPS = {"bob": ["finance"], "dan": ["finance", "legal"]}
+
+
+def filled(terms, scope):
+    """The terms with the principal's manager in place of the placeholder, or None if no one could meet them."""
+    if "{principal.manager}" not in terms.get("approvers", ()):
+        return terms
+    if "manager" not in scope.attributes:
+        return None
+    names = [scope.attributes["manager"] if each == "{principal.manager}" else each for each in terms["approvers"]]
+    return terms | {"approvers": names} if len({name.lower() for name in names}) >= terms.get("count", 1) else None
+
+
 @dataclass
 class Request:
     call: tuple
@@ -195,7 +209,9 @@ class Request:
     approved_by: set = field(default_factory=set)
 
     def counts(self, name, terms):
-        return name in terms.get("approvers", [name]) and not (terms.get("not_self") and name == self.principal)
+        titles = {name, *(f"group:{group}" for group in GROUPS.get(name, ()))}
+        listed = {each.lower() for each in terms.get("approvers", [name])}
+        return bool(titles & listed) and not (terms.get("not_self") and name == self.principal)
 
     def may_decide(self, name):
         return any(self.counts(name, terms) for terms in self.terms)
@@ -243,12 +259,15 @@ class History:
 
     def call(self, lineage, tool, arguments):
         """The reasons that the answer may give. The manual sets no order among the limits of one session."""
+        for scope in lineage:
+            if not CONDITIONS[self.sections["profiles"][scope.profile].get("when", "true")]({}, scope):
+                return {"condition_failed"}
         if not self.spend_budget(lineage, "calls"):
             return {"budget_exhausted"}
         if any(tool not in scope.tools for scope in lineage):
             return {"tool_not_granted"}
         if judge(self.sections, lineage, tool, arguments) == DENY:
-            return {"argument_not_allowed", "condition_failed", "forbidden"}
+            return {"argument_not_allowed", "condition_failed", "forbidden", *self.unfilled(lineage, tool)}
 
         asked, costs = [], {}
         for scope in lineage:
@@ -257,14 +276,23 @@ class History:
             denials = set()
             for place, limit in self.limits_of(scope, tool):
                 per = limit.get("per", "session")
-                owners = {"session": [scope.session], "principal": [scope.principal], "ticket": lineage[0].tickets}[per]
+                owners = {"session": [scope.session], "principal": [scope.principal], "ticket": lineage[0].tickets}
+                owners = owners.get(per, scope.context["customer"])
+                if per == "context.customer" and len(owners) > 1:
+                    owners = [each for each in owners if each in lineage[0].context["customer"]]
                 amounts = flat(arguments.get(limit["sum"])) if "sum" in limit else [1]
                 if len(owners) != 1:
-                    denials.add("ticket_out_of_scope")
+                    denials.add("ticket_out_of_scope" if per == "ticket" else "policy_error")
                 elif any(kind(amount) != "number" for amount in amounts):
                     denials.add("argument_not_allowed")
                 else:
-                    counter = (scope.profile, place, limit.get("sum"), per, limit.get("window"), owners[0])
+                    counter = (
+                        limit.get("name", (scope.profile, place)),
+                        limit.get("sum"),
+                        per,
+                        limit.get("window"),
+                        owners[0],
+                    )
                     costs[counter] = sum(Fraction(str(amount)) for amount in amounts if amount > 0)
                     if self.used(counter, limit.get("window")) + costs[counter] <= Fraction(str(limit["max"])):
                         continue
@@ -273,12 +301,22 @@ class History:
                     else:
                         denials.add("budget_exhausted")
             if denials:
-                return denials
+                return denials | self.unfilled(lineage, tool)
+        asked = [filled(terms, lineage[0]) for terms in asked]
+        if None in asked:
+            return {"policy_error"}
 
         reason = self.settle(lineage[0], tool, arguments, asked) if asked else "allowed"
         if reason in ("allowed", "approved"):
             self.spent += [(counter, self.now, cost) for counter, cost in costs.items()]
         return {reason}
+
+    def unfilled(self, lineage, tool):
+        """A call that is denied anyway may first meet a rule that has no one to ask."""
+        grants = [
+            each for scope in lineage for each in grants_of(self.sections["profiles"][scope.profile], tool).values()
+        ]
+        return {"policy_error" for each in grants if filled(each.get("approval", {}), lineage[0]) is None}
 
     def spend_budget(self, lineage, what):
         for scope in lineage:

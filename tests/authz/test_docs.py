@@ -7,6 +7,8 @@ import pytest
 
 from authz.core.call import Call, State
 from authz.core.decide import decide
+from authz.core.memory import Memory
+from authz.core.provenance import typed_values
 from authz.formats.times import parse_duration
 from authz.lint.hazards import find_hazards
 from authz.policy import model
@@ -83,3 +85,13 @@ def test_each_glob_matches_what_it_is_said_to(row):
     policy = policy_of({"args": {"a": {"path": row[:1]}}})
     for paths, effect in zip(row[1:], ("allow", "deny"), strict=True):
         assert {verdict_of(policy, {"a": path}).effect for path in paths.split("`, `")} == {effect}
+
+
+@pytest.mark.parametrize("row", rows(POLICY, "in the text"), ids=lambda row: row[0])
+def test_values_stand_in_a_text_as_they_are_said_to(row):
+    memory = Memory({})
+    memory.note_typed(scope_of().session, typed_values(row[0]))
+    policy = policy_of("args: {a: typed}")
+    for values, effect in zip(row[1:], ("allow", "deny"), strict=True):
+        for value in values.split("`, `"):
+            assert verdict_of(policy, {"a": json.loads(value)}, memory=memory.changes).effect == effect, value

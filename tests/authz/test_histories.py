@@ -37,7 +37,13 @@ def some(random, chance, **choices):
 def limits_from(random, **sums):
     options = {"per": ["session", "ticket", "principal"], "window": WINDOWS, "otherwise": ["ask", "ask", "deny"]}
     count = random.choice([0, 0, 1, 1, 2])
-    return [{"max": random.choice([0.3, 2, 3, 6, 10])} | some(random, 0.65, **options, **sums) for _ in range(count)]
+    limits = [{"max": random.choice([0.3, 2, 3, 6, 10])} | some(random, 0.65, **options, **sums) for _ in range(count)]
+    named = [
+        {"name": "each", "per": "principal"},
+        {"name": "spent", "per": "context.customer"} | some(random, 1, **sums),
+    ]
+    named[1]["name"] += "".join(sums)
+    return limits + [each | {"max": random.choice([3, 10])} for each in named if random.random() < 0.1]
 
 
 def grant_from(random, **sums):
@@ -45,7 +51,7 @@ def grant_from(random, **sums):
         random,
         0.45,
         when=["args.b == 'x'", "'T-1' in tickets"],
-        approvers=[["alice", "bob", "carol"], ["carol", "dan"]],
+        approvers=[["alice", "bob", "carol"], ["carol", "Dan"], ["group:finance"], ["{principal.manager}", "carol"]],
         count=[1, 2],
         not_self=[True],
         expires=["20s", "1m", "2h"],
@@ -63,7 +69,7 @@ def profile_from(random):
         "tools": tools | some(random, 0.3, **{"s/*": [grant_from(random)]}),
         "limits": limits_from(random, sum=["a"]),
         "budget": budget,
-    }
+    } | some(random, 0.15, when=["'staff' in principal.groups"])
 
 
 class Both:
@@ -98,13 +104,17 @@ class Both:
 
     def approve(self, index, name):
         request = list(self.product.requests.values())[index]
-        taken = succeeds(lambda: self.product.put(request.approve(Approver(name), self.model.now)))
+        taken = succeeds(
+            lambda: self.product.put(request.approve(Approver(name, naive.GROUPS.get(name, ())), self.model.now))
+        )
         self.check(taken == self.model.approve(self.model.requests[index], name), name, "approves", index, taken)
         return f"approve {taken}"
 
     def reject(self, index, name):
         request = list(self.product.requests.values())[index]
-        taken = succeeds(lambda: self.product.put(request.reject(Approver(name), "", self.model.now)))
+        taken = succeeds(
+            lambda: self.product.put(request.reject(Approver(name, naive.GROUPS.get(name, ())), "", self.model.now))
+        )
         self.check(taken == self.model.reject(self.model.requests[index], name), name, "rejects", index, taken)
         return f"reject {taken}"
 
@@ -135,13 +145,23 @@ def start_session(random, both):
     parent = random.choice(["", "", *both.lineages])
     if parent:
         above = both.lineages[parent][0]
-        principal = above.principal
+        principal, attributes = above.principal, above.attributes
         tickets = random.choice([above.tickets[:1], above.tickets[-1:], above.tickets, above.tickets[1:]])
         tools = random.choice([above.tools, above.tools, above.tools[:1]])
     else:
         principal, tools = random.choice(["alice", "alice", "erin"]), tuple(DECLARED)
         tickets = random.choice([("T-1",), ("T-1",), ("T-2",), ("T-1", "T-2")])
-    both.start(parent, profile=random.choice("pq"), principal=principal, tickets=tickets, tools=tools)
+        attributes = some(random, 0.85, groups=[("staff",)], manager=["Bob", "dan", "carol"])
+    context = {"customer": random.choice([("c1",), ("c1",), ("c2",), ("c1", "c2")])}
+    both.start(
+        parent,
+        profile=random.choice("pq"),
+        principal=principal,
+        tickets=tickets,
+        tools=tools,
+        attributes=attributes,
+        context=context,
+    )
     return "start"
 
 
@@ -183,7 +203,7 @@ def test_the_product_agrees_with_the_naive_evaluator_over_whole_histories():
 
     expected = [
         *("allowed", "approved", "approval_required", "approval_rejected", "budget_exhausted"),
-        *("tool_not_granted", "ticket_out_of_scope", "argument_not_allowed"),
+        *("tool_not_granted", "ticket_out_of_scope", "argument_not_allowed", "condition_failed", "policy_error"),
         *(f"{step} {taken}" for step in ("turn", "approve", "reject") for taken in (True, False)),
         *(f"request {state}" for state in ("pending", "approved", "spent", "rejected", "expired")),
     ]

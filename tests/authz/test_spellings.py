@@ -8,7 +8,8 @@ from decimal import Decimal
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
-from authz.core.memory import Memory, seen_values
+from authz.core.memory import Memory
+from authz.core.provenance import seen_values
 from authz.formats.fields import fingerprint
 from authz.policy.constraints import Constraint
 from tests.authz.deciding import from_yaml, policy_of, scope_of, verdict_of

@@ -2,7 +2,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.policy_tools.support import SERVERS, policy, policy_json, write_project
+from tests.policy_tools.support import SERVERS, policy, policy_json, with_tools, write_project
 from tests.support.cli import capgate
 
 POLICY = """
@@ -190,3 +190,27 @@ def test_junit_holds_each_case_and_keeps_text_as_text(project):
     root = ElementTree.parse(project / "report.xml").getroot()
     assert root.attrib == {"tests": "2", "failures": "1"}
     assert [(case.get("name"), len(case)) for case in root.iter("testcase")] == [("<a> & \\u001b", 0), ("b", 1)]
+
+
+def test_cases_take_attributes_groups_and_prompts(tmp_path):
+    approval = "{when: 'false', approvers: ['group:{principal.team}']}"
+    grant = f"web/send: {{args: {{to: {{typed: true, otherwise: ask}}}}, approval: {approval}}}"
+    write_project(tmp_path, with_tools(grant))
+    (tmp_path / "capgate.test.yaml").write_text("""
+version: 1
+grant: {profile: p, attributes: {team: north}}
+cases:
+  - name: typed, or approved by the team
+    steps:
+      - {turn: [], prompt: Write to a@b.example.}
+      - {call: web/send, args: {to: a@b.example}, expect: allow}
+      - {call: web/send, args: {to: c@b.example}, expect: pending}
+      - {approve: bob, groups: [south], expect: deny}
+      - {approve: bob, groups: [north]}
+      - {call: web/send, args: {to: c@b.example}, expect: allow, reason: approved}
+""")
+    policy(tmp_path, "test")
+    explained = policy_json(
+        tmp_path, "explain", "web/send", '{"to": "c"}', "--profile", "p", "--attributes", '{"team": "x"}'
+    )
+    assert explained["approvers"] == ["group:x"]

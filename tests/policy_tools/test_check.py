@@ -61,6 +61,12 @@ def when(condition, tool="web/send"):
 
 
 ERRORS = [
+    (
+        with_tools("web/search: {}, web/fetch: {args: {id: {seen_in: {tool: web/search, when: args.qery == 'a'}}}}"),
+        '"query"',
+    ),
+    ("profiles: {p: {when: principal.group == 'a', tools: {}}}\n", "identity.attributes"),
+    (with_tools("web/send: {approval: {approvers: ['{manager}']}}"), "is no placeholder"),
     (with_tools("desk/read_docment: {}"), 'is not a tool of server "desk". Did you mean "desk/read_document"?'),
     (with_tools("desk/delete_*: {}"), 'matches no tool of server "desk"'),
     (with_tools("dsk/read_document: {}"), '"dsk" is not a server. Did you mean "desk"?'),
@@ -126,6 +132,8 @@ WARNINGS = [
     (with_tools("", "forbid: [{name: f, when: args.amount > 1}]"), "The same goes for"),
     (with_tools("", "forbid: [{name: f, tools: ['*/drop_*']}]"), "matches no pinned tool"),
     (with_tools("web/fetch: {args: {id: {seen_in: {tool: web/search, field: hits.id}}}}"), "does not grant"),
+    (with_tools("web/search: {}, web/fetch: {args: {id: {seen_in: {tool: web/search}}}}"), "Add a `when`"),
+    (with_tools("files/*e_file: {args: {path: {not_path: ['**/.env']}}, other_args: any}"), "`paths.deny`"),
 ]
 
 

@@ -37,9 +37,9 @@ edits = st.lists(st.fixed_dictionaries({"old": texts, "new": texts}), max_size=2
 paths = texts.map(lambda name: f"/root/{name}x").filter(lambda path: not {"", ".", ".."} & set(path[1:].split("/")))
 
 
-def suggested(tool, calls):
+def suggested(tool, calls, with_room=False):
     """Whether a call is allowed under the grant for `calls`, once that has been written and read again."""
-    args = infer_args(TOOLS[tool], [Sample(call, SCOPE, FILES) for call in calls])
+    args = infer_args(TOOLS[tool], [Sample(call, SCOPE, FILES) for call in calls], with_room)
     text = "\n".join(block({"profiles": {"p": {"tools": {tool: {"args": args}}}}}))
     assert text.replace("\n", "").isprintable()
     policy = Policy(parse_yaml(text, "suggested")[0], PINS)
@@ -64,6 +64,16 @@ def suggested(tool, calls):
 def test_every_call_that_was_seen_is_allowed(seen):
     tool, calls = seen
     assert all(map(suggested(tool, calls), calls))
+    assert all(map(suggested(tool, calls, with_room=True), calls))
+
+
+def test_tomorrows_work_passes_in_todays_folders():
+    def edit(path, *texts):
+        return {"path": f"/root/{path}", "edits": [{"old": text, "new": f"{text}!"} for text in texts]}
+
+    allows = suggested("files/edit_file", [edit("src/a.py", "x"), edit("README.md", "y")], with_room=True)
+    assert allows(edit("src/new/b.py", "other", "lines"))
+    assert not any(allows(edit(path, "x")) for path in (".env", "private/a"))
 
 
 @given(st.lists(scalars, max_size=4))
