@@ -25,13 +25,13 @@ _GREETING_SECONDS = 10
 
 class AgentEndpoint(NamedTuple):
     address: str
-    """As `launcher.connect.dial` takes it."""
+    """The address in the form that `launcher.connect.dial` takes."""
     socket: Path
 
 
 @asynccontextmanager
 async def private_endpoint(serve: Serve, warden: Warden, tcp: bool = platform.WINDOWS) -> AsyncIterator[AgentEndpoint]:
-    """A Unix socket in a private folder or, with `tcp`, a loopback port that wants a secret first."""
+    """A Unix socket in a private folder or, with `tcp`, a loopback port whose clients must first send a secret."""
     folder, secret = platform.private_folder(), secrets.token_hex(32)
     warden.hold("folder", str(folder))
     socket = folder / "mcp.sock"

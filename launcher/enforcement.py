@@ -1,4 +1,4 @@
-"""Parts of a profile that authz cannot uphold alone. A command that cannot do its share refuses the profile."""
+"""The settings of a profile that the launcher must enforce. A command that cannot do so refuses the profile."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Flag, auto
@@ -11,7 +11,7 @@ from authz.vocabulary.errors import ConfigError
 from launcher.sandbox.narrowing import narrowest
 
 Profiles = Sequence[tuple[str, Profile]]
-"""With their names: a session's own, then each ancestor's. One may stand twice, and the root's is always last."""
+"""A session's profile, then each ancestor's up to the root, with their names. A profile may appear twice."""
 
 
 class Ability(Flag):

@@ -18,12 +18,12 @@ _NEVER_SECRET = frozenset(
 
 
 def without_key(model_key: str) -> dict[str, str]:
-    """Our own environment, less each variable that holds the key, whatever its name."""
+    """This process's environment, without any variable whose value is the model's key."""
     return {name: value for name, value in os.environ.items() if not model_key or value.strip() != model_key}
 
 
 def without_secrets(config: Config, environment: Mapping[str, str]) -> dict[str, str]:
-    """A secret's name stays only where it has been given another value, such as the relay's stand-in for a key."""
+    """Removes the variables that hold Capgate's secrets. One that was given a new value, as by the relay, stays."""
     names = {*_CREDENTIALS, *VARIABLE.findall(json.dumps(config.data))}
     if config.data.get("store"):
         names |= _STORE_CREDENTIALS

@@ -32,13 +32,13 @@ from launcher.warden import GRACE_SECONDS
 Stream = IO[Any] | int | None
 
 _CLOCK_CHECK_SECONDS = 1
-"""A timer stands still while a laptop sleeps, so the deadline is held against the wall clock this often."""
+"""How often the deadline is compared with the wall clock. A timer would stand still while a laptop sleeps."""
 
 
 @dataclass(frozen=True)
 class AgentCommand:
     argv: Sequence[str]
-    """With `agent`, that agent's arguments."""
+    """The program and its arguments or, if `agent` is set, only the arguments."""
     agent: str | None = None
     sandbox: bool = False
     env: Mapping[str, str] = field(default_factory=dict)
@@ -124,7 +124,7 @@ def _start(argv: Sequence[str], **options: Any) -> platform.Job:
 async def _supervise(session: LiveSession, job: platform.Job) -> int:
     group, warden = job.process.pid, session.launcher.warden
     warden.hold("group", group)
-    # Not the loop's executor: agents that run for hours would fill it.
+    # The wait gets its own thread, because agents that run for hours would fill the loop's executor.
     status: Future[int] = Future()
     threading.Thread(target=lambda: status.set_result(job.wait()), daemon=True).start()
     exited = asyncio.wrap_future(status)
@@ -132,7 +132,7 @@ async def _supervise(session: LiveSession, job: platform.Job) -> int:
         while not exited.done():
             _check_time_left(session)
             await asyncio.wait([exited], timeout=min(session.deadline - time.time(), _CLOCK_CHECK_SECONDS))
-        session.require("Session.run")  # Its parent's end may be what stopped the agent.
+        session.require("Session.run")  # The agent may have exited because the parent session ended.
         return exited.result()
     finally:
         await asyncio.to_thread(platform.stop_trees, [group], GRACE_SECONDS)

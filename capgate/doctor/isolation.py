@@ -42,7 +42,7 @@ async def check_isolation(config: Config) -> AsyncIterator[Diagnosis]:
             findings = await _examine(config, settings)
         except CapgateError as error:
             found = failure("start", error, "Correct its `sandbox:`.")
-            # Nothing in the config depends on it then.
+            # If the config has no sandbox, one that cannot start is only a warning.
             findings = [found if agents or servers else found._replace(status="warning")]
         for finding in findings:
             yield finding._replace(check=f"{name}: {finding.check}")
@@ -54,7 +54,7 @@ async def _examine(config: Config, settings: Sandbox) -> list[Diagnosis]:
 
     with bait(config) as targets:
         key, endpoint = Path(targets["private"][0]), Path(targets["endpoint"])
-        # The key's folder is mounted, and is the sandbox's user's own: nothing but the sandbox protects it.
+        # The key's folder is mounted and belongs to the sandbox's user, so only the sandbox protects the key.
         job = Job(probe_command(targets), config.folder, read=[key.parent], own=[key.parent, endpoint], private=[key])
         async with sandboxed(config, settings, job) as wrapped:
             done = await asyncio.to_thread(
@@ -71,7 +71,7 @@ def probe_command(targets: JsonObject) -> list[str]:
 
 @contextmanager
 def bait(config: Config) -> Iterator[JsonObject]:
-    """A file, a key, a listener, a variable and an endpoint of the doctor's own, and the config's private files."""
+    """Sets up what the probe tries to reach: a file, a key, a listener, a variable and an endpoint."""
     with ExitStack() as stack:
         folder = platform.private_folder().resolve()
         stack.callback(shutil.rmtree, folder)

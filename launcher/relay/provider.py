@@ -92,7 +92,7 @@ class Provider:
         return self.url.rstrip("/") + route
 
     def client(self) -> "httpx2.AsyncClient":
-        """It sends the key, and so follows no redirect."""
+        """The client follows no redirect, because its requests carry the key."""
         import httpx2
 
         headers = {"content-type": "application/json", "accept-encoding": "identity"}
@@ -104,7 +104,7 @@ class Provider:
             headers=headers,
             timeout=httpx2.Timeout(self.timeout, connect=_CONNECT_SECONDS),
             follow_redirects=False,
-            trust_env=urlsplit(self.url).hostname not in ("localhost", "127.0.0.1", "::1"),  # No proxy for these.
+            trust_env=urlsplit(self.url).hostname not in ("localhost", "127.0.0.1", "::1"),  # Loopback needs no proxy.
         )
 
     async def complete(self, request: JsonObject) -> JsonObject:

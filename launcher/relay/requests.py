@@ -27,7 +27,7 @@ class Rejected(Exception):
 
 
 class Checked(NamedTuple):
-    """Written anew from what was checked, so that the provider cannot read it another way."""
+    """A request rebuilt from the checked values, so that the provider cannot parse it differently."""
 
     url: str
     headers: dict[str, str]
@@ -81,7 +81,7 @@ def _rules(provider: Provider, place: str, listed: ijson.JsonObject) -> ijson.Js
 
 
 def _passed_headers(provider: Provider, headers: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
-    """Each with its values, whether they came in one line or several."""
+    """The headers to pass on, each with its values, whether those came in one line or in several."""
     known = _rules(provider, "header", HARMLESS["headers"])
     passed: dict[str, list[str]] = {}
     for name, line in headers:

@@ -41,13 +41,13 @@ class Relay:
     provider: Provider
     port: int
     socket: Path | None
-    """For a sandbox, whose loopback has `port` lead here."""
+    """Set for a sandbox, where `port` on its loopback is forwarded to this socket."""
     password: str = field(repr=False)
     """The agent's "API key". It keeps this machine's other users out, and is worthless anywhere else."""
 
     @property
     def url(self) -> str:
-        """As the provider's own SDK takes it."""
+        """The base URL, in the form that the provider's SDK takes."""
         return f"http://127.0.0.1:{self.port}{'/v1' if self.provider.api == 'openai' else ''}"
 
     @property
@@ -152,7 +152,7 @@ async def _at_most(max_bytes: int, response: httpx2.Response) -> AsyncIterator[b
 
 
 async def _send_error(request: Request, send: Send, rejected: Rejected) -> None:
-    """In a shape that both families of SDK read."""
+    """Sends an error that both OpenAI's and Anthropic's SDKs can read."""
     if getattr(request.state, "answered", False):
         # Once an answer has begun, breaking it off is the only way to say that it is not whole.
         await _break_off(request)

@@ -1,7 +1,7 @@
 """The bubblewrap sandbox.
 
-`start` plans it, in the launcher. `outside` is the process that the launcher starts, and that runs
-bubblewrap. `init` is the first process inside. Those two, and what they import, use the standard library alone.
+`start` plans the sandbox, in the launcher. `outside` is the process that the launcher starts to run bubblewrap,
+and `init` is the first process inside. `outside` and `init` may import only the standard library and this package.
 """
 
 CANNOT_START = 125

@@ -1,4 +1,4 @@
-"""A layout, as bubblewrap's options."""
+"""Turns a layout into bubblewrap's options."""
 
 import shlex
 import sys
@@ -13,7 +13,7 @@ from launcher.sandbox.support import User
 HOME = "/home/sandbox"
 TOOLS = "/run/capgate/bin"
 SCRATCH_BYTES = 1024 * limits.MIB
-"""For each of /tmp, /dev/shm and the home, which live in memory."""
+"""The size of /tmp, of /dev/shm and of the home folder, which are kept in memory."""
 
 
 def options(steps: list[Mount], cwd: Path, network: bool) -> list[list[str]]:
@@ -30,7 +30,7 @@ def options(steps: list[Mount], cwd: Path, network: bool) -> list[list[str]]:
                 found.append(["--symlink", target, str(path)])
             case "frozen":
                 found.append(["--tmpfs", str(path)])
-            case "covered":  # A bind mount opens no device, so reading and writing both fail.
+            case "covered":  # bubblewrap mounts with nodev, so the file cannot even be opened.
                 found.append(["--ro-bind", "/dev/null", str(path)])
     if not any(cwd.is_relative_to(step.path) for step in steps if step.kind in ("read", "write")):
         found.append(["--dir", str(cwd)])
@@ -39,7 +39,7 @@ def options(steps: list[Mount], cwd: Path, network: bool) -> list[list[str]]:
 
 
 def files(user: User, network: bool, endpoint: str | None) -> dict[str, str]:
-    """What the sandbox gets instead of the host's own."""
+    """The files that are generated for the sandbox, by their paths inside it."""
     start = f"import sys; sys.path += {programs.import_path()!r}; from capgate.cli import main; main()"
     found = {
         "/etc/passwd": f"{user.name}:x:{user.uid}:{user.gid}::{HOME}:/bin/sh\n",
@@ -54,6 +54,6 @@ def files(user: User, network: bool, endpoint: str | None) -> dict[str, str]:
 
 
 def helper(module: str) -> list[str]:
-    """The command for one of this package's processes: isolated from variables, and without site's start-up cost."""
+    """The command that runs one of this package's modules. It ignores PYTHON* variables, and skips `site` for speed."""
     start = f"import sys; sys.path.append({str(programs.PACKAGES)!r}); from {module} import main; main()"
     return [sys.executable, "-I", "-S", "-c", start]

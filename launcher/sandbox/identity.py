@@ -1,7 +1,7 @@
 """Making sure that what got mounted is what was checked.
 
 bubblewrap follows links, and another sandbox may put one in a mount's place at any moment. So the outer process
-notes which file each path names, following none, and process 1 compares that with what it finds.
+notes each path's inode without following links, and process 1 checks that the same inode was mounted.
 """
 
 import os

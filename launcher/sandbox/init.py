@@ -1,4 +1,4 @@
-"""Process 1 of the sandbox. It starts the command, and takes every other process with it when it exits."""
+"""Process 1 of the sandbox. It starts the command, and when it exits the kernel kills every other process."""
 
 import ctypes
 import fcntl
@@ -81,7 +81,7 @@ def _obey(control: int) -> None:
 
 def _forward(listener: socket.socket, path: str) -> None:
     while True:
-        with suppress(OSError, RuntimeError):  # Out of descriptors or threads: that one connection is dropped.
+        with suppress(OSError, RuntimeError):  # With no descriptor or thread left, drop this connection.
             _in_background(_join, listener.accept()[0], path)
 
 

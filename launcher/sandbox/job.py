@@ -20,5 +20,5 @@ class Job:
     ports: Mapping[int, Path] = field(default_factory=dict)
     """Ports of the sandbox's loopback, each leading to a socket in `own`."""
     private: Sequence[Path] = ()
-    """What to leave out, beside the files that the config names."""
+    """Files that must not exist in the sandbox, besides those that the config names."""
     record_refusal: RecordRefusal = log_refusal

@@ -50,7 +50,7 @@ def untrusted_link(link: Path) -> ConfigError:
 
 
 class Layout:
-    """Everything is mounted at its real path, so a private file has one name to be left out under.
+    """Everything is mounted at its real path, so a private file cannot appear under a second name.
 
     A private file is not covered by a mount: the kernel drops that cover when an editor saves the file by renaming.
     Instead each folder above it is *frozen*: rebuilt, read-only, from mounts of its other entries.
@@ -69,7 +69,7 @@ class Layout:
         """Real paths inside those mounts. They are covered, because freezing their folders would stop most work."""
 
     def add(self, path: Path, writable: bool = False) -> Route:
-        """Of two mounts of one path, the read-only one holds. Check the route that this gives: `path` may change."""
+        """If a path is added twice, read-only wins. Check the returned route, since links in `path` may change."""
         real, links = route = follow(path)
         if any(real.is_relative_to(private) for private in self._private):
             raise ConfigError(f"{path} is one of Capgate's own files, which no sandbox may see. Do not mount it.")
@@ -86,7 +86,7 @@ class Layout:
         )
 
     def steps(self) -> list[Mount]:
-        """Parents before their children."""
+        """The mounts to make, with each folder before what is in it."""
         steps: dict[Path, Mount] = {}
         for path, writable in sorted(self.mounts.items()):
             above = _nearest(path, steps)

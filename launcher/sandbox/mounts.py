@@ -20,10 +20,10 @@ log = logging.getLogger(__name__)
 
 
 def layout_for(config: Config, settings: Sandbox, job: Job, user: support.User) -> tuple[Layout, list[Path]]:
-    """With the real paths of the mounts that were asked for by name."""
+    """Gives the layout, and the real paths of the mounts that the settings or the job name."""
     written, changeable = [*map(config.resolve, settings.write)], agent_writable_paths(config)
     by_others = [path for path in changeable if path not in written]
-    # What Capgate runs or believes is no secret, and is left out only where the sandbox could change it.
+    # Code and certificates that Capgate trusts are not secret, so they are left out only of writable mounts.
     own_writable = [follow(path).real for path in written]
     exposed = [path for path in trusted_paths(config) if any(map(follow(path).real.is_relative_to, own_writable))]
     layout = Layout([*private_paths(config), *exposed, *job.private], user.uid, by_others)

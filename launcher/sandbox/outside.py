@@ -1,4 +1,4 @@
-"""The process that stands for a sandbox: it starts bubblewrap, passes signals in, and exits with the agent's status.
+"""The sandbox's outer process. It starts bubblewrap, passes signals in, and exits with the command's status.
 
 Its plan comes over a socket, so no secret is on disk or in an argument. When that socket closes, the sandbox dies.
 """
@@ -67,7 +67,7 @@ def _run(plan: dict[str, Any], streams: list[int], lifeline: socket.socket) -> i
     for flag, *values in plan["options"]:
         arguments += [flag, staged.get(values[0], values[0]), values[1]] if flag.endswith("bind") else [flag, *values]
     arguments += ["--", *plan["init"], str(descriptors[0]), as_descriptor(json.dumps(plan["inside"]).encode())]
-    # bubblewrap inherits the mask. A request to stop that reached it would kill the command without warning.
+    # bubblewrap inherits these blocked signals. If one reached it, the command would die with no time to clean up.
     signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_IN)
     bubblewrap = subprocess.Popen(
         arguments,
@@ -96,7 +96,7 @@ def _run(plan: dict[str, Any], streams: list[int], lifeline: socket.socket) -> i
 
 
 def _hand_over(streams: list[int], uid: int) -> None:
-    """Lets the other user open /dev/stdout and the like, where they are a bare pipe or the new terminal."""
+    """Gives pipes and the new terminal to the sandbox's user, who could otherwise not open /dev/stdout."""
     for descriptor in streams:
         if descriptor > 2 or os.readlink(f"/proc/self/fd/{descriptor}").startswith("pipe:"):  # noqa: PTH115
             os.fchown(descriptor, uid, -1)

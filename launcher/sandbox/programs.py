@@ -12,7 +12,7 @@ from authz.vocabulary.errors import ConfigError
 from launcher.sandbox.layout import Layout
 
 PACKAGES = Path(__file__).resolve().parents[2]
-"""site-packages, or a checkout."""
+"""The folder that holds Capgate's packages: site-packages, or a checkout."""
 SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"),
@@ -28,13 +28,13 @@ def system(network: bool) -> list[Path]:
 
 
 def import_path() -> list[str]:
-    """Where Capgate and its dependencies are found, with another home and no variables."""
+    """The folders to add to sys.path in the sandbox, which has another home and no PYTHONPATH."""
     user_site = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
     return [str(PACKAGES), *(folder for folder in user_site if Path(folder).is_dir())]
 
 
 def capgate_itself() -> list[Path]:
-    """Of a checkout, only the packages."""
+    """Python and Capgate's packages. The rest of a checkout is not mounted."""
     packages = [PACKAGES / name for name in ("authz", "capgate", "launcher", "tool_server")]
     return [*_installation(Path(sys.executable)), *packages, *map(Path, import_path()[1:])]
 
@@ -47,7 +47,7 @@ def find(name: str, search_path: str, cwd: Path) -> Path:
 
 
 def mount_program(layout: Layout, program: Path, search_path: str) -> None:
-    """Adds the program and its interpreter. What an agent could have written never chooses a path to mount."""
+    """Mounts the program and its interpreter, but no path named by a file that an agent could have written."""
     for _ in range(_INTERPRETER_DEPTH):
         trusted = not layout.agent_controls(program)
         for path in _installation(program) if trusted else ():

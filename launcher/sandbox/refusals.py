@@ -22,7 +22,7 @@ def audit_refusals(connection: Connection, client: str, session: str = "") -> Re
     """Writes each refusal to the audit log or, if authz cannot be reached, to this process's own log."""
 
     async def record(detail: str) -> None:
-        request = pb.RecordRefusalRequest(reason="host_not_allowed", detail=detail, client=client)
+        request = pb.RecordRefusalRequest(reason="host_not_allowed", detail=detail, client=client, session=session)
         try:
             await connection.operator.RecordRefusal(request, timeout=_RECORD_SECONDS)
         except CapgateError:

@@ -16,7 +16,7 @@ _MACHINES = {
     "aarch64": _Calls(0xC00000B7, socket=198, keyring=(217, 218, 219)),
 }
 MACHINES = tuple(_MACHINES)
-_IO_URING_SETUP = 425  # A ring can make a socket without the call.
+_IO_URING_SETUP = 425  # io_uring can make a socket without calling socket().
 _AF_VSOCK = 40
 _X32_CALLS = 0x40000000
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06

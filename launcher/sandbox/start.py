@@ -28,7 +28,7 @@ _KEPT_VARIABLES = ("TERM", "COLORTERM", "NO_COLOR", "LANG", "LC_ALL", "TZ")
 @dataclass(frozen=True)
 class Sandboxed:
     argv: list[str]
-    """Start it with any environment, in any folder: neither gets in."""
+    """The environment and the folder in which this is started do not reach the sandbox."""
     runtime: JsonObject
 
 

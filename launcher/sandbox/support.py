@@ -58,7 +58,7 @@ def bubblewrap() -> str:
 
 
 def sandbox_user(instead_of_root: str) -> User:
-    """A user namespace would only rename root: outside, and to every mounted file, it would still be root."""
+    """Root is replaced by a real user, because in a user namespace it would keep its rights over mounted files."""
     if sys.platform != "linux":
         raise _not_linux()
     import pwd
@@ -75,7 +75,7 @@ def sandbox_user(instead_of_root: str) -> User:
 
 
 def give(paths: Iterable[Path], user: User) -> None:
-    """Makes what the launcher has just made the sandbox's user's own."""
+    """Makes the sandbox's user the owner of sockets and folders that the launcher has just created."""
     if sys.platform == "linux" and user.stands_in_for_root:
         for path in paths:
             for entry in (path, *(path.rglob("*") if path.is_dir() else ())):

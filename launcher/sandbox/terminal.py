@@ -1,4 +1,4 @@
-"""The sandbox gets a terminal of its own. With the user's, it could type commands into their shell, or read on."""
+"""The sandbox gets a terminal of its own. On the user's, it could type into their shell or read their keys."""
 
 import fcntl
 import os
