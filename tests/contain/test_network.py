@@ -195,7 +195,7 @@ async def test_an_agent_reaches_the_list_and_nothing_else(project, bwrap, site, 
     assert site.visits == ["docs.test/posted=body", "docs.test/tunnelled", "localhost/forwarded", "docs.test/redirect"]
     assert other_site.visits == []
     (record,) = refusals(project)
-    assert (record["reason"], record["client"]) == ("host_not_allowed", "agent")
+    assert (record["reason"], record["client"], record["session"]) == ("host_not_allowed", "agent", session.id)
     assert f"elsewhere.test:{port}" in record["message"]
 
 
@@ -218,4 +218,5 @@ async def test_a_click_or_a_redirect_in_a_real_browser_cannot_leave_the_list(pro
         assert "not in sandbox.network" in await page_after("browser_click", target="a")
         assert "not in sandbox.network" in await page_after("browser_navigate", url=f"http://{home}/redirect")
     assert set(site.visits) - {"docs.test/favicon.ico"} == {"docs.test/", "docs.test/redirect"}
-    # RECORD2
+    recorded = {(record["client"], record["message"].partition(":")[0]) for record in refusals(project)}
+    assert ("server browser", "elsewhere.test") in recorded

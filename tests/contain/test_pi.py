@@ -17,7 +17,7 @@ from tests.contain.matrix import long_only
 from tests.contain.terminal import on_terminal
 from tests.support.cli import capgate, capgate_json
 from tests.support.model import KEY, ScriptedModel
-from tests.support.programs import path_with_node_package
+from tests.support.programs import node_package, path_with_node_package
 
 PI, OLD_PI = "@earendil-works/pi-coding-agent", "@mariozechner/pi-coding-agent"
 on_both_versions = pytest.mark.parametrize("package", [PI, long_only(OLD_PI)])
@@ -193,6 +193,33 @@ def test_a_looping_model_is_stopped_by_the_request_budget_and_json_mode_then_fai
     assert all(text in json.dumps(model.requests[0].body) for text in ("From the file.", "From the pipe."))
     (session,) = capgate_json(project.folder, "sessions", "list")
     assert (session["runtime"]["agent"], session["runtime"]["sandboxed"]) == ("pi", True)
+
+
+WITH_ITS_OWN_CONFIG = """
+const [pi, api] = process.argv.slice(1), env = process.env, folder = `${env.HOME}/.pi/agent`;
+const relay = {
+  api,
+  baseUrl: env.OPENAI_BASE_URL ?? env.ANTHROPIC_BASE_URL,
+  apiKey: env.OPENAI_API_KEY ?? env.ANTHROPIC_API_KEY,
+  models: [{ id: "scripted", reasoning: true }],
+};
+fs.mkdirSync(folder, { recursive: true });
+fs.writeFileSync(`${folder}/models.json`, JSON.stringify({ providers: { relay } }));
+const options = ["--offline", "--provider", "relay", "--model", "scripted", "-p", "Go"];
+child_process.execFileSync(process.execPath, [pi, ...options], { stdio: "inherit" });
+"""
+
+
+@pytest.mark.parametrize("package", [long_only(PI), long_only(OLD_PI)])
+@pytest.mark.parametrize("wire", ["openai-completions", "openai-responses", "anthropic-messages"])
+def test_without_the_adapter_pi_uses_its_own_shell_through_the_relay(project, bwrap, package, wire):
+    folder = node_package(package).resolve()
+    pi = folder / json.loads((folder / "package.json").read_text())["bin"]["pi"]
+    with ScriptedModel([("bash", {"command": "echo round'-'trip"})], "All finished.") as model:
+        desk.set_up(project, model.section(api=wire.partition("-")[0]), sandbox={"read": [str(folder.parents[1])]})
+        done = capgate(project.folder, "run", *desk.GRANT, "--", "node", "-e", WITH_ITS_OWN_CONFIG, pi, wire, input="")
+    assert "All finished." in done.stdout
+    assert ["round-trip" in json.dumps(request.body) for request in model.requests] == [False, True]
 
 
 async def test_in_the_terminal_a_turn_budget_is_refused(project):

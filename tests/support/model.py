@@ -2,6 +2,7 @@
 
 import json
 import threading
+import uuid
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import groupby
@@ -118,13 +119,18 @@ def _openai(text, calls):
 
 
 def _responses(text, calls):
-    """A call whose arguments are a text goes to a custom tool. As with a real model, reasoning comes first."""
+    """A call whose arguments are a text goes to a custom tool, and one to `a.b` to the tool b in the namespace a.
+
+    As with a real model, reasoning comes first.
+    """
     summary = [{"type": "summary_text", "text": "Thinking."}]
     items = [{"type": "reasoning", "id": "rs_scripted", "summary": summary, "encrypted_content": "c2NyaXB0ZWQ="}]
     for id, name, values in calls:
         call = {"type": "function_call", "id": f"fc_{id}", "arguments": json.dumps(values)}
         if isinstance(values, str):
             call = {"type": "custom_tool_call", "id": f"ctc_{id}", "input": values}
+        namespace, _, name = name.rpartition(".")
+        call |= {"namespace": namespace} if namespace else {}
         items.append(call | {"call_id": id, "name": name, "status": "completed"})
     if not calls:
         content = [{"type": "output_text", "text": text, "annotations": []}]
@@ -142,7 +148,14 @@ def _anthropic(text, calls):
     blocks = [{"type": "tool_use", "id": id, "name": name, "input": values} for id, name, values in calls]
     blocks = blocks or [{"type": "text", "text": text}]
     usage, stop = {"input_tokens": 1, "output_tokens": 1}, {"stop_reason": "tool_use" if calls else "end_turn"}
-    message = {"id": "scripted", "type": "message", "role": "assistant", "model": "scripted", "usage": usage}
+    # Claude Code joins the messages that share an id.
+    message = {
+        "id": f"msg_{uuid.uuid4().hex}",
+        "type": "message",
+        "role": "assistant",
+        "model": "scripted",
+        "usage": usage,
+    }
     events = [{"type": "message_start", "message": message | {"content": []}}]
     for index, block in enumerate(blocks):
         empty, delta = {"text": ""}, {"type": "text_delta", "text": text}
