@@ -13,6 +13,7 @@ NOT_RUN = {
     },
     "docs/agentdojo.md": {"make agentdojo": "It takes minutes, in an environment of its own."},
     "docs/company.md": {"make refunds": "It needs a registry. tests/examples/test_refunds.py runs the example."},
+    "docs/coding-agents.md": {"capgate run": "tests/contain/test_coding_agents.py runs these very commands."},
     "docs/deployment.md": {
         "docker ": "It needs a container engine. tests/deploy/test_topology.py runs the services as processes.",
         "kubectl ": "It needs a cluster. tests/deploy/test_files.py validates the manifests.",

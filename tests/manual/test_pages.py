@@ -233,7 +233,7 @@ def test_operations(at_desk, postgres):
 @follows("docs/pi.md")
 def test_pi(at_desk):
     program("bwrap")
-    use_node_peer(at_desk, "@mariozechner/pi-coding-agent")
+    use_node_peer(at_desk, "@earendil-works/pi-coding-agent")
     with model.ScriptedModel([("read_ticket", {"ticket_id": "T-100"})], "Answered.") as endpoint:
         append(at_desk.folder / "capgate.yaml", model=endpoint.section())
         assert "1 allowed, 0 denied" in at_desk.run("capgate run")
