@@ -1,11 +1,17 @@
-"""Appending to the log. It is several hash chains, so that writers do not wait for each other."""
+"""Appending to the log. It is several hash chains, so that writers do not wait for each other.
+
+Each record is linked to the one before it twice. Its `hash` covers its whole body, and is simple for anyone to check.
+Its `seal` covers that hash and the body as erasing would leave it, with a salted digest in place of the contents.
+An erased record's hash can no longer be computed, but its seal can, and so a checkpoint goes on vouching for it.
+"""
 
 import hashlib
+import secrets
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from authz.audit import records
-from authz.audit.records import AnyRecord, DecisionRecord, OutcomeRecord
+from authz.audit.records import AnyRecord, DecisionRecord, OperatorRecord, OutcomeRecord
 from authz.store.base import Row, Transaction
 
 CHECKPOINT_VERSION = 1
@@ -13,13 +19,16 @@ CHECKPOINT_VERSION = 1
 SEQ_BITS = 40
 SEARCH_COLUMNS = "time, kind, id, session, principal, tool, kid, result"
 
-_INTO = f"audit (position, {SEARCH_COLUMNS}, body, hash)"
+_INTO = f"audit (position, {SEARCH_COLUMNS}, body, hash, seal)"
+_START_OF_CONTENTS = b',"salt":"'
 
 
 class Head(NamedTuple):
     chain: int
     seq: int
     hash: str
+    seal: str = ""
+    """That of the newest record up to here that has one."""
 
 
 class Chain(NamedTuple):
@@ -40,6 +49,17 @@ def link(previous_hash: str, chain: int, seq: int, body: bytes) -> str:
     return hashlib.sha256(f"{previous_hash}\n{chain}:{seq}\n".encode() + body).hexdigest()
 
 
+def seal_after(previous: Head, hash: str, body: bytes) -> str:
+    """The previous hash is covered too, since that record may be one with no seal."""
+    return link(f"{previous.seal}\n{previous.hash}\n{hash}", previous.chain, previous.seq + 1, erased_form(body))
+
+
+def erased_form(body: bytes) -> bytes:
+    """A body that has no contents, or none left, stays as it is."""
+    kept, mark, contents = body.partition(_START_OF_CONTENTS)
+    return b'%s,"erased":"%s"}' % (kept, hashlib.sha256(mark + contents).hexdigest().encode()) if mark else body
+
+
 def search_values(record: AnyRecord) -> Row:
     if type(record) is DecisionRecord:
         id, tool, kid, result = record.id, record.tool, record.kid, str(record.effect)
@@ -51,18 +71,20 @@ def search_values(record: AnyRecord) -> Row:
 
 
 def append(tx: Transaction, new: Sequence[AnyRecord]) -> None:
-    chain, seq, hash = tx.take_chain()
-    rows = []
+    at, rows = Head(*tx.take_chain()), []
     for record in new:
+        if not isinstance(record, OperatorRecord):
+            record.salt = secrets.token_hex(16)  # Without it, an erased value could be guessed from the hashes.
         body = records.encode(record)
-        seq += 1
-        hash = link(hash, chain, seq, body)
-        rows.append((position_of(chain, seq), *search_values(record), body.decode(), hash))
+        hash = link(at.hash, at.chain, at.seq + 1, body)
+        at = Head(at.chain, at.seq + 1, hash, seal_after(at, hash, body))
+        rows.append((position_of(at.chain, at.seq), *search_values(record), body.decode(), at.hash, at.seal))
     tx.insert(_INTO, rows)
-    tx.run("UPDATE audit_chains SET seq = ?, hash = ? WHERE chain = ?", seq, hash, chain)
+    tx.run("UPDATE audit_chains SET seq = ?, hash = ?, seal = ? WHERE chain = ?", at.seq, at.hash, at.seal, at.chain)
 
 
 def read_chains(tx: Transaction) -> dict[int, Chain]:
     """Those that were ever written to."""
-    rows = tx.rows("SELECT chain, seq, hash, pruned_seq, pruned_hash FROM audit_chains WHERE seq > 0 ORDER BY chain")
-    return {row[0]: Chain(Head(*row[:3]), Head(row[0], *row[3:])) for row in rows}
+    columns = "chain, seq, hash, seal, pruned_seq, pruned_hash, pruned_seal"
+    rows = tx.rows(f"SELECT {columns} FROM audit_chains WHERE seq > 0 ORDER BY chain")
+    return {row[0]: Chain(Head(*row[:4]), Head(row[0], *row[4:])) for row in rows}

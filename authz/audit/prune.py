@@ -22,11 +22,12 @@ def prune_step(tx: Transaction, before: float) -> int:
         [(first_kept,)] = tx.rows(f"SELECT min(position) {in_step} AND time + 0 >= ?", start, end, before)
         last = end if first_kept is None else first_kept - 1
         if last > start and (hashes := tx.rows("SELECT hash FROM audit WHERE position = ?", last)):
-            sql = "UPDATE audit_chains SET pruned_seq = ?, pruned_hash = ? WHERE chain = ?"
-            tx.run(sql, chain_and_seq(last)[1], hashes[0][0], number)
+            seals = tx.rows(f"SELECT seal {in_step} AND seal IS NOT NULL ORDER BY position DESC LIMIT 1", start, last)
+            sql = "UPDATE audit_chains SET pruned_seq = ?, pruned_hash = ?, pruned_seal = ? WHERE chain = ?"
+            tx.run(sql, chain_and_seq(last)[1], hashes[0][0], seals[0][0] if seals else chain.pruned.seal, number)
             return tx.run(f"DELETE {in_step}", start, last)
     return 0
 
 
 def pruned_heads(chains: Mapping[int, Chain]) -> list[list[Any]]:
-    return [list(chain.pruned) for chain in chains.values() if chain.pruned.seq]
+    return [[number, chain.pruned.seq, chain.pruned.hash] for number, chain in chains.items() if chain.pruned.seq]

@@ -13,7 +13,7 @@ PAGE_RECORDS = 128
 """With the largest records, a page is still well within one gRPC message."""
 
 _SELECT = (
-    "SELECT a.time, a.position, a.body, a.hash, a.kind, a.result, o.result FROM audit a "
+    "SELECT a.time, a.position, a.body, a.hash, a.seal, a.kind, a.result, o.result FROM audit a "
     "LEFT JOIN audit o ON a.kind = 'decision' AND o.id = a.id AND o.kind = 'outcome'"
 )
 
@@ -25,6 +25,7 @@ class FoundRecord(NamedTuple):
     cursor: Cursor
     body: str
     hash: str
+    seal: str
     outcome: Outcome | None
     """Of a decision."""
 
@@ -82,6 +83,10 @@ def cursor_before_last(tx: Transaction, filter: Filter, count: int) -> Cursor | 
     return (rows[0][0], rows[0][1]) if rows else None
 
 
+def newest_time(tx: Transaction) -> float:
+    return float(tx.rows("SELECT coalesce(max(time), 0) FROM audit")[0][0])
+
+
 def cursor_at(tx: Transaction, chain: int, seq: int) -> Cursor | None:
     rows = tx.rows("SELECT time, position FROM audit WHERE position = ?", position_of(chain, seq))
     return (rows[0][0], rows[0][1]) if rows else None
@@ -132,8 +137,8 @@ def read_decisions(tx: Transaction, ids: list[str]) -> tuple[dict[str, DecisionR
 
 def _found(rows: list[Row]) -> list[FoundRecord]:
     return [
-        FoundRecord((time, position), body, hash, _outcome(effect, outcome) if kind == "decision" else None)
-        for time, position, body, hash, kind, effect, outcome in rows
+        FoundRecord((time, position), body, hash, seal or "", _outcome(effect, outcome) if kind == "decision" else None)
+        for time, position, body, hash, seal, kind, effect, outcome in rows
     ]
 
 

@@ -1,6 +1,9 @@
 """The records of the audit log. Each is one JSON object, told apart by `kind`.
 
 Times are seconds since 1970. A field that is empty is left out. Later releases may add fields and actions.
+
+The order of the fields matters: `audit erase` removes `salt` and all that follows it. So whatever an agent, a user or a
+tool wrote must come after `salt`, and no object may come before it.
 """
 
 from typing import Any
@@ -11,7 +14,7 @@ from authz.formats.ijson import JsonObject
 from authz.token.claims import Scope
 from authz.vocabulary.reasons import Effect, Outcome, Reason
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Record(msgspec.Struct, kw_only=True, omit_defaults=True, tag_field="kind", gc=False):
@@ -19,27 +22,20 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, tag_field="kind",
     time: float
     session: str = ""
     principal: str = ""
+    erased: str = ""
+    """In an erased record, the digest of what was removed."""
 
 
 class DecisionRecord(Record, tag="decision", kw_only=True):
     id: str
     tool: str
-    arguments: Any
-    """An object. For a malformed call, the text that was sent, or its digest."""
     effect: Effect
     reason: Reason
     policy: int
     """The version that was in force."""
     rule: str = ""
-    message: str = ""
-    """What the agent was told."""
-    detail: str = ""
     profile: str = ""
     kid: str = ""
-    redacted: list[str] = []
-    """Arguments that stand here as {"sha256", "salt", "bytes"}. "*" is all of them."""
-    resource: JsonObject = {}
-    files: JsonObject = {}
     refused: bool = False
     """It was malformed, or the tool server had refused it."""
     approval: str = ""
@@ -48,6 +44,17 @@ class DecisionRecord(Record, tag="decision", kw_only=True):
     wait: int = 0
     watched: list[str] = []
     caller: str = ""
+
+    salt: str = ""
+    arguments: Any = None
+    """An object. For a malformed call, the text that was sent, or its digest."""
+    redacted: list[str] = []
+    """Arguments that stand here as {"sha256", "salt", "bytes"}. "*" is all of them."""
+    message: str = ""
+    """What the agent was told."""
+    detail: str = ""
+    resource: JsonObject = {}
+    files: JsonObject = {}
     request: str = ""
     """The check's digest, and not a request for approval. It tells a check that is sent again from a reused id."""
 
@@ -57,6 +64,8 @@ class OutcomeRecord(Record, tag="outcome", kw_only=True):
     """The decision's."""
     tool: str
     outcome: Outcome
+
+    salt: str = ""
     detail: str = ""
     seen: dict[str, list[str]] = {}
     """By field, fingerprints of the values that a `seen_in` reads."""
@@ -65,13 +74,16 @@ class OutcomeRecord(Record, tag="outcome", kw_only=True):
 class SessionRecord(Record, tag="session", kw_only=True):
     action: str
     """started (at first sight), renewed (with other tools or context), runtime, turn, throttled, refused or ended."""
-    scope: Scope | None = None
     parent: str = ""
-    runtime: JsonObject = {}
-    chosen: list[str] = []
     actor: str = ""
     reason: str = ""
-    """This and the fields below say why a credential was refused, and who claimed to present it."""
+    """Why something was refused. `message` says more, and `client` and `address` say who claimed to ask."""
+
+    salt: str = ""
+    scope: Scope | None = None
+    runtime: JsonObject = {}
+    chosen: list[str] = []
+    typed: list[str] = []
     message: str = ""
     client: str = ""
     address: str = ""
@@ -83,14 +95,16 @@ class ApprovalRecord(Record, tag="approval", kw_only=True):
     approval: str
     tool: str
     actor: str = ""
-    reason: str = ""
     groups: list[str] = []
     """Of the groups that the request names, those that the approver was in."""
+
+    salt: str = ""
+    reason: str = ""
 
 
 class OperatorRecord(Record, tag="operator", kw_only=True):
     action: str
-    """policy_apply, key_publish, key_activate, key_retire, revoke, unblock or audit_prune."""
+    """policy_apply, key_publish, key_activate, key_retire, revoke, unblock, audit_prune or audit_erase."""
     actor: str
     detail: JsonObject = {}
 

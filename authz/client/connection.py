@@ -5,6 +5,7 @@ import json
 import os
 import random
 import re
+import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -83,7 +84,21 @@ class TlsFiles(NamedTuple):
 
     def stamp(self) -> tuple[int, ...]:
         """Changes when one of the files is replaced."""
-        return tuple(path.stat().st_mtime_ns if path.exists() else 0 for path in self)
+        try:
+            return tuple(path.stat().st_mtime_ns for path in self)
+        except OSError:
+            return ()
+
+    def check(self) -> None:
+        """gRPC takes any files, and then fails every handshake without a word."""
+        try:
+            trial = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            trial.load_cert_chain(self.cert, self.key, password="")
+            trial.load_verify_locations(self.ca)
+        except OSError:
+            raise ConfigError(
+                f"{self.cert}, {self.key} and {self.ca} must be a certificate, its key and a CA, in PEM."
+            ) from None
 
 
 @dataclass(frozen=True)
@@ -120,8 +135,14 @@ class Replica:
     def channel(self) -> grpc.aio.Channel:
         stamp = self._tls.stamp() if self._tls else ()
         if stamp != self._stamp:
-            # An older channel stays open, since calls may be under way on it.
-            self._channels.append(self._open())
+            try:
+                if self._tls and self._channels:
+                    self._tls.check()
+                # An older channel stays open, since calls may be under way on it.
+                self._channels.append(self._open())
+            except ConfigError:
+                if not self._channels:
+                    raise  # Later, the files may only be half replaced, and the earlier certificate stays in use.
             self._stamp = stamp
         return self._channels[-1]
 

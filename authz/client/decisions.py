@@ -113,6 +113,9 @@ class DecisionClient:
 
     def _stream_to(self, replica: Replica) -> Stream:
         stream = self._streams.get(replica)
+        if stream and stream.channel is not replica.channel():
+            stream.retire()  # The certificate was renewed, and authz knows this stream by the earlier one.
+            stream = None
         if stream is None or stream.closed:
             stream = self._streams[replica] = Stream(replica)
         return stream

@@ -23,7 +23,9 @@ class Stream:
     def __init__(self, replica: Replica) -> None:
         self.closed = False
         self._replica = replica
-        self._call = DecisionServiceStub(replica.channel()).CheckStream()
+        self._is_retiring = False
+        self.channel = replica.channel()
+        self._call = DecisionServiceStub(self.channel).CheckStream()
         self._outgoing: deque[tuple[Request, int, asyncio.Future[Any]]] = deque()
         self._can_write = asyncio.Event()
         self._unanswered: deque[list[asyncio.Future[Any]]] = deque()
@@ -39,6 +41,11 @@ class Stream:
         if len(self._unanswered) < _UNANSWERED_MESSAGES:
             self._can_write.set()
 
+    def retire(self) -> None:
+        """Ends the stream once all that it has taken is answered."""
+        self._is_retiring = True
+        self._can_write.set()
+
     def close(self, error: CapgateError) -> None:
         """Whoever still waits gets the error."""
         self.closed = True
@@ -48,7 +55,7 @@ class Stream:
 
     async def _write(self) -> None:
         try:
-            while await self._can_write.wait() and not self.closed:
+            while await self._can_write.wait() and not self.closed and (self._outgoing or not self._is_retiring):
                 await self._call.write(self._next_batch())
             await self._call.done_writing()
         except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
@@ -70,7 +77,7 @@ class Stream:
             if (size := size + own_size) > limits.MIB:
                 break
         self._unanswered.append(decisions + receipts)
-        if not self._outgoing or len(self._unanswered) >= _UNANSWERED_MESSAGES:
+        if not self._is_retiring and (not self._outgoing or len(self._unanswered) >= _UNANSWERED_MESSAGES):
             self._can_write.clear()
         return batch
 

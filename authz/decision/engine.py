@@ -16,6 +16,7 @@ from authz.store.announcements import Event
 from authz.store.base import Conflict, Store, Transaction
 from authz.token.verify import Verifier
 from authz.vocabulary import limits
+from authz.vocabulary.errors import Unavailable
 
 T = TypeVar("T")
 
@@ -36,6 +37,8 @@ class Engine:
         """It is apart from that of denials, so that a stranger's bad tokens change no answer to a check."""
         self.announced_events: Collection[Event] = ()
         """What the webhook is to hear of each new request."""
+        self.has_failed_to_write = False
+        """Stays set until the readiness probe has seen a large write succeed."""
         self.listeners: list[Callable[[UnitOfWork], None]] = []
         """Each is called after every commit, on the thread that made it, and must not block."""
         self.threads = ThreadPoolExecutor(_OPERATOR_THREADS, "operator")
@@ -46,10 +49,14 @@ class Engine:
     @contextmanager
     def transaction(self) -> Iterator[UnitOfWork]:
         """Writes the work's changes and commits them when the block ends. After an exception, nothing is kept."""
-        with self.store.write() as tx:
-            work = UnitOfWork(tx, self.authority, self._reload, self.verifier)
-            yield work
-            work.flush(self.announced_events)
+        try:
+            with self.store.write() as tx:
+                work = UnitOfWork(tx, self.authority, self._reload, self.verifier)
+                yield work
+                work.flush(self.announced_events)
+        except Unavailable as error:
+            self.has_failed_to_write |= not isinstance(error, Conflict)
+            raise
         for listener in self.listeners:
             try:
                 listener(work)

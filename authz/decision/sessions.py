@@ -51,7 +51,8 @@ def admit_token(work: UnitOfWork, token: SignedToken, opening: bool = False) -> 
         raise Denial(Reason.TOKEN_EXPIRED, "The token is older than the `ttl` of its profile allows.")
     known = work.sessions.get(token.scope.session)
     session = session_validity.session_of(token, work.sessions, work.now, opening)
-    if known is None or session.scope != known.scope:
+    # An ended session is never stored anew, since that could bring back a context that was erased.
+    if known is None or (session.scope != known.scope and known.ended is None):
         work.put_session(session, "renewed" if known else "started", scope=session.scope, parent=token.parent or "")
     return session_validity.lineage_of(token.scope, valid_line(work, session))
 

@@ -21,12 +21,16 @@ _WIDEST_FIRST = (Role.ADMIN, Role.AUDITOR, Role.APPROVER)
 
 class Admission:
     def __init__(self, config: Config, identify: Callable[[Context], Caller]) -> None:
+        self.observers: list[Callable[[Caller], None]] = []
+        """Each is told of the certificate behind every call."""
         self._identify = identify
         self._sign_in = _sign_in_of(config)
 
     async def admit(self, context: Context, rpc: str, roles: Collection[str]) -> Caller:
         """The caller, in the widest of their roles that is one of `roles`. Raises NotPermitted if there is none."""
         caller = self._identify(context)
+        for observer in self.observers:
+            observer(caller)
         id_tokens = [str(value) for key, value in context.invocation_metadata() or () if key == ID_TOKEN_KEY]
         if not id_tokens:
             if caller.role == LOCAL or caller.role in roles:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import ssl
 from pathlib import Path
 from typing import Any
 
@@ -58,13 +57,5 @@ def listen_on_tcp(server: grpc.aio.Server, address: str, tls: TlsFiles) -> int:
 
 def _configuration(tls: TlsFiles) -> grpc.ServerCertificateConfiguration:
     ca, cert, key = tls.read()
-    try:
-        # gRPC takes anything, and then fails every handshake without a word.
-        trial = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        trial.load_cert_chain(tls.cert, tls.key, password="")
-        trial.load_verify_locations(tls.ca)
-    except OSError:
-        raise ConfigError(
-            f"{tls.cert}, {tls.key} and {tls.ca} must be a certificate, its key and a CA, in PEM."
-        ) from None
+    tls.check()
     return grpc.ssl_server_certificate_configuration([(key, cert)], ca)

@@ -1,22 +1,32 @@
-"""What `serve authz` counts. No label takes its value from a caller: each is an enum's, or a pinned tool's name."""
+"""What `serve authz` counts. A label's value is an enum's, a pinned tool's name, or a name in a certificate."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from prometheus_client import Counter, Histogram
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 
 from authz.audit.records import OutcomeRecord
+from authz.decision.caller import Caller
 from authz.decision.unit_of_work import UnitOfWork
 from authz.decision.values import Answer, Reply
+from authz.formats.certificates import parse_peer
+from authz.formats.roles import Role
 from authz.server.messages import WireRequest
 from authz.server.service import AuthzService
 from authz.telemetry.monitor import SECONDS_BUCKETS, Monitor
 from authz.token.keys import KeyState
 from authz.v1 import decision_pb2 as pb
+from authz.vocabulary import limits
 from authz.vocabulary.reasons import Reason
 
 _RECORDS_BUCKETS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512)
+_IN_USE_SECONDS = 10 * limits.MINUTE
+_SERVICE_ROLES = (Role.TOOL_SERVER, Role.LAUNCHER, Role.CONSOLE)
 _COUNTED_REFUSALS = {*Reason, "invalid_client", "invalid_grant", "host_not_allowed"}
 
 
@@ -59,3 +69,32 @@ class Metrics:
     def _key_age(self) -> float:
         keys = self._engine.authority.keys.values()
         return max((time.time() - key.created for key in keys if key.state is KeyState.ACTIVE), default=0)
+
+
+class CertificateExpiry(Collector):
+    """Of authz itself, and of each service that has called lately. Of several under one name, the first to expire."""
+
+    def __init__(self, monitor: Monitor, own: Path) -> None:
+        self._own = own
+        self._last_seen: dict[Caller, float] = {}
+        monitor.registry.register(self)
+
+    def saw(self, caller: Caller) -> None:
+        if caller.role in _SERVICE_ROLES:
+            self._last_seen[caller] = time.monotonic()
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        in_use = [each for each, seen in self._last_seen.copy().items() if time.monotonic() < seen + _IN_USE_SECONDS]
+        latest_first = sorted(in_use, key=lambda caller: -caller.expires)
+        expiries = {(caller.role, caller.name): caller.expires for caller in latest_first}
+        with suppress(OSError, ValueError):  # It may be half replaced, or of another PKI's form.
+            own = parse_peer(self._own.read_bytes())
+            expiries[own.identity.role, own.identity.name] = own.expires
+        gauge = GaugeMetricFamily(
+            "capgate_certificate_expiry_timestamp_seconds",
+            "When a certificate in use expires.",
+            labels=("role", "name"),
+        )
+        for labels, expires in expiries.items():
+            gauge.add_metric(labels, expires)
+        yield gauge

@@ -7,7 +7,7 @@ from authz.decision.caller import NO_ROLE, Caller
 from authz.decision.engine import Engine
 from authz.decision.unit_of_work import UnitOfWork
 from authz.formats.roles import Role
-from authz.server.handlers import approvals, audit, keys, policies, refusals, revocations, sessions, tools
+from authz.server.handlers import approvals, audit, keys, policies, refusals, retention, revocations, sessions, tools
 from authz.v1 import operator_pb2
 
 Handler = Callable[[Engine, Caller, Any], Any]
@@ -74,6 +74,7 @@ RPCS = {
     "CountDecisions": Rpc((ADMIN, AUDITOR), _reads(audit.count_decisions)),
     "GetCheckpoint": Rpc((ADMIN, AUDITOR), _reads(audit.get_checkpoint)),
     "VerifyAudit": Rpc((ADMIN, AUDITOR), audit.verify_audit),
-    "PruneAudit": Rpc((ADMIN,), audit.prune_audit),
+    "PruneAudit": Rpc((ADMIN,), retention.prune_audit),
+    "EraseAudit": Rpc((ADMIN,), retention.erase_audit),
     "RecordRefusal": Rpc((CONSOLE, *_SERVING_TOOLS), refusals.record_refusal),
 }

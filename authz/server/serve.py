@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -47,7 +48,7 @@ async def serve(config: Config, listen: str | None = None) -> None:
 
 
 async def _run(service: AuthzService, endpoint: Endpoint, observing: Telemetry, stopping: asyncio.Event) -> None:
-    _observe(service, observing)
+    _observe(service, endpoint, observing)
     address = _listen(service, endpoint)
     status, watch = health.aio.HealthServicer(), StoreWatch(service.engine)
     health_pb2_grpc.add_HealthServicer_to_server(status, service.server)
@@ -78,12 +79,14 @@ def _listen(service: AuthzService, endpoint: Endpoint) -> str:
     return address
 
 
-def _observe(service: AuthzService, observing: Telemetry) -> None:
+def _observe(service: AuthzService, endpoint: Endpoint, observing: Telemetry) -> None:
     """The packages for metrics and traces are optional, so each is imported only if it is configured."""
     if observing.monitor:
-        from authz.server.metrics import Metrics
+        from authz.server.metrics import CertificateExpiry, Metrics
 
         service.batcher.observers.append(Metrics(observing.monitor, service).answered)
+        if endpoint.tls:
+            service.admission.observers.append(CertificateExpiry(observing.monitor, endpoint.tls.cert).saw)
     if observing.traces:
         from authz.server.spans import record_spans
 
@@ -93,7 +96,12 @@ def _observe(service: AuthzService, observing: Telemetry) -> None:
 def _expose(observing: Telemetry, watch: StoreWatch, is_ready: Callable[[], bool]) -> None:
     if monitor := observing.monitor:
         monitor.probes = {"/healthz": watch.is_running, "/readyz": is_ready}
-        monitor.gauge("capgate_store_up", "1 while the store answers.", lambda: watch.is_up)
+        monitor.gauge("capgate_store_up", "1 while the store can be read and written.", lambda: watch.is_up)
+        monitor.gauge(
+            "capgate_oldest_waiting_request_seconds",
+            "How long the oldest pending request has waited for a person.",
+            lambda: time.time() - since if (since := watch.oldest_waiting) else 0,
+        )
 
 
 def _check_policy_in(config: Config) -> None:

@@ -43,7 +43,7 @@ class AuthzService:
         self.batcher = Batcher(engine)
         self.server = grpc.aio.server(options=_OPTIONS)
         self.is_draining = False
-        self._admission = admission
+        self.admission = admission
         for service in SERVICES:
             handlers = {method.name: self._handler(method) for method in service.methods}
             self.server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service.full_name, handlers)])
@@ -61,7 +61,7 @@ class AuthzService:
     def _handler(self, method: Any) -> "grpc.RpcMethodHandler[Any, Any]":
         name = method.name
         roles, handler = RPCS[name]
-        admit = partial(self._admission.admit, rpc=name, roles=roles)
+        admit = partial(self.admission.admit, rpc=name, roles=roles)
 
         async def unary(request: Any, context: Context) -> Any:
             try:

@@ -102,5 +102,20 @@ def forget_requests(tx: Transaction, expired_before: float) -> None:
     tx.run("DELETE FROM approvals WHERE expires < ?", expired_before)
 
 
+def forget_trees(tx: Transaction, roots: Collection[str]) -> None:
+    tx.run("DELETE FROM approval_contents WHERE id IN (SELECT id FROM approvals WHERE root IN ?)", list(roots))
+    tx.run("DELETE FROM approvals WHERE root IN ?", list(roots))
+
+
+def erase_contents(tx: Transaction, ids: Collection[str]) -> None:
+    tx.run("UPDATE approval_contents SET arguments = '{}', preview = '', redacted = NULL WHERE id IN ?", list(ids))
+
+
+def oldest_waiting(tx: Transaction, now: float) -> float | None:
+    """When the request that has waited longest for a person was made."""
+    [(created,)] = tx.rows("SELECT min(created + 0) FROM approvals WHERE state = 'pending' AND expires > ?", now)
+    return None if created is None else float(created)
+
+
 def _by_id(rows: list[Row]) -> dict[str, ApprovalRequest]:
     return {id: _decode(body) for id, body in rows}

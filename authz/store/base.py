@@ -39,7 +39,7 @@ class Transaction(ABC):
 
     @abstractmethod
     def take_chain(self) -> Row:
-        """The number, last seq and last hash of an audit chain that no one else is writing to."""
+        """The number, last seq, last hash and last seal of an audit chain that no one else is writing to."""
 
     def newest_first(self, table: str, time: str, where: str, *parameters: Any) -> Iterator[Row]:
         """The id and body of each match, a page at a time, for a reader that stops when it has found enough.

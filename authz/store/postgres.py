@@ -98,7 +98,8 @@ class PostgresTransaction(Transaction):
             self.rows("SELECT pg_advisory_xact_lock(key) FROM unnest(?::bigint[]) AS key", sorted(keys))
 
     def take_chain(self) -> Row:
-        free = self.rows("SELECT chain, seq, hash FROM audit_chains ORDER BY chain LIMIT 1 FOR UPDATE SKIP LOCKED")
+        sql = "SELECT chain, seq, hash, seal FROM audit_chains ORDER BY chain LIMIT 1 FOR UPDATE SKIP LOCKED"
+        free = self.rows(sql)
         if not free:
             raise Conflict("Every audit chain is being written to. Try again.")
         return free[0]
@@ -173,8 +174,8 @@ class PostgresStore(Store):
         except psycopg.DataError:
             raise  # One call's values are at fault, and not the store.
         except psycopg.Error as error:
-            if connection.broken:
-                self.pool.drain()  # After a restart of the server, the idle connections are dead too.
+            if _is_of_no_more_use(connection, error):
+                self.pool.drain()  # The same goes for the others. New ones look for the primary again.
             kind = Conflict if _may_pass(error, connection) else Unavailable
             raise kind(f"The store failed: {_first_line(error)}.") from None
         finally:
@@ -222,7 +223,12 @@ def _may_pass(error: psycopg.Error, connection: psycopg.Connection[Row]) -> bool
         with suppress(psycopg.Error):
             connection.rollback()
             return bool(connection.execute(_END_STALLED).fetchall())
-    return connection.broken or isinstance(error, errors.UniqueViolation | errors.DeadlockDetected)
+    return _is_of_no_more_use(connection, error) or isinstance(error, errors.UniqueViolation | errors.DeadlockDetected)
+
+
+def _is_of_no_more_use(connection: psycopg.Connection[Row], error: psycopg.Error) -> bool:
+    """Its server has restarted, or has stopped being the primary."""
+    return connection.broken or isinstance(error, errors.ReadOnlySqlTransaction)
 
 
 def _in_dialect(statement: str) -> str:

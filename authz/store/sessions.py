@@ -5,11 +5,13 @@ from typing import Any
 
 import msgspec
 
-from authz.core.memory import Key
+from authz.core.memory import Key, scope_of
 from authz.core.session_validity import KnownSession, RevocationTarget
 from authz.store.base import Row, Transaction
+from authz.token.claims import Scope
 
 _decode = msgspec.json.Decoder(KnownSession).decode
+_NOT_BLANK = "principal != ''"
 _MATCHING = {
     RevocationTarget.SESSION: "id = ?",
     RevocationTarget.PRINCIPAL: "principal = ?",
@@ -23,7 +25,7 @@ def read_sessions(tx: Transaction, ids: Collection[str]) -> dict[str, KnownSessi
 
 
 def newest_sessions(tx: Transaction, filters: Mapping[RevocationTarget, str]) -> Iterator[KnownSession]:
-    where = " AND ".join(_MATCHING[target] for target in filters) or "TRUE"
+    where = " AND ".join([_NOT_BLANK, *(_MATCHING[target] for target in filters)])
     return (_decode(body) for _, body in tx.newest_first("sessions", "began", where, *filters.values()))
 
 
@@ -67,6 +69,31 @@ def forget_sessions(tx: Transaction, began_before: float) -> None:
     tx.run(f"DELETE FROM memory WHERE scope IN (SELECT 'session:' || id {old})", began_before)
     tx.run(f"DELETE FROM session_tickets WHERE session IN (SELECT id {old})", began_before)
     tx.run(f"DELETE {old}", began_before)
+
+
+def unrecorded_trees(tx: Transaction, began_before: float) -> list[str]:
+    """The roots of the delegation trees of which the log mentions no session."""
+    mentioned = "SELECT 1 FROM sessions member JOIN audit ON audit.session = member.id WHERE member.root = s.id"
+    sql = f"SELECT id FROM sessions s WHERE id = root AND began < ? AND {_NOT_BLANK} AND NOT EXISTS ({mentioned})"
+    return [id for (id,) in tx.rows(sql, began_before)]
+
+
+def blank_trees(tx: Transaction, roots: Collection[str], now: float) -> None:
+    """Leaves of each session only that it has ended. Were it deleted, one of its tokens could start it anew."""
+    sessions = _by_id(tx.rows("SELECT id, body FROM sessions WHERE root IN ?", list(roots)))
+    for id, session in sessions.items():
+        issuer, started = session.scope.issuer, session.scope.started
+        scope = Scope(session=id, issuer=issuer, principal="", profile="", tickets=(), tools=(), started=started)
+        blank = msgspec.structs.replace(session, scope=scope, ended=session.ended or now)
+        tx.run("UPDATE sessions SET principal = '', body = ? WHERE id = ?", _json(blank), id)
+    tx.run("DELETE FROM session_tickets WHERE session IN ?", list(sessions))
+    forget_details(tx, sessions)
+
+
+def forget_details(tx: Transaction, ids: Collection[str]) -> None:
+    """How they ran, and all that they remember. Only for sessions that have ended."""
+    tx.run("UPDATE sessions SET runtime = NULL WHERE id IN ?", list(ids))
+    tx.run("DELETE FROM memory WHERE scope IN ?", [scope_of("session", id) for id in ids])
 
 
 def _by_id(rows: list[Row]) -> dict[str, KnownSession]:

@@ -38,7 +38,7 @@ class SqliteTransaction(Transaction):
         """BEGIN IMMEDIATE has locked everything."""
 
     def take_chain(self) -> Row:
-        return self.rows("SELECT chain, seq, hash FROM audit_chains WHERE chain = 0")[0]
+        return self.rows("SELECT chain, seq, hash, seal FROM audit_chains WHERE chain = 0")[0]
 
     def _execute(self, sql: str, parameters: Sequence[Any]) -> sqlite3.Cursor:
         values = []
@@ -135,7 +135,7 @@ class SqliteStore(Store):
         transaction.run(f"PRAGMA synchronous = {'FULL' if self._sync_always else 'NORMAL'}")
         transaction.run("PRAGMA wal_autocheckpoint = 4000")  # A checkpoint syncs, and the call that meets it waits.
         transaction.run("PRAGMA cache_size = -16000")
-        transaction.run("PRAGMA secure_delete = FAST")
+        transaction.run("PRAGMA secure_delete = ON")  # What is erased or pruned must not stay in free pages.
         transaction.run("PRAGMA busy_timeout = 0")  # `SqliteFile.writing` waits instead, in shorter steps.
         if version < len(schema.MIGRATIONS):
             with self.write() as migration:

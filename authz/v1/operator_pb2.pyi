@@ -997,18 +997,22 @@ class StartTurnRequest(_message.Message):
 
     SESSION_FIELD_NUMBER: _builtins.int
     CHOSEN_JSON_FIELD_NUMBER: _builtins.int
+    PROMPT_FIELD_NUMBER: _builtins.int
     session: _builtins.str
     chosen_json: _builtins.bytes
     """An array of the values that the user chose for this turn."""
+    prompt: _builtins.str
+    """What the user typed for this turn. authz keeps only digests of its words."""
     def __init__(
         self,
         *,
         session: _builtins.str = ...,
         chosen_json: _builtins.bytes = ...,
+        prompt: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chosen_json", b"chosen_json", "session", b"session"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chosen_json", b"chosen_json", "prompt", b"prompt", "session", b"session"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1522,14 +1526,17 @@ class AuditRecord(_message.Message):
     BODY_JSON_FIELD_NUMBER: _builtins.int
     HASH_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
+    SEAL_FIELD_NUMBER: _builtins.int
     chain: _builtins.int
     seq: _builtins.int
     body_json: _builtins.bytes
-    """The very bytes that were hashed."""
+    """The very bytes that were hashed, unless the body has `erased`."""
     hash: _builtins.str
     """In hex: SHA-256 of the previous record's hash (in hex; empty for the first), "\\n", chain, ":", seq, "\\n", body."""
     outcome: _decision_pb2.Outcome.ValueType
     """For a decision, what became of the call. It has a record of its own, and is no part of this hash."""
+    seal: _builtins.str
+    """A second hash, which can be checked after an erasure too. Empty for a record of format 1. See docs/audit.md."""
     def __init__(
         self,
         *,
@@ -1538,10 +1545,11 @@ class AuditRecord(_message.Message):
         body_json: _builtins.bytes = ...,
         hash: _builtins.str = ...,
         outcome: _decision_pb2.Outcome.ValueType = ...,
+        seal: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body_json", b"body_json", "chain", b"chain", "hash", b"hash", "outcome", b"outcome", "seq", b"seq"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body_json", b"body_json", "chain", b"chain", "hash", b"hash", "outcome", b"outcome", "seal", b"seal", "seq", b"seq"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1564,6 +1572,8 @@ class ListAuditRequest(_message.Message):
     FOLLOW_FIELD_NUMBER: _builtins.int
     COUNT_FIELD_NUMBER: _builtins.int
     BEFORE_FIELD_NUMBER: _builtins.int
+    RESUME_FIELD_NUMBER: _builtins.int
+    RESUMABLE_FIELD_NUMBER: _builtins.int
     session: _builtins.str
     principal: _builtins.str
     ticket: _builtins.str
@@ -1577,6 +1587,8 @@ class ListAuditRequest(_message.Message):
     """Then stay, and send new records as they are committed."""
     count: _builtins.bool
     """Put the number of matches in the first message."""
+    resumable: _builtins.bool
+    """With `follow`: set `reached` in the messages, from the end of the first listing on. `resume` implies it."""
     @_builtins.property
     def kinds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """decision, outcome, session, approval, operator. Empty for all."""
@@ -1588,6 +1600,10 @@ class ListAuditRequest(_message.Message):
     @_builtins.property
     def before(self) -> Global___RecordPosition:
         """Only the records that are listed before this one. With `last`, it pages backwards: pass a page's first record."""
+
+    @_builtins.property
+    def resume(self) -> Global___Cursor:
+        """Send the records after this place, chain by chain, and not in order of time. An empty cursor is the log's start."""
 
     def __init__(
         self,
@@ -1605,14 +1621,38 @@ class ListAuditRequest(_message.Message):
         follow: _builtins.bool = ...,
         count: _builtins.bool = ...,
         before: Global___RecordPosition | None = ...,
+        resume: Global___Cursor | None = ...,
+        resumable: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["before", b"before", "since", b"since", "until", b"until"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["before", b"before", "resume", b"resume", "since", b"since", "until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["before", b"before", "count", b"count", "effect", b"effect", "follow", b"follow", "id", b"id", "kinds", b"kinds", "last", b"last", "principal", b"principal", "session", b"session", "since", b"since", "ticket", b"ticket", "tool", b"tool", "until", b"until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["before", b"before", "count", b"count", "effect", b"effect", "follow", b"follow", "id", b"id", "kinds", b"kinds", "last", b"last", "principal", b"principal", "resumable", b"resumable", "resume", b"resume", "session", b"session", "since", b"since", "ticket", b"ticket", "tool", b"tool", "until", b"until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListAuditRequest: _TypeAlias = ListAuditRequest  # noqa: Y015
+
+@_typing.final
+class Cursor(_message.Message):
+    """A reader's place in the log: the last record read of each chain."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HEADS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def heads(self) -> _containers.RepeatedCompositeFieldContainer[Global___ChainHead]: ...
+    def __init__(
+        self,
+        *,
+        heads: _abc.Iterable[Global___ChainHead] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["heads", b"heads"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Cursor: _TypeAlias = Cursor  # noqa: Y015
 
 @_typing.final
 class RecordPosition(_message.Message):
@@ -1644,13 +1684,21 @@ class ListAuditResponse(_message.Message):
     TOTAL_FIELD_NUMBER: _builtins.int
     MATCHES_FIELD_NUMBER: _builtins.int
     OLDER_FIELD_NUMBER: _builtins.int
+    REACHED_FIELD_NUMBER: _builtins.int
+    MISSED_FIELD_NUMBER: _builtins.int
     total: _builtins.int
     """With `count`: how many records are about to be sent."""
     matches: _builtins.int
     """With `count`: how many match, whatever `last` and `before` say, and how many of them are older than those sent."""
     older: _builtins.int
+    missed: _builtins.int
+    """How many records after `resume` had been pruned, and so were not sent."""
     @_builtins.property
     def records(self) -> _containers.RepeatedCompositeFieldContainer[Global___AuditRecord]: ...
+    @_builtins.property
+    def reached(self) -> Global___Cursor:
+        """Pass it as `resume` to go on after this message's records."""
+
     def __init__(
         self,
         *,
@@ -1658,10 +1706,12 @@ class ListAuditResponse(_message.Message):
         total: _builtins.int = ...,
         matches: _builtins.int = ...,
         older: _builtins.int = ...,
+        reached: Global___Cursor | None = ...,
+        missed: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["reached", b"reached"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["matches", b"matches", "older", b"older", "records", b"records", "total", b"total"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["matches", b"matches", "missed", b"missed", "older", b"older", "reached", b"reached", "records", b"records", "total", b"total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1754,19 +1804,23 @@ class ChainHead(_message.Message):
     CHAIN_FIELD_NUMBER: _builtins.int
     SEQ_FIELD_NUMBER: _builtins.int
     HASH_FIELD_NUMBER: _builtins.int
+    SEAL_FIELD_NUMBER: _builtins.int
     chain: _builtins.int
     seq: _builtins.int
     hash: _builtins.str
+    seal: _builtins.str
+    """The chain's newest seal. Keep it with the rest: once a record is erased, a head with no seal cannot vouch for it."""
     def __init__(
         self,
         *,
         chain: _builtins.int = ...,
         seq: _builtins.int = ...,
         hash: _builtins.str = ...,
+        seal: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "hash", b"hash", "seq", b"seq"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "hash", b"hash", "seal", b"seal", "seq", b"seq"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1902,6 +1956,64 @@ class PruneAuditResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PruneAuditResponse: _TypeAlias = PruneAuditResponse  # noqa: Y015
+
+@_typing.final
+class EraseAuditRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TICKET_FIELD_NUMBER: _builtins.int
+    PRINCIPAL_FIELD_NUMBER: _builtins.int
+    ticket: _builtins.str
+    """Set one of the two."""
+    principal: _builtins.str
+    def __init__(
+        self,
+        *,
+        ticket: _builtins.str = ...,
+        principal: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["principal", b"principal", "ticket", b"ticket"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EraseAuditRequest: _TypeAlias = EraseAuditRequest  # noqa: Y015
+
+@_typing.final
+class EraseAuditResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSIONS_FIELD_NUMBER: _builtins.int
+    ERASED_FIELD_NUMBER: _builtins.int
+    KEPT_FIELD_NUMBER: _builtins.int
+    KEPT_RECORDS_FIELD_NUMBER: _builtins.int
+    NEWEST_KEPT_FIELD_NUMBER: _builtins.int
+    sessions: _builtins.int
+    erased: _builtins.int
+    """The records that this call erased."""
+    kept: _builtins.int
+    """The records of format 1, which only pruning removes: their number, the first 1,000, and the time of the newest."""
+    @_builtins.property
+    def kept_records(self) -> _containers.RepeatedCompositeFieldContainer[Global___RecordPosition]: ...
+    @_builtins.property
+    def newest_kept(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        sessions: _builtins.int = ...,
+        erased: _builtins.int = ...,
+        kept: _builtins.int = ...,
+        kept_records: _abc.Iterable[Global___RecordPosition] | None = ...,
+        newest_kept: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["newest_kept", b"newest_kept"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["erased", b"erased", "kept", b"kept", "kept_records", b"kept_records", "newest_kept", b"newest_kept", "sessions", b"sessions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EraseAuditResponse: _TypeAlias = EraseAuditResponse  # noqa: Y015
 
 @_typing.final
 class RecordRefusalRequest(_message.Message):

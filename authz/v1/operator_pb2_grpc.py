@@ -169,6 +169,11 @@ class OperatorServiceStub:
                 request_serializer=authz_dot_v1_dot_operator__pb2.PruneAuditRequest.SerializeToString,
                 response_deserializer=authz_dot_v1_dot_operator__pb2.PruneAuditResponse.FromString,
                 _registered_method=True)
+        self.EraseAudit = channel.unary_unary(
+                '/authz.v1.OperatorService/EraseAudit',
+                request_serializer=authz_dot_v1_dot_operator__pb2.EraseAuditRequest.SerializeToString,
+                response_deserializer=authz_dot_v1_dot_operator__pb2.EraseAuditResponse.FromString,
+                _registered_method=True)
         self.RecordRefusal = channel.unary_unary(
                 '/authz.v1.OperatorService/RecordRefusal',
                 request_serializer=authz_dot_v1_dot_operator__pb2.RecordRefusalRequest.SerializeToString,
@@ -355,6 +360,13 @@ class OperatorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def EraseAudit(self, request, context):
+        """Ends a ticket's or a principal's sessions, and erases their arguments, previews and context. It can be repeated.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def RecordRefusal(self, request, context):
         """Notes in the log a refusal that is no call's denial, such as of a credential. It is bounded like denials.
         """
@@ -499,6 +511,11 @@ def add_OperatorServiceServicer_to_server(servicer, server):
                     servicer.PruneAudit,
                     request_deserializer=authz_dot_v1_dot_operator__pb2.PruneAuditRequest.FromString,
                     response_serializer=authz_dot_v1_dot_operator__pb2.PruneAuditResponse.SerializeToString,
+            ),
+            'EraseAudit': grpc.unary_unary_rpc_method_handler(
+                    servicer.EraseAudit,
+                    request_deserializer=authz_dot_v1_dot_operator__pb2.EraseAuditRequest.FromString,
+                    response_serializer=authz_dot_v1_dot_operator__pb2.EraseAuditResponse.SerializeToString,
             ),
             'RecordRefusal': grpc.unary_unary_rpc_method_handler(
                     servicer.RecordRefusal,
@@ -1235,6 +1252,33 @@ class OperatorService:
             '/authz.v1.OperatorService/PruneAudit',
             authz_dot_v1_dot_operator__pb2.PruneAuditRequest.SerializeToString,
             authz_dot_v1_dot_operator__pb2.PruneAuditResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EraseAudit(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/authz.v1.OperatorService/EraseAudit',
+            authz_dot_v1_dot_operator__pb2.EraseAuditRequest.SerializeToString,
+            authz_dot_v1_dot_operator__pb2.EraseAuditResponse.FromString,
             options,
             channel_credentials,
             insecure,

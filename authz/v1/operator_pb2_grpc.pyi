@@ -74,6 +74,8 @@ class OperatorServiceStub:
     VerifyAudit: _grpc.UnaryStreamMultiCallable[_operator_pb2.VerifyAuditRequest, _operator_pb2.VerifyAuditResponse]
     """Walks every chain. The last message has `done` set."""
     PruneAudit: _grpc.UnaryUnaryMultiCallable[_operator_pb2.PruneAuditRequest, _operator_pb2.PruneAuditResponse]
+    EraseAudit: _grpc.UnaryUnaryMultiCallable[_operator_pb2.EraseAuditRequest, _operator_pb2.EraseAuditResponse]
+    """Ends a ticket's or a principal's sessions, and erases their arguments, previews and context. It can be repeated."""
     RecordRefusal: _grpc.UnaryUnaryMultiCallable[_operator_pb2.RecordRefusalRequest, _operator_pb2.RecordRefusalResponse]
     """Notes in the log a refusal that is no call's denial, such as of a credential. It is bounded like denials."""
 
@@ -121,6 +123,8 @@ class OperatorServiceAsyncStub(OperatorServiceStub):
     VerifyAudit: _aio.UnaryStreamMultiCallable[_operator_pb2.VerifyAuditRequest, _operator_pb2.VerifyAuditResponse]  # type: ignore[assignment]
     """Walks every chain. The last message has `done` set."""
     PruneAudit: _aio.UnaryUnaryMultiCallable[_operator_pb2.PruneAuditRequest, _operator_pb2.PruneAuditResponse]  # type: ignore[assignment]
+    EraseAudit: _aio.UnaryUnaryMultiCallable[_operator_pb2.EraseAuditRequest, _operator_pb2.EraseAuditResponse]  # type: ignore[assignment]
+    """Ends a ticket's or a principal's sessions, and erases their arguments, previews and context. It can be repeated."""
     RecordRefusal: _aio.UnaryUnaryMultiCallable[_operator_pb2.RecordRefusalRequest, _operator_pb2.RecordRefusalResponse]  # type: ignore[assignment]
     """Notes in the log a refusal that is no call's denial, such as of a credential. It is bounded like denials."""
 
@@ -327,6 +331,14 @@ class OperatorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _operator_pb2.PruneAuditRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_operator_pb2.PruneAuditResponse, _abc.Awaitable[_operator_pb2.PruneAuditResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def EraseAudit(
+        self,
+        request: _operator_pb2.EraseAuditRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_operator_pb2.EraseAuditResponse, _abc.Awaitable[_operator_pb2.EraseAuditResponse]]:
+        """Ends a ticket's or a principal's sessions, and erases their arguments, previews and context. It can be repeated."""
 
     @_abc_1.abstractmethod
     def RecordRefusal(

@@ -1,18 +1,19 @@
 """`capgate audit`: search, verify and export the log."""
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import aclosing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
 from authz.client import embedded
-from authz.client.wire import timestamp
+from authz.client.wire import plain, timestamp
 from authz.config.file import Config
-from authz.formats.text import visible
+from authz.formats.text import quoted, visible
 from authz.formats.times import format_time, instant
 from authz.system import platform
 from authz.system.files import refuse_to_overwrite, written_whole
@@ -23,10 +24,12 @@ from capgate.cli.options import config_option, coroutine, json_option
 from capgate.cli.output import print_json
 from capgate.cli.record_view import RecordTable
 from capgate.operator import export as formats
+from capgate.operator import feed
 from capgate.operator.checkpoints import checkpoint_of, read_heads
 from capgate.operator.records import KINDS, audit_request, entry_of
 
 _FILE = click.Path(path_type=Path, dir_okay=False)
+_NAMED_RECORDS = 20
 _TIME_HELP = "An age such as 2h, a date, or an RFC 3339 time."
 _FILTERS = (
     click.option("--session", metavar="ID"),
@@ -56,19 +59,49 @@ def audit() -> None:
 @_filter_options
 @click.option("--last", type=click.IntRange(1, 2**31 - 1), metavar="N", help="Only the newest so many.")
 @click.option("--follow", "-f", is_flag=True, help="Stay, and print new records. With --json: one object a line.")
+@click.option("--cursor", type=_FILE, help="Print what is new since the last run with this file, as `export` does.")
 @json_option
 @config_option
-def list_records(config: Config, kinds: tuple[str, ...], follow: bool, as_json: bool, **filters: Any) -> None:
-    """List decisions, the oldest first. --kind gives other records."""
+def list_records(
+    config: Config, kinds: tuple[str, ...], follow: bool, cursor: Path | None, as_json: bool, **filters: Any
+) -> None:
+    """List decisions, the oldest first. --kind gives other records, and --cursor gives all kinds."""
+    if cursor and filters["last"]:
+        raise click.UsageError("--cursor goes on from where it stopped, so it takes no --last.")
     with suppress(KeyboardInterrupt) if follow else nullcontext():  # Ctrl-C is the way out of --follow.
-        platform.run(_list(config, kinds or ("decision",), follow, as_json, filters))
+        if cursor:
+            platform.run(_feed(config, audit_request(kinds, follow=follow, **filters), cursor))
+        else:
+            platform.run(_list(config, kinds or ("decision",), follow, as_json, filters))
+
+
+async def _feed(config: Config, request: pb.ListAuditRequest, cursor: Path) -> None:
+    """The cursor is saved after the records are out, so a crash can repeat some, and can lose none."""
+    request.resume.CopyFrom(feed.read_cursor(cursor))
+    async with aclosing(feed.pages(config, request, _warn)) as pages:
+        async for page in pages:
+            sys.stdout.buffer.write(_for_stdout(formats.json_lines(page.records)))
+            sys.stdout.buffer.flush()
+            with suppress(OSError):  # A pipe or a terminal cannot be synced.
+                os.fsync(sys.stdout.fileno())
+            feed.write_cursor(cursor, page.reached)
+
+
+def _for_stdout(lines: bytes) -> bytes:
+    if not sys.stdout.isatty():
+        return lines
+    return b"".join(f"{visible(line.decode())}\n".encode() for line in lines.splitlines())
+
+
+def _warn(message: str) -> None:
+    click.echo(message, err=True)
 
 
 async def _list(config: Config, kinds: tuple[str, ...], follow: bool, as_json: bool, filters: dict[str, Any]) -> None:
-    request = audit_request(kinds, follow=follow, **filters)
+    request = audit_request(kinds, follow=follow, resumable=follow, **filters)
     table, printed = RecordTable(decisions_only=kinds == ("decision",)), 0
-    async with embedded.connect(config) as connection:
-        async for page in connection.operator.ListAudit(request):
+    async with aclosing(feed.pages(config, request, _warn)) as pages:
+        async for page in pages:
             if not (entries := [entry_of(record) for record in page.records]):
                 continue
             if not as_json:
@@ -105,9 +138,7 @@ async def export(config: Config, kinds: tuple[str, ...], form: str | None, outpu
             file.write(formats.CSV_HEADER if as_csv else b"")
             async for page in connection.operator.ListAudit(request):
                 data = (formats.csv_rows if as_csv else formats.json_lines)(page.records)
-                if to_terminal:
-                    data = b"".join(f"{visible(line.decode())}\n".encode() for line in data.splitlines())
-                file.write(data)
+                file.write(data if output else _for_stdout(data))
                 count += len(page.records)
                 advance(count, page.total)
             file.flush()
@@ -166,10 +197,7 @@ async def checkpoint(config: Config, output: Path | None, as_json: bool) -> None
 def prune(config: Config, before: float, yes: bool, as_json: bool) -> None:
     """Delete old records for good. What is left still verifies."""
     if not yes:
-        try:
-            click.confirm(f"Delete the records from before {format_time(before)}, for good?", abort=True, err=True)
-        except click.Abort:
-            raise Refused("Nothing was deleted. In a script, pass --yes.") from None
+        _confirm(f"Delete the records from before {format_time(before)}, for good?")
     removed = _prune(config, before)
     if as_json:
         print_json({"removed": removed, "before": format_time(before)})
@@ -182,6 +210,50 @@ async def _prune(config: Config, before: float) -> int:
     async with embedded.connect(config) as connection:
         request = pb.PruneAuditRequest(before=timestamp(before))
         return (await connection.operator.PruneAudit(request, timeout=None)).removed
+
+
+@audit.command()
+@click.option("--ticket")
+@click.option("--principal")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@json_option
+@config_option
+def erase(config: Config, ticket: str | None, principal: str | None, yes: bool, as_json: bool) -> None:
+    """Erase one ticket's or principal's arguments, previews and context. The log still verifies.
+
+    It ends their sessions, and voids their open requests. It exits 1 if some records are too old to be erased.
+    """
+    if bool(ticket) == bool(principal):
+        raise click.UsageError("Give one of --ticket and --principal.")
+    whose = f"ticket {quoted(ticket)}" if ticket else f"principal {quoted(principal)}"
+    if not yes:
+        _confirm(f"End the sessions of {whose}, and erase their arguments, previews and context for good?")
+    report = plain(_erase(config, pb.EraseAuditRequest(ticket=ticket or "", principal=principal or "")))
+    if as_json:
+        print_json(report)
+    if not report["sessions"]:
+        raise Refused(f"The store has no session of {whose}, so nothing was erased. Names must match exactly.")
+    click.echo(f"Erased {report['sessions']:,} sessions and {report['erased']:,} records of {whose}.", err=as_json)
+    if report["kept"]:
+        named = [f"{each['chain']}:{each['seq']}" for each in report["kept_records"][:_NAMED_RECORDS]]
+        raise Refused(
+            f"{report['kept']:,} records cannot be erased, since an earlier release wrote them: {', '.join(named)}"
+            f"{' and more' if report['kept'] > len(named) else ''}. The newest is of {report['newest_kept']}. "
+            "`capgate audit prune --before` a later time removes them, with all other records of that age."
+        )
+
+
+@coroutine
+async def _erase(config: Config, request: pb.EraseAuditRequest) -> pb.EraseAuditResponse:
+    async with embedded.connect(config) as connection:
+        return await connection.operator.EraseAudit(request, timeout=None)
+
+
+def _confirm(question: str) -> None:
+    try:
+        click.confirm(question, abort=True, err=True)
+    except click.Abort:
+        raise Refused("Nothing was deleted. In a script, pass --yes.") from None
 
 
 def _reach(has_checkpoint: bool, has_heads: bool, pruned: list[int]) -> str:

@@ -78,8 +78,8 @@ def issue(
 ) -> None:
     """Make a key and a certificate.
 
-    NAME is the person for an approver, admin or auditor, and the issuer for a launcher. For a tool server, give each
-    server that it may ask for.
+    NAME is the person for an approver, admin or auditor, the issuer for a launcher, and any name for a deployer or
+    the console. For a tool server, give each server that it may ask for.
     """
     if (role == Role.AUTHZ) != bool(hosts):
         raise click.UsageError("The role authz needs --host for each name that clients dial. No other role takes it.")
@@ -105,11 +105,11 @@ def issue(
 def renew(folder: CertificateFolder, files: tuple[Path, ...], ttl: int, within: int | None, as_json: bool) -> None:
     """Renew certificates in place, with their keys unchanged. Running processes take them up.
 
-    With no FILES: all in the CA's folder that are not revoked.
+    With no FILES: all that this CA has issued and not revoked, wherever it wrote them.
     """
     _require_authority(folder)
     named = [Certificate.read(file) for file in files]
-    chosen = named or [each for each in folder.current() if folder.state(each) != "revoked"]
+    chosen = named or folder.renewable()
     due = [each for each in chosen if within is None or each.peer.expires < time.time() + within]
     _report([folder.describe(folder.renew(each, ttl)) for each in due], as_json, "Nothing is due for renewal.")
 

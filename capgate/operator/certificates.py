@@ -3,13 +3,15 @@
 ca.pem, ca.key          the CA
 NAME.pem, NAME.key      a certificate and its key
 issued/SERIAL.pem       every certificate that the CA has signed
+issued/SERIAL.path      where it was written, relative to this folder
 revoked/SERIAL.pem      those that were revoked from here
 """
 
+import os
 import re
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -73,8 +75,7 @@ class CertificateFolder:
         """The certificate, and the path of its key."""
         with _explained():
             issued = self._authority.issue(role, names, hosts, seconds)
-        words = dict.fromkeys([role, *names])
-        stem = stem or self.path / re.sub(r"[^\w@.-]+", "_", "-".join(words))[:60]
+        stem = stem or self._stem_for(role, names)
         cert_path, key_path = Path(f"{stem}.pem"), Path(f"{stem}.key")
         refuse_to_overwrite(cert_path, key_path, advice="Use `capgate certs renew`, or another name with --out.")
         with _explained():
@@ -88,7 +89,28 @@ class CertificateFolder:
             raise ConfigError(f"{certificate.path} holds a key too, which renewing would lose. Keep the two apart.")
         with _explained(f"{certificate.path}: "):
             renewed = self._authority.renew(certificate.pem, seconds)
-        return self._record(certificate.path, renewed, certificate.path.stat().st_mode & 0o777)
+        if certificate.path.parent != self.path / "issued":
+            return self._record(certificate.path, renewed, certificate.path.stat().st_mode & 0o777)
+        # Only the ledger has it, so the renewal goes into this folder, from where its holder must get it.
+        identity = certificate.peer.identity
+        stem = self._stem_for(identity.role, identity.names)
+        return self._record(Path(f"{stem}-{certificate.peer.serial[:8]}.pem"), renewed, _PUBLIC)
+
+    def renewable(self) -> list[Certificate]:
+        """Every file that this CA has written and not revoked, wherever it is.
+
+        For a key whose file is not to be found, it is the ledger's newest certificate, unless that has expired.
+        """
+        _ = self._authority  # A holder's folder has ca.pem too, and would seem to have nothing due.
+        files = {each.path.resolve(): each for each in self.current()}
+        for each in self.issued:
+            if (file := self._file_of(each)) and file.public_key == each.public_key:
+                files.setdefault(file.path.resolve(), file)
+        found = list(files.values())
+        for each in reversed(self.issued):
+            if not each.expired and all(each.public_key != other.public_key for other in found):
+                found.append(each)
+        return [each for each in found if self.state(each) != "revoked"]
 
     def current(self) -> list[Certificate]:
         """The certificates that stand in the folder itself."""
@@ -134,6 +156,16 @@ class CertificateFolder:
         with _explained(f"{self.path}: the CA cannot be used: "):
             return CertificateAuthority(read_text(self.ca_cert).encode(), read_text(self.ca_key).encode())
 
+    def _stem_for(self, role: Role, names: Sequence[str]) -> Path:
+        return self.path / re.sub(r"[^\w@.-]+", "_", "-".join(dict.fromkeys([role, *names])))[:60]
+
+    def _file_of(self, issued: Certificate) -> Certificate | None:
+        try:
+            relative = os.fsdecode(issued.path.with_suffix(".path").read_bytes())
+            return Certificate.read((self.path / relative).resolve())
+        except (OSError, ConfigError):
+            return None
+
     def _ledger(self, name: str) -> list[Certificate]:
         return [Certificate.read(path) for path in (self.path / name).glob("*.pem")]
 
@@ -141,6 +173,9 @@ class CertificateFolder:
         # The ledger first: a certificate that it lacks would be missed by a revocation.
         certificate = Certificate(path, pem, parse_peer(pem))
         self._enter("issued", certificate)
+        with suppress(ValueError):  # On Windows, no relative path leads to another drive.
+            relative = os.path.relpath(path.resolve(), self.path.resolve())
+            _publish(self.path / "issued" / f"{certificate.peer.serial}.path", os.fsencode(relative))
         _publish(path, pem, mode)
         return certificate
 

@@ -24,10 +24,14 @@ _LINE_WITH_OBJECT = re.compile(r"^[^{\n]*(?=\{)", re.MULTILINE)
 _ADVICE = "Give a file from `capgate audit checkpoint`, or the service's log."
 
 
-class _Head(msgspec.Struct, frozen=True, order=True):
+class SavedHead(msgspec.Struct, frozen=True, order=True):
     chain: Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
     seq: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
     hash: Annotated[str, msgspec.Meta(pattern=r"\A(?:[0-9a-f]{64})?\Z")]
+    seal: Annotated[str, msgspec.Meta(pattern=r"\A(?:[0-9a-f]{64})?\Z")] = ""
+
+    def message(self) -> pb.ChainHead:
+        return pb.ChainHead(chain=self.chain, seq=self.seq, hash=self.hash, seal=self.seal)
 
 
 def checkpoint_of(heads: Iterable[pb.ChainHead]) -> JsonObject:
@@ -45,17 +49,17 @@ def read_heads(path: Path) -> list[pb.ChainHead]:
     found = list(_checkpoints(read_text(path, _FILE_BYTES), path))
     if not found:
         raise ConfigError(f"{path}: holds no checkpoint. {_ADVICE}")
-    heads: set[_Head] = set()
+    heads: set[SavedHead] = set()
     for checkpoint in found:
         if checkpoint.get("version") != CHECKPOINT_VERSION:
             raise ConfigError(
                 f"{path}: this release reads checkpoints of version {CHECKPOINT_VERSION}. Upgrade Capgate."
             )
         try:
-            heads.update(msgspec.convert(checkpoint.get("heads"), list[_Head]))
+            heads.update(msgspec.convert(checkpoint.get("heads"), list[SavedHead]))
         except msgspec.ValidationError as error:
             raise ConfigError(f"{path}: a checkpoint's heads are damaged: {error}. {_ADVICE}") from None
-    return [pb.ChainHead(chain=head.chain, seq=head.seq, hash=head.hash) for head in sorted(heads)]
+    return [head.message() for head in sorted(heads)]
 
 
 def _checkpoints(text: str, path: Path) -> Iterator[dict[str, Any]]:

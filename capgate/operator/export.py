@@ -27,6 +27,7 @@ def json_lines(records: Iterable[pb.AuditRecord]) -> bytes:
     for record in records:
         body = body_of(record)
         place = {"version": VERSION, "chain": record.chain, "seq": record.seq, "hash": record.hash}
+        place |= {"seal": record.seal} if record.seal else {}
         head = json.dumps(place | {"outcome": outcome_of(record, body)}, separators=(",", ":"))
         one_line = body["kind"] != UNREADABLE and b"\n" not in record.body_json
         lines.append(

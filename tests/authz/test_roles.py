@@ -58,6 +58,7 @@ MAY_CALL = {
     "GetCheckpoint": "auditor admin",
     "VerifyAudit": "auditor admin",
     "PruneAudit": "admin",
+    "EraseAudit": "admin",
     "RecordRefusal": "tool-server launcher console",
 }
 METHODS = {

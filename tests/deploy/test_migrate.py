@@ -69,7 +69,7 @@ async def test_invariant_once_a_move_loses_nothing_and_leaves_one_store_to_spend
     for table, count in report["rows"].items():
         original = in_file(folder, f"SELECT * FROM {'moved_epochs' if table == 'epochs' else table}")
         assert set(sql(url, f"SELECT * FROM {table}")) == set(original) and len(original) == count
-        assert count > 0 or table == "announcements"
+        assert count > 0 or table in ("announcements", "write_trials")
     assert {name for (name,) in sql(url, "SELECT relname FROM pg_stat_user_tables")} == {
         *report["rows"],
         "schema_versions",

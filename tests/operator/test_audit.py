@@ -13,7 +13,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from authz.audit.chain import link
+from authz.audit.chain import Head, link, seal_after
 from authz.formats.times import format_time, instant
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary.errors import ConfigError
@@ -67,18 +67,18 @@ def reorder(store):
 
 def rewrite(store):
     edit(store)
-    hash = ""
+    at = Head(0, 0, "")
     for position, body in store.execute("SELECT position, body FROM audit ORDER BY position").fetchall():
-        hash = link(hash, 0, position, body.encode())
-        store.execute("UPDATE audit SET hash = ? WHERE position = ?", (hash, position))
-    store.execute("UPDATE audit_chains SET hash = ? WHERE chain = 0", [hash])
+        hash = link(at.hash, 0, position, body.encode())
+        at = Head(0, position, hash, seal_after(at, hash, body.encode()))
+        store.execute("UPDATE audit SET hash = ?, seal = ? WHERE position = ?", (at.hash, at.seal, position))
+    store.execute("UPDATE audit_chains SET hash = ?, seal = ? WHERE chain = 0", (at.hash, at.seal))
 
 
 def cut_off(store):
     store.execute("DELETE FROM audit WHERE position > 20")
-    store.execute(
-        "UPDATE audit_chains SET seq = 20, hash = (SELECT hash FROM audit WHERE position = 20) WHERE chain = 0"
-    )
+    last = "SELECT position, hash, seal FROM audit WHERE position = 20"
+    store.execute(f"UPDATE audit_chains SET (seq, hash, seal) = ({last}) WHERE chain = 0")
 
 
 def tamper(folder, change):
@@ -105,6 +105,40 @@ def test_only_a_checkpoint_catches_a_consistent_forgery(copy, change, fault):
 
     assert "internal consistency only" in capgate(copy, "audit", "verify").stdout
     assert fault in capgate(copy, "audit", "verify", "--checkpoint", "checkpoint.json", status=1).stderr
+
+
+def test_after_a_restore_the_lost_records_are_named_even_once_the_log_has_grown_again(original, copy):
+    tamper(copy, cut_off)
+    [head] = read_heads(copy / "checkpoint.json")
+    verify = ("audit", "verify", "--checkpoint", "checkpoint.json")
+    assert f"records 0:21 to 0:{head.seq} are lost" in capgate(copy, *verify, status=1).stderr
+
+    # Now the checkpoint is of a record in whose place another has been written.
+    with closing(sqlite3.connect(original.folder / ".capgate" / "authz.db")) as store:
+        heads = store.execute("SELECT 0, position, hash FROM audit WHERE position IN (20, 21)").fetchall()
+    lines = [json.dumps(CHECKPOINT | {"heads": [dict(zip(HEAD, each, strict=True))]}) for each in heads]
+    (copy / "checkpoint.json").write_text("\n".join(lines))
+    capgate(copy, "revoke", "--issuer", "capgate")
+    assert "records 0:21 to 0:21, some or all are lost" in capgate(copy, *verify, status=1).stderr
+
+
+def test_erase_asks_first_and_leaves_nothing_in_the_file(copy):
+    erase = ("audit", "erase", "--principal", "alice")
+    assert "--yes" in capgate(copy, *erase, status=1).stderr
+    assert "no session" in capgate(copy, "audit", "erase", "--principal", "Alice", "--yes", status=1).stderr
+
+    assert capgate_json(copy, *erase, "--yes")["erased"] > 150
+
+    assert not any(b"call 1" in file.read_bytes() for file in (copy / ".capgate").glob("authz.db*"))
+    assert capgate_json(copy, "audit", "verify", "--checkpoint", "checkpoint.json")["ok"]
+    assert len(capgate(copy, "audit", "list").stdout.splitlines()) == 153
+    previous = {"hash": "", "seal": ""}
+    for line in capgate(copy, "audit", "export").stdout.splitlines():
+        record, (kept, mark, rest) = json.loads(line), line.partition(',"body":')[2][:-1].partition(',"salt":"')
+        body = f'{kept},"erased":"{hashlib.sha256((mark + rest).encode()).hexdigest()}"}}' if mark else kept
+        sealed = f"{previous['seal']}\n{previous['hash']}\n{record['hash']}\n0:{record['seq']}\n{body}"
+        assert record["seal"] == hashlib.sha256(sealed.encode()).hexdigest()
+        previous = record
 
 
 def test_a_pruned_log_still_verifies(original, copy):

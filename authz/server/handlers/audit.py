@@ -1,25 +1,21 @@
-"""Searching, verifying and pruning the log."""
+"""Searching, following and verifying the log."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import Any, TypeVar
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from authz.audit import queries
+from authz.audit import feed, queries
 from authz.audit.chain import SEQ_BITS, Head, chain_and_seq, read_chains
-from authz.audit.prune import PRUNE_ACTION, prune_step, pruned_heads
 from authz.audit.verify import LogFault, Verification
 from authz.client.wire import EFFECTS, OUTCOMES, seconds_of
 from authz.decision.caller import Caller
 from authz.decision.engine import Engine
-from authz.decision.locks import ADMINISTRATION
 from authz.decision.unit_of_work import UnitOfWork
 from authz.formats.text import visible
 from authz.server.handlers.inputs import name_of
-from authz.store import approvals as approval_tables
-from authz.store import sessions as session_tables
 from authz.store.base import Transaction
 from authz.v1 import operator_pb2 as pb
 from authz.v1.decision_pb2 import OUTCOME_UNSPECIFIED
@@ -28,6 +24,7 @@ from authz.vocabulary.errors import ConfigError, NotFound
 from authz.vocabulary.reasons import Effect
 
 T = TypeVar("T")
+_Reader = Callable[..., Awaitable[Any]]
 
 _FOLLOW_SECONDS = 0.25
 _COUNT_FIELDS = {Effect.ALLOW: "allowed", Effect.DENY: "denied", Effect.PENDING: "pending"}
@@ -43,26 +40,60 @@ async def list_audit(
     if request.count:
         yield await read(_counts, filter, request.last)
 
-    # The log as it stands now, in order of time.
-    reached = {number: chain.head.seq for number, chain in (await read(read_chains)).items()}
-    cursor = await read(queries.cursor_before_last, filter, request.last) if request.last > 0 else None
-    while page := await read(queries.page_after, filter, cursor):
-        cursor = page[-1].cursor
-        records = [each for each in map(record_message, page) if each.seq <= reached.get(each.chain, 0)]
-        for some in _within_one_message(records):
-            yield pb.ListAuditResponse(records=some)
-        if not records or len(page) < queries.PAGE_RECORDS:
-            break
+    if request.HasField("resume"):
+        cursor = await _resumed(read, request)
+    else:
+        cursor = {number: chain.head for number, chain in (await read(read_chains)).items()}
+        async for records in _in_order_of_time(read, filter, request.last, cursor):
+            yield pb.ListAuditResponse(records=records)
+        if not request.follow:
+            return
 
-    # What comes after, chain by chain: among replicas, time is not the order of commits.
-    while request.follow:
+    # What comes after the cursor, chain by chain: among replicas, time is not the order of commits.
+    tells_place = request.resumable or request.HasField("resume")
+    if tells_place:
+        yield pb.ListAuditResponse(reached=_cursor_message(cursor))
+    while True:
+        for number, chain in (await read(feed.check_cursor, cursor)).items():
+            while (at := cursor.get(number, Head(number, 0, ""))).seq < chain.head.seq:
+                page = await read(feed.next_page, filter, at, chain.head.seq)
+                for some in _within_one_message(list(map(record_message, page.records))):
+                    cursor[number] = Head(number, some[-1].seq, some[-1].hash)
+                    yield pb.ListAuditResponse(records=some, reached=_cursor_message(cursor) if tells_place else None)
+                is_told = cursor.get(number, at).seq == page.reached.seq
+                cursor[number] = page.reached
+                if tells_place and not is_told:
+                    yield pb.ListAuditResponse(reached=_cursor_message(cursor), missed=page.missed)
+        if not request.follow:
+            return
         await asyncio.sleep(_FOLLOW_SECONDS)
-        for number, chain in (await read(read_chains)).items():
-            for after in range(reached.get(number, 0), chain.head.seq, queries.PAGE_RECORDS):
-                last = reached[number] = min(after + queries.PAGE_RECORDS, chain.head.seq)
-                page = await read(queries.page_of_chain, filter, number, after, last)
-                for some in _within_one_message(list(map(record_message, page))):
-                    yield pb.ListAuditResponse(records=some)
+
+
+async def _resumed(read: _Reader, request: pb.ListAuditRequest) -> dict[int, Head]:
+    if request.last or request.HasField("before"):
+        raise ConfigError("A feed that resumes goes on from its cursor, so it takes no `last` and no `before`.")
+    if not request.resume.heads:
+        return {number: chain.pruned for number, chain in (await read(read_chains)).items()}
+    return {head.chain: Head(head.chain, max(0, head.seq), head.hash) for head in request.resume.heads}
+
+
+async def _in_order_of_time(
+    read: _Reader, filter: queries.Filter, last: int, heads: dict[int, Head]
+) -> AsyncIterator[list[pb.AuditRecord]]:
+    """The matches up to these heads, in lists that each fit one message."""
+    newest = await read(queries.newest_time)
+    after = await read(queries.cursor_before_last, filter, last) if last > 0 else None
+    while page := await read(queries.page_after, filter, after):
+        after = page[-1].cursor
+        records = map(record_message, page)
+        for some in _within_one_message([r for r in records if r.chain in heads and r.seq <= heads[r.chain].seq]):
+            yield some
+        if len(page) < queries.PAGE_RECORDS or after[0] > newest:
+            return
+
+
+def _cursor_message(cursor: dict[int, Head]) -> pb.Cursor:
+    return pb.Cursor(heads=[pb.ChainHead(chain=at.chain, seq=at.seq, hash=at.hash) for at in cursor.values()])
 
 
 def count_decisions(work: UnitOfWork, _: Caller, request: pb.CountDecisionsRequest) -> pb.CountDecisionsResponse:
@@ -86,7 +117,7 @@ async def verify_audit(
     engine: Engine, caller: Caller, request: pb.VerifyAuditRequest
 ) -> AsyncIterator[pb.VerifyAuditResponse]:
     await engine.read(caller, lambda _: None)  # The certificate must still be good.
-    checkpoint = [Head(head.chain, head.seq, head.hash) for head in request.checkpoint]
+    checkpoint = [Head(head.chain, head.seq, head.hash, head.seal) for head in request.checkpoint]
     verification = await asyncio.to_thread(Verification, engine.store, checkpoint)
     steps, fault = verification.steps(), ""
     try:
@@ -103,32 +134,12 @@ async def verify_audit(
     )
 
 
-async def prune_audit(engine: Engine, caller: Caller, request: pb.PruneAuditRequest) -> pb.PruneAuditResponse:
-    if not request.HasField("before"):
-        raise ConfigError("Say before which time to prune.")
-    # Never past the start of this prune, or it would chase its own records.
-    before = min(seconds_of(request.before), await engine.read(None, lambda work: work.now))
-
-    def step(work: UnitOfWork) -> int:
-        work.begin(caller, ADMINISTRATION)
-        if removed := prune_step(work.tx, before):
-            detail = {"before": before, "removed": removed, "pruned": pruned_heads(read_chains(work.tx))}
-            work.record_operator(caller, PRUNE_ACTION, detail)
-        else:
-            approval_tables.forget_requests(work.tx, before)
-            session_tables.forget_sessions(work.tx, work.now - limits.SESSION_SECONDS - limits.APPROVAL_SECONDS)
-        return removed
-
-    total = 0
-    while removed := await engine.write(step):
-        total += removed
-    return pb.PruneAuditResponse(removed=total)
-
-
 def record_message(found: queries.FoundRecord) -> pb.AuditRecord:
     chain, seq = chain_and_seq(found.cursor[1])
     outcome = OUTCOMES.to_wire[found.outcome] if found.outcome else OUTCOME_UNSPECIFIED
-    return pb.AuditRecord(chain=chain, seq=seq, body_json=found.body.encode(), hash=found.hash, outcome=outcome)
+    return pb.AuditRecord(
+        chain=chain, seq=seq, body_json=found.body.encode(), hash=found.hash, seal=found.seal, outcome=outcome
+    )
 
 
 def _cursor_at(tx: Transaction, at: pb.RecordPosition) -> queries.Cursor:
