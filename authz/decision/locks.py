@@ -1,7 +1,8 @@
 """Which locks a piece of work needs. A lock has the name of the scope of memory that it guards.
 
 Everything here may be read before any lock is held, because a session never changes its parent, principal, profile
-or tickets. The set changes only if the policy does, or if an unknown parent appears. `require_locks` catches both.
+or tickets. The set changes only if the policy does, if an unknown parent appears, or if an ancestor's token is renewed
+with another context. `require_locks` catches all three.
 """
 
 from collections.abc import Collection, Iterable

@@ -1,7 +1,8 @@
 """Recording a tool server's report of what became of an allowed call."""
 
 from authz.audit.records import FORMAT_VERSION, DecisionRecord, OutcomeRecord
-from authz.core.memory import Memory, seen_values
+from authz.core.memory import Memory
+from authz.core.provenance import seen_values
 from authz.decision.attempt import without_tokens
 from authz.decision.unit_of_work import UnitOfWork
 from authz.decision.values import Receipt, Report

@@ -11,7 +11,7 @@ from authz.v1 import operator_pb2 as pb
 from authz.v1.decision_pb2 import ListToolsRequest
 from authz.vocabulary import limits
 from authz.vocabulary.errors import Refused
-from tests.authz.conformance.steps import opened, renewed, revoke
+from tests.authz.conformance.steps import opened, renewed, revoke, sid
 from tests.authz.in_process import in_process
 from tests.authz.sample import DRAFT, HANDBOOK
 from tests.support.tokens import SigningKey, claims_of
@@ -151,3 +151,12 @@ async def test_refused_credentials_are_recorded_as_text_and_within_a_bound(servi
     assert [record["action"] for record in records] == ["refused"] * 3 + ["throttled"]
     assert (records[0]["client"], records[0]["message"]) == ("a\\u001b[2J", "Sent (token)")
     assert (await authz.check("not a token", *HANDBOOK)).reason == "token_invalid"
+
+
+async def test_a_turns_prompt_vouches_for_its_words_and_is_not_kept(replica):
+    async with replica("  mail: {tools: {web/send: {args: {to: typed}}}}\n") as (authz, _):
+        token = await opened(authz, "mail")
+        await authz.operator.StartTurn(pb.StartTurnRequest(session=sid(token), prompt="Write to bob@corp.example."))
+        assert "bob@" not in str(await authz.audit(kinds=()))
+        sent = [await authz.check(token, "web/send", {"to": f"{name}@corp.example"}) for name in ("bob", "eve")]
+        assert [decision.effect for decision in sent] == ["allow", "deny"]

@@ -11,6 +11,7 @@ from authz.core import budgets, session_validity
 from authz.core.call import Lineage
 from authz.core.decide import check_issuers
 from authz.core.memory import LABELS, Memory, session_key
+from authz.core.provenance import typed_values
 from authz.core.session_validity import KnownSession, Revocations, RevocationTarget
 from authz.core.variables import check_may_act
 from authz.decision import locks, rights
@@ -66,9 +67,12 @@ def start_turn(work: UnitOfWork, caller: Caller, request: pb.StartTurnRequest) -
     chosen = [fingerprint(value) for value in json_of(request.chosen_json, list, "chosen_json")]
     session = _begin_on(work, caller, request.session)
     policy, now = work.authority.policy, work.now
-    reason, message = _spend(work, session, lambda line, memory: budgets.start_turn(policy, line, memory, chosen, now))
+    typed = typed_values(request.prompt) if policy.reads_prompts else []
+    reason, message = _spend(
+        work, session, lambda line, memory: budgets.start_turn(policy, line, memory, chosen, now, typed)
+    )
     if reason is Reason.ALLOWED:
-        work.record_session(session.scope, "turn", chosen=chosen, actor=caller.actor)
+        work.record_session(session.scope, "turn", chosen=chosen, typed=typed, actor=caller.actor)
     return pb.StartTurnResponse(reason=REASONS.to_wire[reason], message=message)
 
 
