@@ -4,6 +4,7 @@ pydantic reads "2_2" as 22 and "yes" as true. zod can read "0x16" as 22, and tri
 will. So a rule that says what is not allowed has to cover all of these spellings.
 """
 
+import binascii
 import functools
 import ipaddress
 import json
@@ -16,7 +17,6 @@ from contextlib import suppress
 from datetime import UTC
 from decimal import Decimal
 from typing import Any
-from urllib.parse import unquote
 
 from pydantic_core import SchemaValidator, core_schema, to_jsonable_python
 
@@ -93,14 +93,19 @@ def url_readings(text: str) -> list[str]:
         scheme, slashes, rest = url.partition("://")
         path, *tail = re.split("([?#])", rest, maxsplit=1)
         if slashes and path:
-            resolved = posixpath.normpath(unquote(path)) + ("/" if path.endswith("/") else "")
+            resolved = posixpath.normpath(_percent_decoded(path)) + ("/" if path.endswith("/") else "")
             readings.append(f"{scheme}://{resolved}{''.join(tail)}")
     return readings
 
 
 def leads_elsewhere(text: str) -> bool:
     """Whether a URL parser would do more to the text than tidy it: resolve `..`, or read a backslash as a slash."""
-    return bool(_LEADS_ELSEWHERE.search(unquote(trimmed(text).partition("?")[0])))
+    return bool(_LEADS_ELSEWHERE.search(_percent_decoded(trimmed(text).partition("?")[0])))
+
+
+def _percent_decoded(text: str) -> str:
+    """`urllib.parse.unquote` takes seconds on the largest argument. Quoted-printable has the same escapes, with `=`."""
+    return binascii.a2b_qp(text.replace("=", "=3D").replace("%", "=").encode()).decode(errors="replace")
 
 
 def container_in(text: str) -> type | None:

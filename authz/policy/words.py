@@ -16,6 +16,7 @@ from authz.vocabulary import limits
 RUN = 3
 """The most words in a run that is remembered."""
 
+_SCANNED_CHARACTERS = 16 * limits.SEEN_VALUES_PER_FIELD
 _ALWAYS_BETWEEN = r"""\s"<>`\u201c\u201d\u201e\u00ab\u00bb\u3001\u3002\u300c\u300d\uff0c"""
 _WORD = re.compile(
     rf"[A-Za-z][A-Za-z0-9+.-]{{0,31}}://[^{_ALWAYS_BETWEEN}]++|www\.[^{_ALWAYS_BETWEEN}]++"
@@ -30,19 +31,20 @@ _NUMBER = re.compile(r"[$€£¥]?(-?(?:0|[1-9][0-9]{0,15})(?:\.[0-9]{1,17})?)[$
 def digests_in(values: Iterable[Any]) -> list[str]:
     """What to remember of these texts and numbers: of their first words, up to the limit. The order tells nothing."""
     found: set[str] = set()
-    room = limits.SEEN_VALUES_PER_FIELD
+    room, characters = limits.SEEN_VALUES_PER_FIELD, _SCANNED_CHARACTERS
     for value in values:
         if type(value) in (int, float) and not is_rounded(value):
             found.update((_number_digest(value), _digest(as_text(value))))
             room -= 1
         elif type(value) is str:
-            spans = list(islice(_spans(value), room))
+            spans = list(islice(_spans(value, characters), room))
+            characters -= len(value)
             found.update(map(_digest, _runs(value, spans, range(1, RUN + 1))))
             numbers = (_NUMBER.fullmatch(value, start, end) for start, end in spans)
             found.update(_number_digest(float(number[1])) for number in numbers if number)
             found.add(_digest(value))
             room -= max(1, len(spans))
-        if room <= 0:
+        if room <= 0 or characters <= 0:
             break
     return sorted(found)
 
@@ -53,14 +55,16 @@ def ways_to_stand(value: Any) -> Iterator[list[str]]:
         yield [_number_digest(value)]
     elif type(value) is str and value:
         yield [_digest(value)]
-        spans = list(_spans(value)) if len(value) <= limits.PATH_CHARACTERS else []
+        spans = list(_spans(value, len(value))) if len(value) <= limits.PATH_CHARACTERS else []
         if len(spans) > RUN and (spans[0][0], spans[-1][1]) == (0, len(value)):
             yield list(map(_digest, _runs(value, spans, [RUN])))
 
 
-def _spans(text: str) -> Iterator[tuple[int, int]]:
-    """Where each word begins and ends, without the punctuation around it."""
-    for match in islice(_WORD.finditer(text), limits.ARGUMENT_VALUES):
+def _spans(text: str, limit: int) -> Iterator[tuple[int, int]]:
+    """Where each word within the first `limit` characters begins and ends, without the punctuation around it."""
+    if len(text) > limit:  # Half of a word is another word, so the cut falls on white space.
+        limit = max(0, *(text.rfind(space, 0, limit) for space in " \n"))
+    for match in _WORD.finditer(text, 0, limit):
         word = match[0].lstrip(_BEFORE)
         start = match.end() - len(word)
         word = word.rstrip(_AFTER)

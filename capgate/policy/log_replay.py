@@ -108,7 +108,9 @@ class LogReplay:
             if not in_force.reads_prompts:
                 self._unrecorded_prompts.add(record.session)
             with suppress(Denial):
-                simulator.start_turn(self._candidate or in_force, record.session, record.chosen, record.time)
+                simulator.start_turn(
+                    self._candidate or in_force, record.session, record.chosen, record.time, record.typed
+                )
 
     def _call(self, record: DecisionRecord, policy: Policy) -> Call:
         is_readable = isinstance(record.arguments, dict) and "*" not in record.redacted

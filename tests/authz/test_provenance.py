@@ -86,3 +86,9 @@ def test_a_denied_path_is_given_its_real_cause():
     assert "`paths`" in verdict_of(policy_of("args: {a: {not_path: ['**/.env']}}"), {"a": "/r/a"}).cause
     in_second_root = verdict_of(policy_of("args: {a: {path: ['**']}}"), {"a": "/second/a"}, files=Files("/r", ("a",)))
     assert "outside the first root" in in_second_root.cause
+
+
+def test_a_long_result_is_cut_between_words():
+    mail = Mail("{seen_in: {tool: s/read}}")
+    mail.read("first " + "a" * limits.REPORTED_RESULT_BYTES + " last")
+    assert mail.passing("first", "last") == ["first"]
