@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
-from authz.core.provenance import seen_values as seen_values
 from authz.policy import words
 from authz.policy.constraints import CHOSEN, TYPED, field_watched, seen_fact
 from authz.vocabulary import limits

@@ -24,6 +24,7 @@ from capgate.policy.unknowns import REDACTED, Gaps, rules_in_doubt, without_doub
 from capgate.policy.versions import Versions
 
 NO_START = "the start of its session is no longer in the log"
+ERASED = "its record was erased"
 BEFORE_POLICY = "its token or its session was refused before the policy was read"
 NOT_REPRODUCED = "the log does not hold all that the decision depended on"
 
@@ -77,6 +78,8 @@ class LogReplay:
 
     async def judge(self, record: DecisionRecord) -> Rerun:
         """Changes nothing."""
+        if record.erased:
+            return Rerun(None, ERASED)
         is_token_fault = record.reason is Reason.TOKEN_INVALID and record.rule != "issuers"
         if is_token_fault or record.reason in (Reason.TOKEN_EXPIRED, Reason.REVOKED) or not record.session:
             return Rerun(None, BEFORE_POLICY)

@@ -214,3 +214,28 @@ def test_for_the_demos_session_suggest_gives_a_profile_on_which_replay_flips_no_
     explained = policy_json(folder, "explain", first_call.split()[0])
     assert (explained["effect"], explained["remedy"], explained["notes"]) == ("allow", None, [])
     assert "public/handbook.txt" in [check["value"] for check in explained["checks"]]
+
+
+async def test_replay_knows_the_prompts_results_and_attributes_of_a_session(tmp_path):
+    written = """
+    profiles:
+      p:
+        when: principal.team == 'north'
+        tools:
+          web/search: {}
+          web/send: {args: {to: {any_of: [typed, {seen_in: {tool: web/search, when: args.query == 'team'}}]}}}
+    """
+    config = Config(write_project(tmp_path, written))
+    async with running_authz(config.path, pins_of(config)) as authz:
+        token = await authz.mint("p", sid="s-1", attributes={"team": "north"})
+        for query in ("team", "spam"):
+            search = await authz.check(token, "web/search", {"query": query})
+            report = decision_pb2.ReportOutcomeRequest(id=search.id, outcome=OUTCOMES.to_wire[Outcome.DONE])
+            report.result_json = ijson.dump([f"Ask {query}@a.example."])
+            await authz.connection.decisions.ReportOutcome(report)
+        await authz.operator.StartTurn(pb.StartTurnRequest(session="s-1", prompt="Mail bob@a.example!"))
+        recording, stage = await Recording.open(authz.connection), Stage(config)
+        for name, effect in (("team", "allow"), ("bob", "allow"), ("spam", "deny")):
+            decision = await authz.check(token, "web/send", {"to": f"{name}@a.example"})
+            judgement, doubt, _ = (await explain_decision(recording, stage, decision.id)).rerun
+            assert (decision.effect, judgement.verdict.effect, doubt) == (effect, effect, "")
