@@ -8,10 +8,11 @@ from starlette.responses import Response
 
 from authz.client.wire import APPROVAL_STATES, plain
 from authz.formats.ijson import JsonObject
+from authz.formats.text import quoted
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary import limits
 from authz.vocabulary.approval_states import ApprovalState
-from authz.vocabulary.errors import Refused
+from authz.vocabulary.errors import NotFound, Refused
 from capgate.console.access import Visitor
 from capgate.console.authz_link import AuthzLink
 from capgate.console.rendering import Renderer
@@ -45,7 +46,11 @@ class ApprovalPages:
         )
 
     async def approval(self, request: Request, me: Visitor) -> Response:
-        shown = await approving.get_approval(me.operator, request.path_params["id"])
+        id = request.path_params["id"]
+        try:
+            shown = await approving.get_approval(me.operator, id)
+        except NotFound:
+            raise NotFound(f"There is no request {quoted(id)}, or it is not yours to decide.") from None
         has_decided = "decided" in request.query_params
         return self._renderer.page(
             request,

@@ -29,6 +29,17 @@ def inline(text: str) -> Markup:
     )
 
 
+def excerpt(text: str) -> Markup:
+    """Part of a value, with its line breaks spelt out."""
+    return _line(text, Markup())
+
+
+def brief(value: Any, max_characters: int) -> Markup:
+    """A value as one line of JSON, cut short if it is long."""
+    text = json.dumps(value, ensure_ascii=False)
+    return inline(text if len(text) <= max_characters else f"{text[: max_characters - 1]}…")
+
+
 def typed(text: str) -> Markup:
     """What a person wrote, such as the reason for a rejection."""
     return Markup("<bdi>{}</bdi>").format(prose(text))

@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.staticfiles import StaticFiles
 
-from authz.formats.text import quoted, visible
+from authz.formats.text import visible
 from authz.formats.times import format_time
 from authz.vocabulary import limits
 from capgate.console import markup
@@ -43,7 +43,8 @@ class Renderer:
             "typed": markup.typed,
             "clock": clock,
             "relative": relative,
-            "quoted": quoted,
+            "excerpt": markup.excerpt,
+            "brief": markup.brief,
             "number": "{:,}".format,
             "standing": approval_text.standing,
             "progress": approval_text.progress,

@@ -1,6 +1,7 @@
 """`capgate serve console`: two replicas behind one address and a path prefix, with a real provider and browser."""
 
 import asyncio
+import re
 import uuid
 from contextlib import AsyncExitStack
 from types import SimpleNamespace
@@ -8,8 +9,11 @@ from types import SimpleNamespace
 import httpx2
 import pytest
 from playwright.async_api import expect
+from starlette.requests import Request
+from starlette.responses import Response
 
 from authz.v1 import operator_pb2 as pb
+from capgate.console.cookies import SealedCookies
 from tests.operator.browser import Relay, running
 from tests.operator.service import running_service
 from tests.support.cli import capgate
@@ -164,13 +168,45 @@ async def test_a_code_from_another_sign_in_is_refused_and_recorded(site, page, c
     assert any([message.encode() in record.body_json async for each in log for record in each.records])
 
 
+async def test_a_copy_of_the_cookie_ends_with_the_id_token(site):
+    site.provider.change(ttl={"IdToken": 5})
+    async with httpx2.AsyncClient(timeout=60) as http:
+        asked = (await http.get(site.url)).headers["location"]
+        finished = await http.get(await asyncio.to_thread(site.provider.sign_in, asked, "admin"))
+    site.provider.change(ttl={})
+    copy = {"Cookie": "; ".join(f"{name}={value}" for name, value in finished.cookies.items())}
+
+    async def is_sent_to_sign_in():
+        await asyncio.sleep(0.5)
+        return (await get(site.proxy.port, "/capgate/", headers=copy)).is_redirect
+
+    assert (await get(site.proxy.port, "/capgate/", headers=copy)).status_code == 200
+    await eventually(is_sent_to_sign_in)
+
+
+@pytest.mark.parametrize(("url", "prefix"), [("https://a.example", "__Host-"), ("https://a.example/b", "__Secure-")])
+def test_over_https_a_cookie_is_secure_and_good_for_one_purpose(url, prefix):
+    response = Response()
+    SealedCookies(SECRET, url).write(Request({"type": "http", "headers": []}), response, "one", {"a": 1}, 2**32)
+    cookie, *attributes = response.headers["set-cookie"].split("; ")
+
+    def read(cookie, name="one", secret=SECRET):
+        request = Request({"type": "http", "headers": [(b"cookie", cookie.encode())]})
+        return SealedCookies(secret, url).read(request, name)
+
+    assert cookie.startswith(prefix) and "Secure" in attributes
+    assert read(cookie) == {"a": 1}
+    assert read(cookie, secret="another") is None
+    assert read(cookie.replace("-one.", "-two."), "two") is None
+
+
 async def test_an_expired_sign_in_loses_nothing_that_was_typed(site, page):
     id = await site.service.ask("notes/send")
-    site.provider.change(ttl={"IdToken": 8})
     await page.goto(f"{site.url}/approvals/{id}")
     await sign_in(page, "manager")
-    site.provider.change(ttl={})
     await page.get_by_label("Reason").fill(REASON)
+
+    await page.context.clear_cookies(name=re.compile("capgate"))  # The browser does this when the token expires.
 
     await expect(page.locator("#offline")).to_contain_text("Your sign-in has expired")
     await page.get_by_label("Reason").press("Enter")
