@@ -14,6 +14,7 @@ from tests.support.waiting import eventually
 from tests.tool_server.harness import STUB, Site, decision, node_server, reason, received, text
 from tool_server.files.lock import ReadWriteLock
 from tool_server.files.names import is_within
+from tool_server.settings import Paths
 
 PUBLIC = {"path": ["public/**"], "not_path": ["**/.env*"]}
 PATH_TOOLS = {
@@ -163,6 +164,35 @@ async def test_what_no_rule_can_see_is_refused_even_when_everything_is_granted(s
             assert reason(await session.call_tool(*call)) == "argument_not_allowed", call
         assert received(site.folder) == []
         assert reason(await session.call_tool("look", {"path": "private"})) == "allowed"
+
+
+async def test_paths_deny_holds_for_every_tool_and_grants_nothing(make_site, tmp_path):
+    root = tmp_path / "project"
+    lay_out(root)
+    (root / "public/to-env").symlink_to(".env")
+    (root / "public/.env.link").symlink_to("a.txt")
+    (root / "draft").mkdir()
+    (root / "draft/key").touch()
+    arguments = [{"name": "path", "folders": True}, "value"]
+    paths = {"root": "project", "args": arguments, "deny": ["**/.env*", "private/**", "live/key", f"{NFC}.txt"]}
+    site = await make_site({"stub": {"command": STUB, "paths": paths}}, {"stub/echo": {}, "stub/look": {}})
+    names = [".env", "public/.ENV", "new/.env.local", "public/to-env", "public/.env.link", "PRIVATE/a", "public/dir/a"]
+    refused = [(tool, {"path": name}) for tool in ("echo", "look") for name in [*names, f"{NFD}.txt", "live/key."]]
+    refused += [("echo", {"path": "public"}), ("echo", {"path": "draft", "value": "live"})]
+    async with site.session() as session:
+        for call in refused:
+            result = await session.call_tool(*call)
+            assert reason(result) == "argument_not_allowed" and "paths.deny" in text(result), call
+        assert reason(await session.call_tool("ask", {"path": "public/a.txt"})) == "tool_not_granted"
+        assert received(site.folder) == []
+        for call in [("look", {"path": "public"}), ("echo", {"path": "draft", "value": "old"})]:
+            assert reason(await session.call_tool(*call)) == "allowed", call
+
+
+@pytest.mark.parametrize("glob", ["secrets/", "~/.ssh/**", "**.env", "*.{pem,key}", "${HOME}/a", "{ticket}/**"])
+def test_a_deny_glob_that_would_match_nothing_is_an_error(glob):
+    with pytest.raises(ValueError, match="The glob"):
+        Paths.model_validate({"root": ".", "args": ["path"], "deny": [glob]})
 
 
 async def test_a_denial_tells_nothing_of_what_is_on_disk_outside_the_grant(site):

@@ -16,6 +16,7 @@ from authz.system import platform
 from authz.v1 import decision_pb2 as pb
 from authz.vocabulary import limits
 from authz.vocabulary.reasons import Denial, Reason
+from tool_server.files.denied import DeniedPaths
 from tool_server.files.disk import Disk
 from tool_server.files.names import folded, is_within
 from tool_server.settings import PathArgument, Paths, Servers
@@ -33,6 +34,7 @@ class FileGuard:
         self._arguments = sorted(paths.args, key=lambda argument: argument.relative_to is not None)
         self._bases = {argument.relative_to for argument in paths.args}
         self._roots = roots
+        self._denied = DeniedPaths(paths.deny, roots)
         self._timeout = timeout
         self._disk = disk
 
@@ -51,6 +53,7 @@ class FileGuard:
     def resolve(self, arguments: JsonObject, writes: bool) -> Denial | None:
         """Replaces each path in place. It goes on after a refusal, so that authz can still judge them all."""
         refusals: list[Denial] = []
+        changed: list[str] = []
         self._disk.own.refresh()
         for argument in self._arguments:
             base = arguments.get(argument.relative_to or "") if argument.relative_to else None
@@ -64,11 +67,13 @@ class FileGuard:
                 value, fault = self._resolve(value, start, argument, writes)
                 if fault:
                     refusals.append(Denial(Reason.ARGUMENT_NOT_ALLOWED, f"Argument {quoted(argument.name)} {fault}."))
+                elif argument.name not in self._bases and (writes or argument.wildcards):
+                    changed.append(value)
                 return value
 
             for steps in possible_steps(argument.name):
                 replace_at(arguments, steps, resolve_one)
-        return refusals[0] if refusals else None
+        return refusals[0] if refusals else self._denied.refusal_of_contents(changed)
 
     def resolve_readable(self, argument: str, value: str) -> str:
         """For a path that is only read, and is not in one of `paths.args`. Raises a Denial."""
@@ -89,6 +94,8 @@ class FileGuard:
             home = Path(value).expanduser() if value == "~" or value.startswith(("~/", f"~{os.sep}")) else value
             path = os.path.realpath(Path(start, home))
             path.encode()
+            if self._denied.includes(path) or self._denied.includes(os.path.normpath(Path(start, home))):
+                return path, "is a path that `paths.deny` withholds from this server"
             return path, self._fault(value, path, argument, writes)
         except (OSError, ValueError, RuntimeError):
             return value, _OUT_OF_REACH

@@ -1,0 +1,60 @@
+"""`paths.deny`: the paths that no tool of a server may be given."""
+
+import os
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from authz.formats.globs import Pattern, Segments, could_match, folded_pattern, pattern_of, split_glob
+from authz.vocabulary import limits
+from authz.vocabulary.reasons import Denial, Reason
+from tool_server.files.names import is_within
+
+
+class DeniedPaths:
+    def __init__(self, globs: list[str], roots: list[str]) -> None:
+        self._roots = roots
+        self._absolute: list[Pattern] = []
+        self._relative: list[Pattern] = []
+        for is_absolute, body in map(split_glob, globs):
+            (self._absolute if is_absolute else self._relative).append(folded_pattern(pattern_of(body)))
+
+    def includes(self, path: str) -> bool:
+        """The path must be absolute, with no `..` in it."""
+        if not (self._absolute or self._relative):
+            return False
+        segments = _segments(path)
+        in_roots = [segments[len(_segments(root)) :] for root in self._roots if is_within(path, root)]
+        return could_match(self._absolute, [segments]) or could_match(self._relative, in_roots)
+
+    def refusal_of_contents(self, paths: list[str]) -> Denial | None:
+        """For the paths of one call that writes. It may move what any of them holds into any other."""
+        if not (self._absolute or self._relative):
+            return None
+        try:
+            for count, name in enumerate((name for path in paths for name in _names_below(path)), 1):
+                if count * len(paths) > limits.CHECKED_ITEMS:
+                    return _refusal("holds too many files to compare with `paths.deny`")
+                if any(self.includes(str(PurePath(path, name))) for path in paths):
+                    return _refusal("holds a path that `paths.deny` withholds, or would once it is moved")
+        except (OSError, RecursionError):
+            return _refusal("cannot be read, so it may hold a path that `paths.deny` withholds")
+        return None
+
+
+def _names_below(path: str) -> Iterator[str]:
+    """Everything in a folder, relative to it. Links are not followed."""
+    if not os.path.isdir(path):  # noqa: PTH112 - never raises
+        return
+    with os.scandir(path) as entries:
+        for entry in entries:
+            yield entry.name
+            if entry.is_dir(follow_symlinks=False):
+                yield from (f"{entry.name}/{name}" for name in _names_below(entry.path))
+
+
+def _segments(path: str) -> Segments:
+    return tuple(filter(None, PurePath(path).as_posix().split("/")))
+
+
+def _refusal(fault: str) -> Denial:
+    return Denial(Reason.ARGUMENT_NOT_ALLOWED, f"A folder in this call {fault}. Name each file.")
