@@ -1,17 +1,43 @@
-"""The server lists of Claude Desktop, Claude Code, Cursor and VS Code, read into one shape."""
+"""The server lists in a client's file, read into one shape."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from itertools import pairwise
+from pathlib import Path, PureWindowsPath
+from typing import Any, NamedTuple
 
 from authz.formats.text import quoted, visible
 from authz.vocabulary.errors import ConfigError, did_you_mean
-from capgate.setup.jsonc import read_jsonc
+from capgate.setup.dialects import (
+    CLAUDE_CODE,
+    CODEX,
+    COMMON,
+    OPENCODE,
+    VS_CODE,
+    ZED,
+    Dialect,
+    dialect_of,
+    object_at,
+    value_at,
+)
+from capgate.setup.documents import read_document
 from capgate.setup.settings_files import project_switches, user_switches
-from capgate.setup.switches import Switches, settings_switches
+from capgate.setup.switches import Switches, first_source, settings_switches
 
-_PROJECT_FOLDERS = (".vscode", ".cursor")
+_PROJECT_FOLDERS = (
+    ".vscode",
+    ".cursor",
+    ".gemini",
+    ".qwen",
+    ".codex",
+    ".zed",
+    ".roo",
+    ".opencode",
+    ".amazonq",
+    ".devcontainer",
+)
+_SECTIONS = [dialect.section[0] for dialect in (COMMON, VS_CODE, CODEX, ZED, OPENCODE)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,73 +49,116 @@ class Listed:
     workspace: Path | None
     """The folder that the client starts it in, if the file tells."""
 
+    def is_capgate(self) -> bool:
+        words = self._words()
+        return (
+            "mcp" in words
+            and bool(self._option("--profile"))
+            and any(PureWindowsPath(word).stem == "capgate" for word in words)
+        )
+
+    def profile_in(self, config: Path) -> str | None:
+        """The profile that it runs, if it is Capgate with that config."""
+        is_ours = self.is_capgate() and os.path.realpath(self._option("--config") or config) == os.path.realpath(config)
+        return self._option("--profile") if is_ours else None
+
+    def _words(self) -> list[str]:
+        values = [object_at(self.entry).get(key) for key in ("command", "args")]
+        words = (word for value in values for word in (value if isinstance(value, list) else [value]))
+        return [word for word in words if isinstance(word, str) and "\0" not in word]
+
+    def _option(self, flag: str) -> str | None:
+        words = [part for word in self._words() for part in (word.split("=", 1) if word.startswith("--") else [word])]
+        return next((value for word, value in pairwise(words) if word == flag), None)
+
 
 class ServerList(NamedTuple):
     """What the client lists in one place: everywhere, or in one of Claude Code's projects."""
 
     project: str | None
+    own: list[Listed]
     servers: list[Listed]
+    """A project's own, and the user-wide ones that it does not replace."""
     switches: Switches
 
     def why_off(self, listed: Listed) -> str | None:
         return self.switches.why_off(listed.name, listed.entry)
 
+    def restricts_more(self, other: "ServerList", listed: Listed, tools: Iterable[str]) -> bool:
+        def is_off(where: ServerList, tool: str) -> bool:
+            return bool(where.why_off(listed) or first_source(where.switches.tools_off, listed.name, tool))
+
+        return any(is_off(self, tool) and not is_off(other, tool) for tool in tools)
+
 
 class ClientFile(NamedTuple):
     path: Path
-    key: Literal["mcpServers", "servers"]
+    dialect: Dialect
+    workspace: Path | None
+    """The project that the whole file belongs to."""
     lists: list[ServerList]
     inputs: dict[str, dict[str, Any]]
     """By id, the values that VS Code asks its user for."""
 
-    @property
-    def expands_variables(self) -> bool:
-        return self.path.name != "claude_desktop_config.json"
-
 
 def read_client_file(path: Path) -> ClientFile:
-    name, data = visible(str(path)), read_jsonc(path)
+    name, data = visible(str(path)), read_document(path)
 
-    def object_at(holder: dict[str, Any], key: str) -> dict[str, Any]:
-        if not isinstance(value := holder.get(key) or {}, dict):
-            raise ConfigError(f"{name}: {quoted(key)} must be an object, in braces. Mend it in the client's file.")
+    def required_object(holder: Any, *keys: str) -> dict[str, Any]:
+        if not isinstance(value := value_at(holder, keys) or {}, dict):
+            raise ConfigError(f"{name}: {quoted(keys[-1])} must be an object, in braces. Mend it in the client's file.")
         return value
 
     if not isinstance(data, dict):
         raise ConfigError(f'{name}: this is not a client\'s file, which is an object with "mcpServers" or "servers".')
-    absolute = Path(os.path.abspath(path))  # noqa: PTH100 - a linked file still belongs to this project
-    switches = settings_switches(data, path) + user_switches(absolute)
-    data = object_at(data, "mcp") or data  # VS Code's settings.json
     if data.get("servers") and data.get("mcpServers"):
         raise ConfigError(f'{name}: has both "mcpServers" and "servers". Keep the one that your client reads.')
-    key: Literal["mcpServers", "servers"] = "servers" if data.get("servers") else "mcpServers"
-
-    workspace = _workspace_of(absolute)
+    absolute = Path(os.path.abspath(path))  # noqa: PTH100 - a linked file still belongs to this project
+    dialect = dialect_of(absolute, data)
+    workspace = _workspace_of(absolute, dialect)
+    switches = user_switches(dialect, absolute, data)
     if workspace:
-        switches += project_switches(absolute, workspace)
-    everywhere = {server: Listed(server, entry, workspace) for server, entry in object_at(data, key).items()}
-    lists = [ServerList(None, list(everywhere.values()), switches)] if everywhere else []
-    for folder in (projects := object_at(data, "projects")):
-        project = object_at(projects, folder)
-        own = {server: Listed(server, e, Path(folder)) for server, e in object_at(project, "mcpServers").items()}
-        added = settings_switches(project, path) + project_switches(absolute, Path(folder))
+        switches += project_switches(dialect, absolute, workspace)
+
+    entries = required_object(data, *dialect.section)
+    everywhere = {server: Listed(server, entry, workspace) for server, entry in entries.items()}
+    lists = [ServerList(None, [*everywhere.values()], [*everywhere.values()], switches)] if everywhere else []
+    # Codex also has `projects`, which holds no servers.
+    for folder in required_object(data, "projects") if dialect in (CLAUDE_CODE, COMMON) else ():
+        project = required_object(data, "projects", folder)
+        own = {server: Listed(server, e, Path(folder)) for server, e in required_object(project, "mcpServers").items()}
+        added = settings_switches(project, path) + project_switches(dialect, absolute, Path(folder))
         turns_off = any(added.why_off(listed.name, listed.entry) for listed in everywhere.values())
-        if own or turns_off or added.tools_off or added.tools_asked:
-            lists.append(ServerList(folder, list((everywhere | own).values()), switches + added))
+        if own or turns_off or added.tools_off or added.tools_asked or added.files_off:
+            lists.append(ServerList(folder, [*own.values()], [*(everywhere | own).values()], switches + added))
     if not any(each.servers for each in lists):
-        hints = (f" It has {quoted(k)}.{hint}" for k in data if k != key and (hint := did_you_mean(k, [key])))
+        unknown = (key for key in data if key not in _SECTIONS)
+        hints = (
+            f" It has {quoted(key)}.{hint}"
+            for key in unknown
+            if (hint := did_you_mean(key, _same_letters(key) or _SECTIONS))
+        )
         advice = next(hints, " Name the file that holds the client's servers.")
-        raise ConfigError(f'{name}: lists no servers under "mcpServers" or "servers".{advice}')
-    inputs = {str(each.get("id")): each for each in _list_at(data, "inputs") if isinstance(each, dict)}
-    return ClientFile(path, key, lists, inputs)
+        raise ConfigError(
+            f"{name}: lists no servers in a known form, under {', '.join(map(quoted, _SECTIONS))}.{advice}"
+        )
+    declared = value_at(data, (*dialect.section[:-1], "inputs"))
+    inputs = (
+        {str(each.get("id")): each for each in declared if isinstance(each, dict)} if isinstance(declared, list) else {}
+    )
+    return ClientFile(path, dialect, workspace, lists, inputs)
 
 
-def _list_at(holder: dict[str, Any], key: str) -> list[Any]:
-    return value if isinstance(value := holder.get(key), list) else []
+def _same_letters(key: str) -> list[str]:
+    return [section for section in _SECTIONS if section.lower() == key.lower()]
 
 
-def _workspace_of(path: Path) -> Path | None:
+def _workspace_of(path: Path, dialect: Dialect) -> Path | None:
     folder = path.parent
-    if folder.name in _PROJECT_FOLDERS and folder.parent != Path.home():
-        return folder.parent
-    return folder if path.name == ".mcp.json" else None
+    if folder.parts[-2:] == (".kiro", "settings"):
+        folder = folder.parent
+    if folder.name in (*_PROJECT_FOLDERS, ".kiro"):
+        return folder.parent if folder.parent.resolve() != Path.home().resolve() else None
+    if dialect.client == OPENCODE.client:
+        return folder if folder.name != "opencode" else None
+    return folder if path.name == ".mcp.json" or path.suffix == ".code-workspace" else None

@@ -3,13 +3,17 @@
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from authz.formats.ijson import JsonObject
 from authz.formats.text import visible
+from authz.formats.tools import GET_PROMPT, READ_RESOURCE, is_reserved
+from capgate.setup.denied_files import path_constraints
 from capgate.setup.entries import Server
 from capgate.setup.paths import path_arguments
-from capgate.setup.treatment import Treatment, is_deferred_only, treatment
+from capgate.setup.treatment import Treatment, grantable, is_deferred_only, treatment
 from capgate.yamltext import inline, string_literal
 from tool_server.files.kinds import ArgumentKind, kind_of
 
+APPROVAL_WAIT_SECONDS = 45
 _DESCRIPTION_CHARACTERS = 100
 _COMMENT_WIDTH = 116
 
@@ -20,11 +24,13 @@ _SAMPLE_BOUNDS = {
     ArgumentKind.COMMAND: {"one_of": ["COMMAND"]},
 }
 
-_HEADER = """\
+_RESERVED_BOUNDS = {READ_RESOURCE: {"uri": {"one_of": ["URI"]}}, GET_PROMPT: {"name": {"one_of": ["PROMPT"]}}}
+
+_HEADER = f"""\
 # Made by `capgate init --from`, as a start. Review it:
 # - A tool is allowed if its server calls it read-only and each argument is harmless (a number, a choice, an id) or a
 #   path that `paths` bounds. "Read-only" is the server's own claim, which nothing checks.
-# - Any other call waits 45 seconds for you to approve it, in `capgate approvals watch`.
+# - Any other call waits {APPROVAL_WAIT_SECONDS} seconds for you to approve it, in `capgate approvals watch`.
 # - Delete the tools that you do not need, and narrow the rest with `args:`. Then run `capgate policy check`.
 
 version: 1
@@ -34,25 +40,41 @@ version: 1
 def config_text(servers: Sequence[Server], profiles: Mapping[str, Sequence[Server]], env_file: str | None) -> str:
     lines = [_HEADER]
     if env_file:
-        lines += [f"env_file: {env_file}    # the values of ${{NAME}}: private, and ignored by git", ""]
-    lines += ["servers:", *_indented(line for server in servers for line in _server(server))]
+        lines += [env_file_line(env_file), ""]
+    lines += ["servers:", *_indented(server_lines(servers))]
     if profiles:
         lines += ["", "profiles:"]
     for name, members in profiles.items():
-        grants = [line for server in members for tool in server.tools for line in _grant(server, tool)]
-        granted = any(line and not line.startswith("#") for line in grants)
-        lines += [f"  {inline(name)}:    # no budget, so that a session can last for days"]
-        lines += ["    tools:" if granted else "    tools: {}", *_indented(grants[:-1], 6), ""]
+        lines += [*_indented(profile_lines(name, members)), ""]
     return "\n".join(lines).rstrip() + "\n"
+
+
+def env_file_line(env_file: str) -> str:
+    return f"env_file: {env_file}    # the values of ${{NAME}}: private, and ignored by git"
+
+
+def server_lines(servers: Sequence[Server]) -> list[str]:
+    return [line for server in servers for line in _server(server)]
+
+
+def profile_lines(name: str, members: Sequence[Server]) -> list[str]:
+    grants = grant_lines(members)
+    granted = any(line and not line.startswith("#") for line in grants)
+    head = f"{inline(name)}:    # no budget, so that a session can last for days"
+    return [head, "  tools:" if granted else "  tools: {}", *_indented(grants, 4)]
+
+
+def grant_lines(members: Sequence[Server]) -> list[str]:
+    return [line for server in members for name in grantable(server) for line in _grant(server, name)][:-1]
 
 
 def _server(server: Server) -> Iterator[str]:
     if not server.settings:
         return
     lines = [f"{inline(server.name)}:", *(f"  {key}: {inline(value)}" for key, value in server.settings.items())]
-    if server.problem:
+    if server.problem and not server.needs_login:
         # Left in, it would hold up every session's start, and its names might clash once it does start.
-        yield "# This one did not start. Once it is mended: uncomment it, run `capgate pin`, and grant its tools."
+        yield "# This one did not start. Mend it in the client's file, and run `capgate init --from FILE --add`."
         yield from (f"# {line}" for line in lines)
         return
     yield from lines
@@ -63,36 +85,46 @@ def _server(server: Server) -> Iterator[str]:
 
 def _grant(server: Server, name: str) -> Iterator[str]:
     definition, tool = server.tools[name], inline(f"{server.name}/{name}")
+    treated, reserved = treatment(server, name), is_reserved(name, definition)
+    if not reserved:
+        yield from _about(definition)
+    denied = {} if reserved else path_constraints(server, definition)
+    bounds = [f"  args: {inline(denied)}", "  other_args: any"] if denied else []
+    if treated.kind == "withheld":
+        yield f"# {tool} is not granted: {visible(treated.why)}."
+    elif treated.kind == "allowed":
+        why = "only a list" if reserved else "read-only, by the server's own claim"
+        yield from [f"{tool}:{'' if bounds else ' {}'}    # {why}", *bounds]
+    else:
+        yield from _why_it_asks(treated, _RESERVED_BOUNDS.get(name) if reserved else None, denied)
+        yield from [f"{tool}:", *bounds]
+        terms = ["deferred: true" if is_deferred_only(definition) else f"wait: {APPROVAL_WAIT_SECONDS}s"]
+        if treated.only_if_given:
+            given = " || ".join(f"{string_literal(argument)} in args" for argument in treated.unbounded)
+            terms.append("when: '" + given.replace("'", "''") + "'")
+        yield f"  approval: {{{', '.join(terms)}}}"
+    yield ""
+
+
+def _about(definition: JsonObject) -> Iterator[str]:
     if description := " ".join(str(definition.get("description") or "").split()):
         cut = "…" if len(description) > _DESCRIPTION_CHARACTERS else ""
         yield f"# The server says: {string_literal(description[:_DESCRIPTION_CHARACTERS] + cut)}"
     if arguments := path_arguments(definition):
         yield f"# Likely paths: {', '.join(map(inline, arguments))}"
-    match treated := treatment(server, name):
-        case Treatment(kind="withheld"):
-            yield f"# {tool} is not granted: {visible(treated.why)}."
-        case Treatment(kind="allowed"):
-            yield f"{tool}: {{}}    # read-only, by the server's own claim"
-        case _:
-            yield from _why_it_asks(treated)
-            yield f"{tool}:"
-            terms = ["deferred: true" if is_deferred_only(definition) else "wait: 45s"]
-            if treated.only_if_given:
-                given = " || ".join(f"{string_literal(argument)} in args" for argument in treated.unbounded)
-                terms.append("when: '" + given.replace("'", "''") + "'")
-            yield f"  approval: {{{', '.join(terms)}}}"
-    yield ""
 
 
-def _why_it_asks(treated: Treatment) -> Iterator[str]:
+def _why_it_asks(treated: Treatment, sample: JsonObject | None, denied: JsonObject) -> Iterator[str]:
     if treated.why:
         yield f"# It asks because {visible(treated.why)}."
     if treated.unbounded:
         optional = {"optional": True} if treated.only_if_given else {}
-        bounds = {
+        bounds = sample or {
             name: _SAMPLE_BOUNDS.get(kind_of(name), {"pattern": "REGEX"}) | optional for name in treated.unbounded
         }
-        yield "# To bound it instead, fill in these two lines and put them in place of `approval`:"
+        bounds = {name: denied.get(name, {}) | bounds.get(name, {}) for name in denied | bounds}
+        replaced = "the lines below its name" if denied else "`approval`"
+        yield f"# To bound it instead, fill in these two lines and put them in place of {replaced}:"
         yield f"#   args: {inline(bounds)}"
         yield "#   other_args: any"
 

@@ -9,33 +9,47 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
+from authz.config.model import problems_of
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted
+from authz.formats.times import format_duration
 from authz.system import platform
 from authz.system.textfile import read_env_file
 from authz.vocabulary.errors import ConfigError
 from capgate.setup.clients import Listed
+from capgate.setup.dialects import object_at
+from capgate.setup.logins import oauth_settings
 from capgate.setup.relocation import WORK_FOLDER, anchored_value, anchored_word
 from capgate.setup.secrets import is_harmless, names_a_secret
-from capgate.setup.switches import TOOL_LISTS, Switches, ToolRule, entry_switches
+from capgate.setup.spellings import common_spelling, take_timeouts
+from capgate.setup.switches import TOOL_SWITCHES, Switches, ToolRule, entry_switches
 from capgate.setup.variables import Parts, Reference, Variables
+from capgate.setup.versions import version_warning
 from tool_server.files.names import is_within
+from tool_server.settings import ServerSettings
 
-_READ = {"type", "command", "args", "env", "envFile", "cwd", "url", "headers", "enabled", "isActive", *TOOL_LISTS}
+_READ = {
+    *("type", "disabled", "enabled", "isActive", *TOOL_SWITCHES),
+    *("command", "args", "env", "env_vars", "envFile", "cwd"),
+    *("url", "headers", "env_http_headers", "bearer_token_env_var", "oauth", "scopes", "authProviderType"),
+}
 # Keys that are known to forbid nothing. Any other might, so it makes every tool of its server ask.
 _RESTRICT_NOTHING = {
-    *("alwaysAllow", "autoApprove", "trust", "timeout", "initTimeout", "transport", "transportType", "watchPaths"),
+    *("alwaysAllow", "autoApprove", "trust", "watchPaths", "required", "supports_parallel_tool_calls", "alwaysLoad"),
+    *("timeout", "timeout.catalog", "oauth_resource", "settings", "remote", "codemode", "protocol"),
     *("name", "description", "icon", "version", "gallery", "dev", "source", "comment", "_comment", "$comment", "//"),
 }
-_OAUTH = "It logs in by OAuth, which Capgate does not support yet. Leave it in the client."
+_HELPER = "A program makes its headers. Add it by hand, with that program under `credentials:`."
+_ELSEWHERE = "The client runs it on another machine. Leave it in the client."
 _NOT_CARRIED_OVER = {
-    "disabled": "It is disabled in the client.",
-    "oauth": _OAUTH,
-    "auth": _OAUTH,
-    "headersHelper": "A program makes its headers, which Capgate does not support. Give it `headers`.",
+    "headersHelper": _HELPER,
+    "http_headers_helper": _HELPER,
+    "experimental_environment": _ELSEWHERE,
+    "environment_id": _ELSEWHERE,
     "sandboxEnabled": "It would lose VS Code's sandbox. Add it by hand, with `sandbox:`.",
 }
-_TRANSPORTS = (None, "stdio", "http", "streamable-http", "streamableHttp")
 _FLAG_WITH_VALUE = re.compile(r"(--?[a-z][a-z-]*=)(.*)", re.DOTALL)
 _NO_SECRET = re.compile(r"\W{0,3}|(Bearer|Basic|[Tt]oken) ")
 _UNPASSABLE = re.compile("[\0\ud800-\udfff]")
@@ -47,6 +61,8 @@ class Server:
     settings: JsonObject = field(default_factory=dict)
     """What goes under `servers:`."""
     client_name: str = ""
+    project: str | None = None
+    """The folder of the project that lists it."""
     roots: list[str] = field(default_factory=list)
     """The folders that its arguments name, which a file server was told to serve. Failing those, where it starts."""
     holds_config: bool = False
@@ -58,13 +74,28 @@ class Server:
     """How it differs from what the client ran."""
     ignored: list[str] = field(default_factory=list)
     """Keys of the client's that have no meaning here."""
+    may_be_sse: bool = False
+    """Whether its entry leaves the transport open."""
+    may_log_in: bool = False
+    """Whether the client would answer its demand for a login."""
     tools: dict[str, JsonObject] = field(default_factory=dict)
+    """All that is pinned: its tools, and the entries for its resources, prompts and instructions."""
+    capabilities: JsonObject = field(default_factory=dict)
     problem: str | None = None
     """Why it is left out."""
+    is_unwanted: bool = False
+    """Whether there is nothing to mend: it is off, is Capgate itself, or is in the config already."""
+    needs_login: bool = False
+    """Whether it is left out only until someone logs in."""
 
 
 def translate(name: str, listed: Listed, variables: Variables, config_folder: Path) -> Server:
-    server = Server(name, client_name=listed.name)
+    entry = object_at(listed.entry)
+    if entry.get("disabled") or any(entry.get(key) not in (None, True, "true") for key in ("enabled", "isActive")):
+        return Server(name, problem="It is disabled in the client.", is_unwanted=True)
+    if listed.is_capgate():
+        return Server(name, problem="It is Capgate itself. Leave it in the client.", is_unwanted=True)
+    server = Server(name, client_name=listed.name, project=str(listed.workspace) if listed.workspace else None)
     try:
         _Entry(server, listed, variables, config_folder).fill()
     except ConfigError as error:
@@ -77,7 +108,7 @@ class _Entry:
         if not isinstance(listed.entry, dict):
             raise ConfigError('Its entry is not an object. Give it a "command" or a "url".')
         self._server = server
-        self._entry: dict[str, Any] = {key: value for key, value in listed.entry.items() if value is not None}
+        self._entry = common_spelling(listed.entry)
         self._workspace = listed.workspace
         self._variables = variables
         self._config_folder = config_folder.resolve()
@@ -85,34 +116,96 @@ class _Entry:
     def fill(self) -> None:
         entry, server = self._entry, self._server
         for key, why in _NOT_CARRIED_OVER.items():
-            if entry.get(key):
+            if entry.get(key) and entry[key] != "local":
                 raise ConfigError(why)
-        if any(entry.get(key, True) not in (True, "true") for key in ("enabled", "isActive")):
-            raise ConfigError(_NOT_CARRIED_OVER["disabled"])
         server.switches = entry_switches(entry)
-        if entry.get("type") not in _TRANSPORTS:
-            raise ConfigError(f'Its "type" is {quoted(entry["type"])}. Capgate speaks "stdio" and "http" alone.')
+        if "command" not in entry and ("settings" in entry or entry.get("source") == "extension"):
+            raise ConfigError('An extension of the client starts it. Leave it there, or give it a "command".')
         if ("command" in entry) == ("url" in entry):
             raise ConfigError('It must have either a "command" or a "url". Give it one.')
         settings = self._process() if "command" in entry else self._endpoint()
-        server.settings = {key: value for key, value in settings.items() if value}
-        server.ignored = sorted(entry.keys() - _READ - _NOT_CARRIED_OVER.keys())
-        for key in server.ignored:
+        server.settings = {key: value for key, value in settings.items() if value} | self._timeouts()
+        try:
+            ServerSettings.model_validate(server.settings)
+        except ValidationError as error:
+            raise ConfigError(" ".join(what for _, what in problems_of(error))) from None
+        unknown = sorted(entry.keys() - _READ - _NOT_CARRIED_OVER.keys())
+        server.ignored += unknown
+        for key in unknown:
             if key not in _RESTRICT_NOTHING:
                 source = f"the unknown key {quoted(key)}, which may restrict it"
                 server.switches.tools_asked.append(ToolRule(source, lambda *_: True))
 
+    def _timeouts(self) -> JsonObject:
+        seconds = take_timeouts(self._entry, self._variables.dialect)
+        if seconds.get("start_timeout", 0) <= ServerSettings.model_fields["start_timeout"].default:
+            seconds.pop("start_timeout", None)  # A short one spared the client a wait, which Capgate does not have.
+        return {key: format_duration(value) for key, value in seconds.items()}
+
     def _endpoint(self) -> JsonObject:
-        url = self._parts(_text(self._entry["url"], "url").strip())
+        entry, server = self._entry, self._server
+        url = self._parts(_text(entry["url"], "url").strip())
         headers = {name: self._hidden(self._parts(value), name) for name, value in self._map("headers").items()}
-        return {"url": self._kept_if_harmless(url, "url"), "headers": headers}
+        headers |= {
+            name: self._hidden(parts, name) for name, parts in self._inherited(self._map("env_http_headers")).items()
+        }
+        if "bearer_token_env_var" in entry:
+            variable = _text(entry["bearer_token_env_var"], "bearer_token_env_var")
+            if not (token := self._variables.from_environment(variable)):
+                # People paste the token itself here, so the message does not repeat it.
+                raise ConfigError('The variable that its "bearer_token_env_var" names is not set here. Set it.')
+            headers["Authorization"] = f"Bearer {token.text}"
+        server.ignored += sorted(key for key in ("args", "env", "envFile", "cwd") if entry.get(key))
+        server.may_be_sse = entry.get("type") != "sse"
+        server.may_log_in = entry.get("oauth") is not False and "authorization" not in map(str.lower, headers)
+        looks_like_sse = not entry.get("type") and self._value_of(url).partition("?")[0].rstrip("/").endswith("/sse")
+        return {
+            "url": self._kept_if_harmless(url, "url"),
+            "transport": "sse" if entry.get("type") == "sse" or looks_like_sse else None,
+            "headers": headers,
+            "oauth": self._oauth(),
+        }
+
+    def _oauth(self) -> JsonObject | bool:
+        written, ignored = oauth_settings(self._entry, self._variables.dialect)
+        if written is None:
+            return False
+        if not self._server.may_log_in:
+            self._server.ignored.append("oauth")
+            return False
+        self._server.ignored += ignored
+        if "client_secret" in written and "issuer" not in written:
+            self._server.notes.append("Its `client_secret` needs an `issuer` beside it. `capgate login` prints which.")
+
+        def carried(key: str, value: Any) -> Any:
+            if key == "scopes" and isinstance(value, list):
+                return [carried("scope", each) for each in value]
+            parts = self._parts(_text(value, "oauth"))
+            return self._hidden(parts, key) if key == "client_secret" else _joined(parts)
+
+        return {key: carried(key, value) for key, value in written.items()} or True
+
+    def _inherited(self, variables: dict[str, str]) -> dict[str, Parts]:
+        """What Codex takes from its own environment. Like Codex, this passes over a variable that is not set."""
+        found = {name: self._variables.from_environment(variable) for name, variable in variables.items()}
+        if unset := [quoted(name) for name, reference in found.items() if not reference]:
+            self._server.notes.append(f"It does not get these, which have no value here: {', '.join(unset)}.")
+        return {name: ["", reference] for name, reference in found.items() if reference}
+
+    def _env_vars(self) -> dict[str, Parts]:
+        if not isinstance(listed := self._entry.get("env_vars", []), list):
+            raise ConfigError('Its "env_vars" must be a list of names. Mend the client\'s file.')
+        names = [_text(each.get("name") if isinstance(each, dict) else each, "env_vars") for each in listed]
+        return self._inherited({name: name for name in names})
 
     def _process(self) -> JsonObject:
         cwd = self._folder()
-        env = self._env_file() | {name: self._parts(value) for name, value in self._map("env").items()}
+        env = (
+            self._env_vars() | self._env_file() | {name: self._parts(value) for name, value in self._map("env").items()}
+        )
         words = self._words()
-        if "mcp" in words and "--profile" in words and any(Path(word).stem == "capgate" for word in words):
-            raise ConfigError("It is Capgate itself. Leave it in the client.")
+        if warning := version_warning(words):
+            self._server.notes.append(warning)
         # A wrapper such as mcp-remote expands, in its arguments, the variables that it is given.
         arguments = [self._variables.parts(word, self._workspace, env.keys() - os.environ.keys()) for word in words]
         origin = Path(cwd or Path.cwd())
@@ -208,7 +301,7 @@ class _Entry:
 
     def _kept_if_harmless(self, parts: Parts, label: str) -> str:
         if is_harmless("".join(part if isinstance(part, str) else "0" for part in parts)):
-            return "".join(part if isinstance(part, str) else part.text for part in parts)
+            return _joined(parts)
         return self._hidden(parts, label)
 
     def _hidden(self, parts: Parts, label: str) -> str:
@@ -220,6 +313,10 @@ class _Entry:
             return self._variables.env_file.hide(part, self._server.name, label)
 
         return "".join(map(hide, parts))
+
+
+def _joined(parts: Parts) -> str:
+    return "".join(part if isinstance(part, str) else part.text for part in parts)
 
 
 def _text(value: Any, key: str) -> str:

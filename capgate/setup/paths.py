@@ -1,8 +1,10 @@
 """Telling, from names and schemas, which arguments of a server's tools are files on this machine."""
 
+from collections.abc import Container
 from typing import Any
 
 from authz.formats.ijson import JsonObject
+from authz.formats.tools import tools_among
 from capgate.setup.entries import Server
 from tool_server.files.kinds import ArgumentKind, kind_of, words_of
 
@@ -32,11 +34,30 @@ def found_paths(server: Server) -> JsonObject | None:
     """The `paths:` setting of a local server."""
     if "command" not in server.settings:
         return None
-    tools = server.tools.values()
+    tools = tools_among(server.tools).values()
     # `paths` makes a value absolute, which would garble a path inside a repository on GitHub or a bucket.
     remote = {name for tool in tools if _is_about_a_remote_store(tool) for name in path_arguments(tool)}
     arguments = dict.fromkeys(name for tool in tools for name in path_arguments(tool) if name not in remote)
-    return {"root": server.roots, "args": list(arguments)} if arguments else None
+    entries = [
+        _path_entry(name, [tool for tool in tools if name in path_arguments(tool)], arguments) for name in arguments
+    ]
+    return {"root": server.roots, "args": entries} if entries else None
+
+
+def declared_paths(server: Server, definition: JsonObject) -> list[str]:
+    """The arguments of this tool that are listed under its server's `paths`."""
+    entries = server.settings.get("paths", {}).get("args", ())
+    names = (entry["name"] if isinstance(entry, dict) else entry for entry in entries)
+    return [name for name in names if name in _properties(definition)]
+
+
+def _path_entry(name: str, tools: list[JsonObject], declared: Container[str]) -> JsonObject | str:
+    """A tool works in a folder such as `repo_path`, which is never empty, and its other paths start there."""
+    if kind_of(name) is ArgumentKind.WORKPLACE:
+        return {"name": name, "folders": True}
+    shared = set.intersection(*(set(path_arguments(tool)) for tool in tools))
+    bases = [each for each in shared if each in declared and kind_of(each) is ArgumentKind.WORKPLACE]
+    return {"name": name, "relative_to": bases[0]} if len(bases) == 1 else name
 
 
 def _is_about_a_remote_store(definition: JsonObject) -> bool:

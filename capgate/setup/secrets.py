@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from itertools import count
 
 _WORD = re.compile(r"([A-Z]?[a-z]{1,19}){0,3}|[A-Z]{1,12}|[a-z]{1,12}[0-9][a-z]{0,3}|v?[0-9]{1,5}")
@@ -37,8 +37,8 @@ def unique(name: str, is_taken: Callable[[str], bool], joint: str = "_") -> str:
 class EnvFile:
     """The values that the config refers to as `${NAME}`."""
 
-    def __init__(self, reserved: Container[str]) -> None:
-        self.values: dict[str, str] = {}
+    def __init__(self, reserved: Container[str], saved: Mapping[str, str]) -> None:
+        self.values = dict(saved)
         self._reserved = reserved
 
     def hide(self, value: str, *words: str) -> str:
@@ -48,9 +48,9 @@ class EnvFile:
 
     def share(self, name: str, value: str) -> str:
         """A reference to a variable that has its name already."""
-        self.values[name] = value
+        if self.values.setdefault(name, value) != value:
+            return self.hide(value, name)  # Another server depends on the saved value.
         return f"${{{name}}}"
 
-    def text(self) -> str:
-        lines = [f'{name}="{value.translate(_ESCAPES)}"' for name, value in self.values.items()]
-        return "\n".join(["# Values for the ${NAME} references in the config. Keep this file private.", *lines, ""])
+    def lines(self, names: Container[str]) -> list[str]:
+        return [f'{name}="{value.translate(_ESCAPES)}"' for name, value in self.values.items() if name in names]

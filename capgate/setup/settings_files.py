@@ -1,4 +1,4 @@
-"""The other files in which a client keeps what is turned off."""
+"""The files in which a client keeps what is turned off."""
 
 import os
 from pathlib import Path
@@ -6,35 +6,56 @@ from typing import Any
 
 from authz.formats.text import visible
 from authz.vocabulary.errors import ConfigError
-from capgate.setup.jsonc import read_jsonc
-from capgate.setup.switches import Switches, settings_switches
+from capgate.setup.dialects import CLAUDE_CODE, CODEX, CURSOR, GEMINI, OPENCODE, ZED, Dialect
+from capgate.setup.documents import read_document
+from capgate.setup.ordered_rules import gemini_policy_switches, opencode_switches, zed_switches
+from capgate.setup.switches import ServerRule, Switches, settings_switches
 
 _MANAGED_FOLDERS = ("/etc/claude-code", "/Library/Application Support/ClaudeCode", "C:/Program Files/ClaudeCode")
+_GEMINI_FOLDERS = ("/etc/gemini-cli", "/Library/Application Support/GeminiCli", "C:/ProgramData/gemini-cli")
 
 
-def user_switches(client_file: Path) -> Switches:
-    """What holds in every project."""
+def user_switches(dialect: Dialect, client_file: Path, data: dict[str, Any]) -> Switches:
+    """What holds in every project. `data` is what the client's file holds."""
     home, folder = Path.home(), client_file.parent
-    if _is_claude_code(client_file):
-        managed = [path for path in map(Path, _MANAGED_FOLDERS) if path.is_absolute()]
+    settings = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")
+    if dialect.client == OPENCODE.client:
+        files = [settings / "opencode" / name for name in ("config.json", "opencode.json", "opencode.jsonc")]
+        layers = [(file, found) for file in files if file != client_file and (found := _read(file))]
+        return opencode_switches([*layers, (client_file, data)])
+    if dialect is ZED:
+        file = client_file if "agent" in data or folder.name != ".zed" else settings / "zed/settings.json"
+        return zed_switches(_read(file), file)
+    if dialect is CODEX:
+        return Switches()  # Each server's entry has its own switches.
+    own = settings_switches(data, client_file)
+    if dialect.client == CLAUDE_CODE.client:
+        managed = _absolute(_MANAGED_FOLDERS)
         files = [Path(os.environ.get("CLAUDE_CONFIG_DIR") or home / ".claude", "settings.json")]
         files += [folder / ".claude/settings.json"] if client_file.name == ".claude.json" else []
         files += [path / "managed-settings.json" for path in managed]
         files += [file for path in managed for file in sorted(path.glob("managed-settings.d/*.json"))]
-        return _read_all(files)
-    if folder.name == ".cursor":
-        return _read_all([home / ".cursor/cli-config.json", folder / "cli-config.json", folder / "cli.json"])
-    if folder.name == ".gemini":
-        file = home / ".gemini/mcp-server-enablement.json"
-        off = [name for name, state in _read(file).items() if isinstance(state, dict) and not state.get("enabled")]
-        others = {home / ".gemini/settings.json"} - {client_file}
-        return settings_switches({"excludeMCPServers": off}, file) + _read_all(list(others))
-    return Switches()
+        return own + _read_all(files)
+    if dialect is CURSOR:
+        folders = (home / ".cursor", settings / "cursor", Path(os.environ.get("CURSOR_CONFIG_DIR") or folder), folder)
+        return own + _read_all([*(each / "cli-config.json" for each in folders), folder / "cli.json"])
+    if dialect is GEMINI:
+        return own + _gemini_switches(home / (".qwen" if folder.name == ".qwen" else ".gemini"), client_file)
+    return own
 
 
-def project_switches(client_file: Path, project: Path) -> Switches:
+def _gemini_switches(user_folder: Path, client_file: Path) -> Switches:
+    file, folders = user_folder / "mcp-server-enablement.json", [user_folder, *_absolute(_GEMINI_FOLDERS)]
+    off = {name.lower() for name, state in _read(file).items() if isinstance(state, dict) and not state.get("enabled")}
+    switches = Switches([ServerRule(visible(str(file)), lambda server, _: server.lower().strip() in off)])
+    for policies in (folder / "policies" for folder in folders):
+        switches += gemini_policy_switches([*map(_read, sorted(policies.glob("*.toml")))], policies)
+    return switches + _read_all([each for folder in folders if (each := folder / "settings.json") != client_file])
+
+
+def project_switches(dialect: Dialect, client_file: Path, project: Path) -> Switches:
     """What Claude Code adds in one project."""
-    if not _is_claude_code(client_file):
+    if dialect.client != CLAUDE_CODE.client:
         return Switches()
     switches = _read_all([project / ".claude/settings.json", project / ".claude/settings.local.json"])
     if client_file.name == ".mcp.json":
@@ -46,8 +67,9 @@ def project_switches(client_file: Path, project: Path) -> Switches:
     return switches
 
 
-def _is_claude_code(client_file: Path) -> bool:
-    return client_file.name in (".claude.json", ".mcp.json", "managed-mcp.json")
+def _absolute(folders: tuple[str, ...]) -> list[Path]:
+    """Those that are meant for this system."""
+    return [path for path in map(Path, folders) if path.is_absolute()]
 
 
 def _read_all(files: list[Path]) -> Switches:
@@ -58,6 +80,6 @@ def _read(file: Path) -> dict[str, Any]:
     """A file that cannot be read stops the import, since what it turns off would otherwise be granted."""
     if not os.path.exists(file) or (file.is_file() and file.stat().st_size == 0):  # noqa: PTH110 - never raises
         return {}
-    if not isinstance(settings := read_jsonc(file), dict):
+    if not isinstance(settings := read_document(file), dict):
         raise ConfigError(f"{visible(str(file))}: settings must be an object, in braces. Mend the file.")
     return settings

@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 from authz.formats.ijson import JsonObject
 from authz.formats.schemas import schema_fault
 from authz.formats.text import quoted, visible
-from authz.formats.tools import DEFERRED_ONLY
+from authz.formats.tools import DEFERRED_ONLY, GET_PROMPT, INSTRUCTIONS, READ_RESOURCE, is_reserved
 from capgate.setup.entries import Server
 from capgate.setup.harmless import has_plain_fields, open_arguments
-from capgate.setup.paths import path_arguments
+from capgate.setup.paths import declared_paths, path_arguments
 from capgate.setup.switches import first_source
 from tool_server.files.kinds import words_of
 from tool_server.source import claims_read_only
@@ -27,14 +27,28 @@ class Treatment(NamedTuple):
     """Whether a call that has none of those arguments is allowed."""
 
 
+# The two lists take no arguments, and are allowed.
+_RESERVED = {
+    READ_RESOURCE: Treatment("approval", '"uri" may name a file or a URL', ("uri",)),
+    GET_PROMPT: Treatment("approval", "a prompt's arguments take free text", ("arguments",), only_if_given=True),
+}
+
+
+def grantable(server: Server) -> list[str]:
+    """Its tools, and the names for its resources and prompts. Instructions need no grant."""
+    return [name for name, each in server.tools.items() if name != INSTRUCTIONS or not is_reserved(name, each)]
+
+
 def treatment(server: Server, name: str) -> Treatment:
     definition = server.tools[name]
     if source := first_source(server.switches.tools_off, server.client_name, name):
         return Treatment("withheld", f"it is turned off by {source}")
-    if why := _why_unusable(name, definition):
+    if not is_reserved(name, definition) and (why := _why_unusable(name, definition)):
         return Treatment("withheld", why)
     if source := first_source(server.switches.tools_asked, server.client_name, name):
         return Treatment("approval", f"of {source}")
+    if is_reserved(name, definition):
+        return _RESERVED.get(name, Treatment("allowed"))
     if not claims_read_only(definition) or is_deferred_only(definition):
         return Treatment("approval")
     return _of_read_only(server, definition)
@@ -51,7 +65,7 @@ def _of_read_only(server: Server, definition: JsonObject) -> Treatment:
     required = schema["required"] if isinstance(schema.get("required"), list) else []
     paths = path_arguments(definition)
     # A "read-only" tool may save its output where an optional path says, so the roots are no bound for such a path.
-    declared = server.settings.get("paths", {}).get("args", ())
+    declared = declared_paths(server, definition)
     bounded = [name for name in declared if name in required and _OF_AN_OUTPUT.isdisjoint(words_of(name))]
     if not (found := open_arguments(definition, bounded)):
         return Treatment("allowed")

@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from authz.formats.text import quoted
+from authz.system.textfile import read_text
 from authz.vocabulary.errors import ConfigError
 from capgate.setup.clients import ClientFile
 from capgate.setup.secrets import EnvFile, variable_name
@@ -14,7 +15,6 @@ from capgate.setup.secrets import EnvFile, variable_name
 Ask = Callable[[dict[str, Any]], str | None]
 """From one of VS Code's `inputs` to the user's answer, or None if nobody is there to ask."""
 
-_VARIABLE = re.compile(r"\$\{([^{}]+)\}")
 _FROM_ENVIRONMENT = re.compile(r"(?:env:)?(?P<name>[A-Za-z_][A-Za-z0-9_]*)(?::-(?P<default>.*))?")
 _WORKSPACE = ("workspaceFolder", "workspaceRoot", "CLAUDE_PROJECT_DIR")
 
@@ -29,27 +29,32 @@ Parts = list[str | Reference]
 
 
 class Variables:
-    def __init__(self, client: ClientFile, ask: Ask) -> None:
+    def __init__(self, client: ClientFile, ask: Ask, saved: Mapping[str, str]) -> None:
+        """`saved` is what the config's `env_file` holds already."""
         written = repr([listed.entry for each in client.lists for listed in each.servers])
-        self.env_file = EnvFile(reserved=set(re.findall(r"\$\{(?:env:)?(\w+)", written)))
+        self.env_file = EnvFile(set(re.findall(r"\w+", written)), saved)
+        self.dialect = client.dialect
         self._client = client
         self._ask = ask
         self._answers: dict[str, Reference] = {}
 
     def parts(self, text: str, workspace: Path | None, left_alone: Container[str] = ()) -> Parts:
         """Literal text and references, in turn. Raises ConfigError for a variable that has no value here."""
-        if not self._client.expands_variables:
-            return [text]
         parts: Parts = [""]
-        for index, piece in enumerate(_VARIABLE.split(text)):
-            part: str | Reference = piece
-            if index % 2:
-                part = f"${{{piece}}}" if piece in left_alone else self._value(piece, workspace or Path.cwd())
-            if isinstance(part, str) and isinstance(parts[-1], str):
-                parts[-1] += part
-            else:
-                parts.append(part)
+        end = 0
+        for found in self.dialect.variable.finditer(text) if self.dialect.variable else ():
+            variable = found[found.lastindex or 0]
+            value = found[0] if variable in left_alone else self._value(variable, workspace or Path.cwd())
+            _append(parts, text[end : found.start()])
+            _append(parts, value)
+            end = found.end()
+        _append(parts, text[end:])
         return parts
+
+    def from_environment(self, name: str) -> Reference | None:
+        """The value is saved too, since a desktop client does not pass the shell's variables on."""
+        value = os.environ.get(name) if name.isascii() and name.isidentifier() else None
+        return Reference(self.env_file.share(name, value)) if value else None
 
     def _value(self, variable: str, workspace: Path) -> str | Reference:
         known = dict.fromkeys(_WORKSPACE, str(workspace)) | {"workspaceFolderBasename": workspace.name}
@@ -58,11 +63,13 @@ class Variables:
             return known[name]
         if variable.startswith("input:"):
             return self._input(variable.removeprefix("input:"))
+        if variable.startswith("file:"):
+            file = self._client.path.parent / os.path.expanduser(variable.removeprefix("file:"))  # noqa: PTH111
+            return Reference(self.env_file.hide(read_text(file).strip(), "file", file.name))
         if not (found := _FROM_ENVIRONMENT.fullmatch(variable)):
             raise ConfigError(f"Only the client knows {quoted('${' + variable + '}')}. Write its value in its place.")
-        if value := os.environ.get(found["name"]):
-            # The value is kept too, since a desktop client does not pass the shell's variables on.
-            return Reference(self.env_file.share(found["name"], value))
+        if reference := self.from_environment(found["name"]):
+            return reference
         if found["default"] is not None:
             return found["default"]
         raise ConfigError(f"It needs the variable {found['name']}, which is not set here. Set it.")
@@ -75,3 +82,10 @@ class Variables:
                 raise ConfigError(f"VS Code asks you for {quoted(id)}. Use a terminal, or set the variable {name}.")
             self._answers[id] = Reference(self.env_file.hide(value, "input", id))
         return self._answers[id]
+
+
+def _append(parts: Parts, part: str | Reference) -> None:
+    if isinstance(part, str) and isinstance(parts[-1], str):
+        parts[-1] += part
+    else:
+        parts.append(part)

@@ -1,6 +1,7 @@
-"""Writing new files: all of them or none, and never over an old one."""
+"""Writing files: all of them or none."""
 
 import os
+import stat
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Self
 
 from authz.formats.text import visible
 from authz.system import platform
+from authz.system.files import writing_to, written_whole
+from authz.system.textfile import decode_text
 from authz.vocabulary.errors import ConfigError
 
 _ELSEWHERE = "Choose another folder with --config FOLDER/capgate.yaml."
@@ -19,10 +22,11 @@ def require_absent(paths: Iterable[Path]) -> None:
 
 
 class NewFiles:
-    """If its block raises, what it wrote is removed again."""
+    """If its block raises, what it wrote is removed again, and what it changed is put back."""
 
     def __init__(self) -> None:
         self._made: list[Path] = []
+        self._changed: dict[Path, bytes] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -47,7 +51,29 @@ class NewFiles:
             where = visible(str(error.filename or path))
             raise ConfigError(f"{where}: cannot be made: {error.strerror}. {_ELSEWHERE}") from None
 
+    def replace(self, path: Path, data: bytes) -> None:
+        with writing_to(path):
+            self._changed.setdefault(path, path.read_bytes())
+        _rewrite(path, data)
+
+    def append_private(self, path: Path, lines: list[str]) -> None:
+        """Adds lines to a file of secrets, which is made if need be."""
+        if not path.exists():
+            self.write(path, b"# Values for the ${NAME} references in the config. Keep this file private.\n", True)
+        old = path.read_bytes()
+        if b"\0" in old:  # UTF-16 cannot be continued in UTF-8.
+            old = decode_text(old, str(path)).encode()
+        self.replace(path, old + b"\n" * (not old.endswith(b"\n")) + "".join(f"{line}\n" for line in lines).encode())
+
     def undo(self) -> None:
+        while self._changed:
+            _rewrite(*self._changed.popitem())
         while self._made:
             with suppress(OSError):
                 path.rmdir() if (path := self._made.pop()).is_dir() else path.unlink()
+
+
+def _rewrite(path: Path, data: bytes) -> None:
+    """The file keeps its permissions."""
+    with written_whole(path, mode=stat.S_IMODE(path.stat().st_mode)) as file:
+        file.write(data)

@@ -19,7 +19,7 @@ def make_repository(folder):
 def path_with_servers():
     """PATH, as it is once the servers of files-and-git are installed."""
     node_programs = node_package("@modelcontextprotocol/server-filesystem").parents[1] / ".bin"
-    return os.pathsep.join([os.environ["PATH"], str(node_programs), str(peer_environment("git-server"))])
+    return os.pathsep.join([os.environ["PATH"], str(node_programs), str(peer_environment("popular-servers"))])
 
 
 def snapshot(folder):

@@ -13,7 +13,6 @@ from capgate.setup.clients import read_client_file
 from capgate.setup.drafting import config_text
 from capgate.setup.entries import Server, translate
 from capgate.setup.paths import found_paths, path_arguments
-from capgate.setup.treatment import treatment
 from capgate.setup.variables import Variables
 
 
@@ -27,16 +26,18 @@ def imported(tmp_path, monkeypatch):
         (tmp_path / file).parent.mkdir(exist_ok=True)
         (tmp_path / file).write_text("// A comment\n" + json.dumps({"servers": {"s": entry}} | more))
         client = read_client_file(tmp_path / file)
-        variables = Variables(client, ask)
+        variables = Variables(client, ask, {})
         server = translate("s", client.lists[0].servers[0], variables, tmp_path / "gate")
-        (tmp_path / "env").write_text(variables.env_file.text())
+        (tmp_path / "env").write_text("\n".join(variables.env_file.lines(variables.env_file.values)))
         (tmp_path / "capgate.yaml").write_text(text := config_text([server], {}, "env"))
         config = Config(tmp_path / "capgate.yaml")
 
         def expanded(value):
             if isinstance(value, dict):
                 return {key: expanded(item) for key, item in value.items()}
-            return [*map(expanded, value)] if isinstance(value, list) else config.expand(value)
+            if isinstance(value, list):
+                return [*map(expanded, value)]
+            return config.expand(value) if isinstance(value, str) else value
 
         settings = expanded((config.data["servers"] or {}).get("s", {}))
         if server.work_folder:
@@ -148,8 +149,14 @@ def test_a_whole_command_line_is_split(imported):
         ({"command": "x", "disabled": True}, "disabled"),
         ({"command": "x", "enabled": False}, "disabled"),
         ({"command": "x", "disabledTools": "otter"}, "must be a list"),
-        ({"type": "sse", "url": "https://wiki.example"}, '"sse"'),
-        ({"url": "https://wiki.example", "oauth": {"clientId": "a"}}, "OAuth"),
+        ({"type": "ws", "url": "https://wiki.example"}, '"ws"'),
+        ({"url": "https://wiki.example", "oauth": {"clientSecret": "otter"}}, "client_id"),
+        ({"url": "https://wiki.example", "serverUrl": "https://otter.example"}, "differ"),
+        ({"url": "https://wiki.example", "authProviderType": "google_credentials"}, "credentials"),
+        ({"url": "https://wiki.example", "bearer_token_env_var": "otter"}, "not set"),
+        ({"source": "extension", "settings": {"key": "otter"}}, "extension"),
+        ({"command": "x", "experimental_environment": "remote"}, "another machine"),
+        ({"command": ["capgate", "mcp", "--profile=desktop"]}, "Capgate itself"),
         ({"command": "x", "sandboxEnabled": True}, "sandbox"),
         ({"command": "/bin/capgate", "args": ["mcp", "--profile", "desktop"]}, "Capgate itself"),
         ({"command": "x", "args": ["${input:api-key}"]}, "INPUT_API_KEY"),
@@ -183,6 +190,7 @@ def test_comments_trailing_commas_and_encodings(encoding, tmp_path):
         ("", "is empty"),
         ("[]", "not a client's file"),
         ('{"mcpservers": {"a": {}}}', 'Did you mean "mcpServers"'),
+        ("[mcp_servers.a]\ncommand = otter", "not valid TOML.*line 2"),
         ('{"servers": [1]}', "must be an object"),
         ('{"servers": {"a": {}, "a": {}}}', '"a" stands twice'),
         ('{"servers": {\n"a": "otter" "b": {}}}', "mcp.json:2: not valid JSON"),
@@ -215,6 +223,27 @@ def test_what_a_server_says_stays_text(name, description):
     assert data["servers"] == {"s": {"command": [description]}}
     assert data["profiles"]["p"]["tools"] in ({}, {f"s/{name}": {"approval": {"wait": "45s"}}})
     assert "*" not in "".join(data["profiles"]["p"]["tools"])
+
+
+@pytest.mark.parametrize(
+    ("command", "advice"),
+    [
+        ("npx -y @wiki/mcp", "@wiki/mcp@VERSION"),
+        ("cmd /c npx.cmd -y wiki@latest", "wiki@VERSION"),
+        ("pnpm dlx wiki@^1.2.3", "wiki@VERSION"),
+        ("uvx --python 3.12 wiki", "wiki==VERSION"),
+        ("uvx --from wiki[all] wiki-mcp", "wiki[all]==VERSION"),
+        ("npx -y @wiki/mcp@1.2.3", None),
+        ("npx --package=wiki@1.2.3 wiki-mcp", None),
+        ("uvx wiki==2.0", None),
+        ("uvx --from /src/wiki wiki", None),
+        ("node wiki", None),
+    ],
+)
+def test_a_package_with_no_exact_version_gets_a_warning(command, advice, imported):
+    program, *arguments = command.split()
+    notes = imported({"command": program, "args": arguments})[0].notes
+    assert [note.rpartition(" ")[2] for note in notes] == ([f"{advice}."] if advice else [])
 
 
 def test_likely_paths():
@@ -258,24 +287,6 @@ def test_a_path_in_a_remote_repository_is_not_made_a_local_one():
 
 
 @pytest.mark.parametrize(
-    ("file", "settings"),
-    [
-        (".cursor/cli.json", {"permissions": {"deny": ["Mcp(s:drop)"]}}),
-        (".gemini/settings.json", {"tools": {"exclude": ["s__drop"]}}),
-        (".gemini/settings.json", {"excludeTools": ["drop"]}),
-    ],
-)
-def test_the_settings_of_other_clients_turn_a_tool_off(file, settings, tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
-    (tmp_path / file).parent.mkdir()
-    (tmp_path / file).write_text(json.dumps(settings))
-    (listing := (tmp_path / file).with_name("mcp.json")).write_text('{"mcpServers": {"s": {"command": "x"}}}')
-    tools = {name: {"name": name, "inputSchema": {"type": "object"}} for name in ("drop", "keep")}
-    server = Server("s", client_name="s", switches=read_client_file(listing).lists[0].switches, tools=tools)
-    assert [treatment(server, name).kind for name in tools] == ["withheld", "approval"]
-
-
-@pytest.mark.parametrize(
     ("settings", "is_off"),
     [
         ({"allowedMcpServers": []}, True),
@@ -284,6 +295,10 @@ def test_the_settings_of_other_clients_turn_a_tool_off(file, settings, tmp_path,
         ({"deniedMcpServers": [{"serverCommand": ["x", "-v"]}]}, True),
         ({"deniedMcpServers": [{"serverUrl": "https://*"}]}, False),
         ({"allowMCPServers": ["other"]}, True),
+        ({"mcp": {"allowed": ["other"]}}, True),
+        ({"mcp": {"allowed": ["s"], "excluded": ["other"]}}, False),
+        ({"mcp": {"excluded": ["s"]}}, True),
+        ({"mcp": {"excluded": ["S "]}}, True),
     ],
 )
 def test_lists_of_servers(settings, is_off, tmp_path):

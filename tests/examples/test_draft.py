@@ -193,3 +193,40 @@ def test_settings_that_cannot_be_read_stop_the_import(settings, tmp_path):
     (tmp_path / ".claude/settings.json").write_text(settings)
     assert "settings.json" in capgate(tmp_path, "init", "--from", ".mcp.json", status=2, env=with_home(tmp_path)).stderr
     assert not (tmp_path / "capgate.yaml").exists()
+
+
+async def test_the_files_that_claude_code_denies_stay_denied(tmp_path):
+    shop = tmp_path / "shop"
+    for name in (".env", "api/.env", "secrets/a.txt", "key1.pem", "locked.txt", "notes.txt"):
+        (shop / name).parent.mkdir(parents=True, exist_ok=True)
+        (shop / name).write_text(SECRET)
+    script = str(node_package("@modelcontextprotocol/server-filesystem") / "dist/index.js")
+    write_json(shop / ".mcp.json", {"mcpServers": {"files": {"command": "node", "args": [script, "."]}}})
+    rules = ["Read(./.env)", "Read(/secrets/)", "Read(~/shop/key[0-9].pem)", "Edit(locked.txt)"]
+    write_json(shop / ".claude/settings.json", {"permissions": {"deny": rules}})
+    capgate(tmp_path, "init", "--from", shop / ".mcp.json", env=with_home(tmp_path))
+    async with client_in(tmp_path) as client:
+        for name in (".env", "api/.env", "secrets/a.txt", "key1.pem"):
+            assert decision_of(await client.call_tool("read_text_file", {"path": name})) == DENIED
+        assert decision_of(await client.call_tool("read_multiple_files", {"paths": ["notes.txt", ".env"]})) == DENIED
+        assert decision_of(await client.call_tool("write_file", {"path": "locked.txt", "content": ""})) == DENIED
+        assert (await client.call_tool("read_text_file", {"path": "locked.txt"})).content[0].text == SECRET
+
+
+def test_resources_and_prompts_get_the_same_caution_and_what_is_lost_is_named(tmp_path):
+    script = str(node_package("@modelcontextprotocol/server-everything") / "dist/index.js")
+    write_json(tmp_path / "mcp.json", {"mcpServers": {"all": {"command": "node", "args": [script]}}})
+    done = capgate(tmp_path, "init", "--from", "mcp.json")
+    assert "all loses: completions of arguments, subscriptions to resources, log messages" in done.stderr
+    assert "(sampling)" in done.stderr
+    assert "To undo this" in done.stdout
+    steps = [
+        {"call": "all/resources.list", "expect": "allow"},
+        {"call": "all/resources.read", "args": {"uri": "demo://resource/dynamic/text/1"}, "expect": "pending"},
+        {"call": "all/prompts.list", "expect": "allow"},
+        {"call": "all/prompts.get", "args": {"name": "simple-prompt"}, "expect": "allow"},
+        {"call": "all/prompts.get", "args": {"name": "args-prompt", "arguments": {"city": "a"}}, "expect": "pending"},
+    ]
+    cases = [{"name": "draft", "steps": steps}]
+    write_json(tmp_path / "capgate.test.yaml", {"version": 1, "grant": {"profile": "desktop"}, "cases": cases})
+    capgate(tmp_path, "policy", "test")

@@ -90,7 +90,9 @@ async def test_a_tool_that_sees_past_the_path_rules_is_withheld(tool, arguments,
 
 async def test_unguarded_the_git_server_does_reach_private_files(project, tmp_path):
     copy = shutil.copytree(project, tmp_path / "copy", symlinks=True)
-    async with Client(StdioServerParameters(command=str(peer_environment("git-server") / "mcp-server-git"))) as client:
+    async with Client(
+        StdioServerParameters(command=str(peer_environment("popular-servers") / "mcp-server-git"))
+    ) as client:
         await client.call_tool(*add("*k.txt", repository=str(copy)))
         shown = await client.call_tool("git_show", {"repo_path": str(copy), "revision": "HEAD:.env"})
     assert "private/bank.txt" in git(copy, "diff", "--staged", "--name-only")

@@ -117,10 +117,9 @@ def test_each_project_of_claude_code_gets_a_profile_of_its_own(tmp_path):
     capgate(tmp_path, "policy", "check")
 
 
-def test_a_server_on_http_from_vs_code(tmp_path):
-    orders = (
-        "from mcp.server import MCPServer; s = MCPServer('s'); s.tool('ping')(lambda: 1); s.run('streamable-http', "
-    )
+@pytest.mark.parametrize(("served", "transport"), [("'streamable-http'", None), ("'sse', sse_path='/mcp'", "sse")])
+def test_a_server_on_http_from_vs_code(served, transport, tmp_path):
+    orders = f"from mcp.server import MCPServer; s = MCPServer('s'); s.tool('ping')(lambda: 1); s.run({served}, "
     port = free_port()
     with subprocess.Popen([sys.executable, "-c", f"{orders}port={port})"], stderr=subprocess.PIPE, text=True) as server:
         try:
@@ -130,8 +129,10 @@ def test_a_server_on_http_from_vs_code(tmp_path):
             report = capgate_json(tmp_path, "init", "--from", ".vscode/mcp.json")
         finally:
             server.kill()
-    assert report["servers"][0]["approval"] == 1
-    assert report["entries"][0]["json"]["servers"]["capgate"]["type"] == "stdio"
+    config = Config(tmp_path / "capgate.yaml").data
+    assert config["servers"]["orders"].get("transport") == transport
+    assert "approval" in config["profiles"]["desktop"]["tools"]["orders/ping"]
+    assert [entry["type"] for entry in report["entries"][0]["json"]["servers"].values()] == ["stdio"]
     assert "otter" not in (tmp_path / "capgate.yaml").read_text()
 
 

@@ -1,7 +1,8 @@
-"""JSON as MCP clients take it: with comments and trailing commas. No message repeats a value, which may be a secret."""
+"""A client's file: TOML, or JSON with comments and trailing commas. No message repeats a value, which may be secret."""
 
 import json
 import re
+import tomllib
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -18,12 +19,33 @@ _MAX_BYTES = 64 * limits.MIB  # Claude Code keeps its history in the same file.
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:[^"\\\n]|\\.)*"', re.DOTALL)
 _JSON_ESCAPE = re.compile(r'\\["\\/bfnrt]|\\u[0-9a-fA-F]{4}')
 _JSON5_ERROR = re.compile(r"<string>:(\d+) (.*)", re.DOTALL)
+_CODEX_TABLE = re.compile(r"^\[mcp_servers\b", re.MULTILINE)
+_STRAIGHT_QUOTES = 'Type straight quotes: ".'
 _CURLY_QUOTE = re.compile("[\u201c\u201d\u201e\u2018\u2019]")
 
 
-def read_jsonc(path: Path) -> Any:
+def read_document(path: Path) -> Any:
     text, name = read_text(path, _MAX_BYTES), visible(str(path))
+    if not text.strip():
+        raise ConfigError(f"{name}: this file is empty. Name the one that lists the client's servers.")
+    try:
+        is_toml = path.suffix == ".toml" or _CODEX_TABLE.search(text)
+        return _parse_toml(text, name) if is_toml else _parse_json(text, name)
+    except RecursionError:
+        raise ConfigError(f"{name}: nested too deeply. Check that it is the right file.") from None
 
+
+def _parse_toml(text: str, name: str) -> Any:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        advice = "Check the quotes and brackets, and put text with backslashes in 'single quotes'."
+        advice = _STRAIGHT_QUOTES if _CURLY_QUOTE.search(text) else advice
+        advice = "Type a plain space in place of each no-break space." if "\xa0" in text else advice
+        raise ConfigError(f"{name}: not valid TOML: {visible(str(error))}. {advice}") from None
+
+
+def _parse_json(text: str, name: str) -> Any:
     def as_map(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
         joined = [(_joined(key), _joined(value)) for key, value in pairs]
         for key, count in Counter(key for key, _ in joined).items():
@@ -31,20 +53,16 @@ def read_jsonc(path: Path) -> Any:
                 raise ConfigError(f"{name}: {quoted(key)} stands twice in one object. Merge the two, or keep one.")
         return dict(joined)
 
-    if not text.strip():
-        raise ConfigError(f"{name}: this file is empty. Name the one that lists the client's servers.")
     try:
         try:
             return json.loads(text, object_pairs_hook=as_map)  # Far faster, and most files are plain JSON.
         except json.JSONDecodeError:
             _refuse_loose_backslashes(text, name)
             return json5.loads(text, object_pairs_hook=as_map)
-    except RecursionError:
-        raise ConfigError(f"{name}: nested too deeply. Check that it is the right file.") from None
     except ValueError as error:
         line, cause = found.groups() if (found := _JSON5_ERROR.match(str(error))) else ("1", str(error))
         is_curly = _CURLY_QUOTE.search("".join(text.split("\n")[int(line) - 1 : int(line)]))
-        advice = 'Type straight quotes: ".' if is_curly else "Check the commas, quotes and brackets."
+        advice = _STRAIGHT_QUOTES if is_curly else "Check the commas, quotes and brackets."
         raise ConfigError(f"{name}:{line}: not valid JSON: {visible(cause)}. {advice}") from None
 
 
