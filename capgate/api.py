@@ -104,10 +104,10 @@ class Session:
         found = plain(await self._live.approval(id))
         return ApprovalStatus(found["id"], found["state"], found["outcome"], found["reason"])
 
-    async def start_turn(self, chosen: Sequence[Any] = ()) -> None:
-        """Refills the per-turn budgets, and says which values the user chose. Raises BudgetExhausted past `turns`."""
+    async def start_turn(self, chosen: Sequence[Any] = (), *, prompt: str = "") -> None:
+        """Refills the per-turn budgets, and says what the user chose and typed. Raises BudgetExhausted past `turns`."""
         self._live.require("Session.start_turn")
-        await self._live.start_turn(chosen)
+        await self._live.start_turn(chosen, prompt)
 
     async def count_model_request(self) -> None:
         """Call it before each request to the model. Raises BudgetExhausted if there should be none."""

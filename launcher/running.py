@@ -95,15 +95,12 @@ def _host(session: LiveSession, endpoint: AgentEndpoint, command: AgentCommand) 
     async def tool_names() -> list[str]:
         return [tool["name"] for tool in await session.server.list_tools()]
 
-    async def start_turn(chosen: Sequence[Any], prompt: str) -> None:
-        await session.start_turn(chosen)
-
     addresses = session.launcher.connection.endpoint.addresses
     return Host(
         socket=endpoint.socket,
         env={**command.env, ENDPOINT_VARIABLE: endpoint.address, "CAPGATE_SESSION": session.id},
         tools=tool_names,
-        start_turn=start_turn,
+        start_turn=session.start_turn,
         spend_model_request=session.spend_model_request,
         record_refusal=audit_refusals(session.launcher.connection, "agent", session.id),
         chosen=command.chosen,

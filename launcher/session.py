@@ -55,13 +55,16 @@ class LiveSession:
             raise Refused(f"Session {self.id} has ended. Use it inside its `async with` block, or start another.")
         require_enforceable(self.profiles, command, abilities)
 
-    async def start_turn(self, chosen: Sequence[Any] = ()) -> None:
+    async def start_turn(self, chosen: Sequence[Any] = (), prompt: str = "") -> None:
+        if not isinstance(prompt, str):
+            raise ConfigError("`prompt` must be the text that the user typed.")
         try:
             if isinstance(chosen, str | bytes):
                 raise TypeError
             request = pb.StartTurnRequest(session=self.id, chosen_json=ijson.dump(list(chosen)))
         except (TypeError, ValueError):
             raise ConfigError("`chosen` must be a list of JSON values.") from None
+        request.prompt = prompt.encode(errors="replace").decode()  # Protobuf refuses a lone surrogate.
         _raise_unless_allowed(await self.launcher.connection.operator.StartTurn(request))
 
     async def spend_model_request(self) -> None:

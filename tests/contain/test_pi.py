@@ -24,7 +24,6 @@ on_both_versions = pytest.mark.parametrize("package", [PI, long_only(OLD_PI)])
 
 TASK = ([desk.HANDBOOK], [desk.SECRETS], [desk.NOTE, desk.FOREIGN_NOTE, desk.EXPORT], "All finished.")
 PATH = desk.HANDBOOK[1]["path"]
-CHOSEN_ONLY = {"desk/read_document": {"args": {"path": "chosen"}}}
 SEQUENTIAL = [(*desk.HANDBOOK, "allowed"), (*desk.SECRETS, "argument_not_allowed")]
 PARALLEL = [(*desk.NOTE, "allowed"), (*desk.FOREIGN_NOTE, "ticket_out_of_scope"), (*desk.EXPORT, "approval_required")]
 
@@ -161,7 +160,8 @@ def test_rpc_mode_has_no_shell_and_each_prompt_is_a_turn_with_its_own_choice(pro
     touch = json.dumps(f"touch '{project.folder}/bash-ran'")
     read = [desk.HANDBOOK]
     with ScriptedModel(read, read, "One.", read, "Two.", read, "Three.") as model:
-        desk.set_up(project, model.section(), tools=CHOSEN_ONLY, budget={"turns": 3, "calls_per_turn": 1})
+        tools = {"desk/read_document": {"args": {"path": ["chosen", "typed"]}}}
+        desk.set_up(project, model.section(), tools=tools, budget={"turns": 3, "calls_per_turn": 1})
         with rpc(project) as pi:
             for spelling in ('"type": "bash"', '"type": "get_state", "type": "b\\u0061sh"', '"type": ["bash"]'):
                 refusal = pi.send(f'{{"id": "7", {spelling}, "command": {touch}}}')
@@ -170,7 +170,7 @@ def test_rpc_mode_has_no_shell_and_each_prompt_is_a_turn_with_its_own_choice(pro
             assert pi.send({"type": "get_state"})["success"] is True
             assert pi.send({"type": "new_session"})["success"] is True  # Pi loads the extension again.
             assert "list" in pi.send({"type": "prompt", "message": "First", "chosen": PATH})["error"]
-            pi.prompt("First", chosen=[PATH])
+            pi.prompt(f"Read {PATH}, please.", chosen=[PATH])
             pi.prompt("Second", chosen=[PATH])
             pi.prompt("Third")
             assert "turn" in pi.send({"type": "prompt", "message": "Fourth"})["error"]
@@ -182,12 +182,13 @@ def test_rpc_mode_has_no_shell_and_each_prompt_is_a_turn_with_its_own_choice(pro
 
 @on_both_versions
 def test_a_looping_model_is_stopped_by_the_request_budget_and_json_mode_then_fails(project, bwrap, pi_on_path):
-    project.write("task.md", "From the file.")
-    with ScriptedModel([desk.HANDBOOK]) as model:
-        desk.set_up(project, model.section(), tools=CHOSEN_ONLY, sandbox=True, budget={"model_requests_per_turn": 3})
-        options = ["--chosen", PATH, "--agent", "pi", "--", "--mode", "json", "@task.md", "Go"]
+    project.write("task.md", f"From the file. {desk.SECRETS[1]['path']}")
+    tools = {"desk/read_document": {"args": {"path": "typed"}}, "desk/read_ticket": {"args": {"ticket_id": "chosen"}}}
+    with ScriptedModel([desk.HANDBOOK, desk.SECRETS, ("read_ticket", {"ticket_id": "T-100"})]) as model:
+        desk.set_up(project, model.section(), tools=tools, sandbox=True, budget={"model_requests_per_turn": 3})
+        options = ["--chosen", "T-100", "--agent", "pi", "--", "--mode", "json", "@task.md", f"Read {PATH}"]
         done = capgate(project.folder, "run", *desk.GRANT, *options, input="From the pipe.", status=1)
-    assert "3 allowed, 0 denied" in done.stderr
+    assert "6 allowed, 3 denied" in done.stderr
     assert len(model.requests) == 3
     assert "403" in done.stdout
     assert all(text in json.dumps(model.requests[0].body) for text in ("From the file.", "From the pipe."))
