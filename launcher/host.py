@@ -34,6 +34,16 @@ class WatchedServers(SandboxHook):
         self._warden.release("group", group)
 
 
+@asynccontextmanager
+async def watched_servers(config: Config, connection: Connection) -> AsyncIterator[WatchedServers]:
+    """For a tool server that has no launcher: if it is killed, a warden stops its upstreams."""
+    warden = Warden(connection.endpoint.to_json(), None)
+    try:
+        yield WatchedServers(config, connection, warden)
+    finally:
+        await asyncio.to_thread(warden.close)
+
+
 @dataclass(frozen=True)
 class Launcher:
     config: Config
@@ -80,7 +90,7 @@ async def start_launcher(config: Config, meanwhile: Callable[[], object] = lambd
             stack.push_async_callback(embedded.stop)
         _check_sections(config, policy=embedded is None)
         meanwhile()
-        endpoint = await authz.endpoint() if isinstance(authz, EmbeddedAuthz) else authz
+        endpoint = await authz.supervised_endpoint() if isinstance(authz, EmbeddedAuthz) else authz
         connection = await stack.enter_async_context(Connection(endpoint))
         warden = Warden(endpoint.to_json(), embedded.lifeline if embedded else None)
         stack.push_async_callback(asyncio.to_thread, warden.close)
