@@ -1,8 +1,12 @@
 """Keys in HashiCorp Vault's Transit engine. Each version of one Transit key is a signing key, and none leaves Vault."""
 
 import base64
-from collections.abc import Iterator
+import threading
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import hvac
@@ -12,10 +16,11 @@ from authz.config.file import Config
 from authz.formats.text import quoted
 from authz.system.textfile import read_text
 from authz.token.keys import base64url
-from authz.vocabulary.errors import ConfigError, NotPermitted, Unavailable
+from authz.vocabulary.errors import CapgateError, ConfigError, NotPermitted, Unavailable
 from launcher.signers import VaultSettings
 
 _TIMEOUT_SECONDS = 5
+_LOOKUP_SECONDS = 300
 _KEY_TYPE = "ed25519"
 
 
@@ -24,16 +29,18 @@ class VaultTransit:
         address = config.expand(settings.address)
         self._key = {"name": config.expand(settings.key), "mount_point": config.expand(settings.mount)}
         self.place = f"Vault at {address} ({self._key['mount_point']}/keys/{self._key['name']})"
-        self._token_file = config.resolve(config.expand(settings.token_file)) if settings.token_file else None
-        self._token = "" if self._token_file else config.expand(settings.token)
-        self._client = hvac.Client(
+        token_file = config.resolve(config.expand(settings.token_file)) if settings.token_file else None
+        self._token = partial(_read_token, token_file or config.expand(settings.token))
+        new_client = partial(
+            _new_client,
             url=address,
-            token="",
             namespace=settings.namespace and config.expand(settings.namespace),
             verify=str(config.resolve(config.expand(settings.ca))) if settings.ca else None,
-            timeout=_TIMEOUT_SECONDS,
         )
-        self._client.adapter.session.trust_env = False  # A proxy that is set for other traffic gets no Vault token.
+        self._client = new_client()
+        unused = threading.Event()
+        weakref.finalize(self, unused.set)
+        threading.Thread(target=_keep_renewed, args=(new_client(), self._token, unused), daemon=True).start()
         self._versions: dict[str, int] = {}
 
     def create(self) -> str:
@@ -74,13 +81,7 @@ class VaultTransit:
 
     @contextmanager
     def _transit(self) -> Iterator[Any]:
-        token = (read_text(self._token_file) if self._token_file else self._token).strip()
-        # Checked here, since the HTTP library's own complaint would quote it.
-        if not (token and token.isascii() and token.isprintable()):
-            raise ConfigError(
-                "The Vault token is not one line of ASCII. Check `token` or `token_file` in `signer.vault`."
-            )
-        self._client.token = token
+        self._client.token = self._token()
         try:
             yield self._client.secrets.transit
         except Forbidden:
@@ -97,3 +98,32 @@ class VaultTransit:
                 f"{self.place} gave no usable answer: {quoted(str(error), 300)}. "
                 "Check that it runs and is unsealed, and `address` and `ca` in `signer.vault`."
             ) from None
+
+
+def _new_client(**options: Any) -> hvac.Client:
+    client = hvac.Client(token="", timeout=_TIMEOUT_SECONDS, **options)
+    client.adapter.session.trust_env = False  # A proxy that is set for other traffic gets no Vault token.
+    return client
+
+
+def _read_token(source: Path | str) -> str:
+    token = (read_text(source) if isinstance(source, Path) else source).strip()
+    # Checked here, since the HTTP library's own complaint would quote it.
+    if not (token and token.isascii() and token.isprintable()):
+        raise ConfigError("The Vault token is not one line of ASCII. Check `token` or `token_file` in `signer.vault`.")
+    return token
+
+
+def _keep_renewed(client: hvac.Client, token: Callable[[], str], unused: threading.Event) -> None:
+    """A periodic token lapses unless it is renewed in each period, also while nothing is signed."""
+    pause: float = 0
+    while not unused.wait(pause):
+        try:
+            client.token = token()
+            period = client.auth.token.lookup_self()["data"].get("period")
+            if period:
+                client.auth.token.renew_self()
+            pause = min(period / 3, _LOOKUP_SECONDS) if period else _LOOKUP_SECONDS
+        except (CapgateError, VaultError, OSError, ValueError, KeyError, TypeError):
+            # The next signature reports what is wrong with Vault or the token.
+            pause = pause or _TIMEOUT_SECONDS

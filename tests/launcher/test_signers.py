@@ -17,6 +17,7 @@ from launcher.signers import open_signer
 from tests.launcher.support import HANDBOOK, Host
 from tests.support.programs import ROOT, free_port
 from tests.support.tokens import kid_of
+from tests.support.waiting import eventually
 
 
 def signer_with(folder, /, **settings):
@@ -95,6 +96,15 @@ async def test_each_vault_failure_names_its_fix_and_never_the_token(tmp_path, va
             signer_with(tmp_path, **in_vault(vault, **settings)).create()
         assert raised.type is kind
         assert "s3cret" not in str(raised.value)
+
+
+async def test_a_periodic_vault_token_is_renewed_while_nothing_is_signed(tmp_path, vault):
+    # The period is long enough for a busy machine, and short enough to see a second renewal.
+    token = vault.auth.token.create(period="9s")["auth"]["client_token"]
+    signer = signer_with(tmp_path, **in_vault(vault, token=token))
+    first = await eventually(lambda: vault.auth.token.lookup(token)["data"].get("last_renewal_time"))
+    await eventually(lambda: vault.auth.token.lookup(token)["data"]["last_renewal_time"] > first)
+    assert signer.holds(signer.create())
 
 
 async def test_a_fleet_on_vault_holds_no_key_and_follows_rotation_and_revocation(shared, tmp_path, vault):
