@@ -6,15 +6,18 @@ from contextlib import suppress
 
 from authz.client import Connection
 from authz.client.embedded import connect
+from authz.client.own_certificate import own_certificate
 from authz.client.policy import policy_sections
 from authz.client.settings import configured_endpoint
 from authz.config.file import Config
 from authz.formats.ijson import JsonObject
+from authz.formats.roles import Role
 from authz.formats.schemas import schema_fault
 from authz.formats.tools import Pins, tools_among
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary.errors import CapgateError, ConfigError, NotFound, NotPermitted
 from authz.vocabulary.reasons import Reason
+from capgate.doctor.certificates import check_certificates
 from capgate.doctor.diagnosis import Diagnosis, Status, failure
 from capgate.policy.check import policy_notices
 from capgate.policy.loading import load_policy
@@ -40,6 +43,10 @@ async def check_tools(config: Config) -> AsyncIterator[Diagnosis]:
         for name in servers:
             if name in found.errors:
                 yield failure(f"server {name}", found.errors[name], f"Check servers.{name} in {config.name}.")
+            elif name not in pins and configured_endpoint(config) and not policy_sections(config):
+                count = len(tools_among(found.definitions[name]))
+                detail = f"It lists {count} tools. Their pins come from authz: compare them with the policy's config."
+                yield Diagnosis(f"server {name}", "ok", detail)
             else:
                 yield _compare(name, found.definitions[name], pins.get(name))
         pins = found.definitions | pins
@@ -47,6 +54,8 @@ async def check_tools(config: Config) -> AsyncIterator[Diagnosis]:
     except CapgateError as error:
         yield failure("servers", error, _MEND)
     yield _policy(config, pins)
+    for finding in check_certificates(config):
+        yield finding
     try:
         async with connect(config) as connection:
             async for finding in _authz(config, connection):
@@ -98,7 +107,17 @@ def _policy(config: Config, pins: Pins) -> Diagnosis:
 async def _authz(config: Config, connection: Connection) -> AsyncIterator[Diagnosis]:
     shared = configured_endpoint(config)
     where = f"At {', '.join(shared.addresses)}" if shared else "Embedded"
-    caller = await connection.operator.GetCaller(pb.GetCallerRequest())
+    role = own_certificate(shared.tls).identity.role if shared and shared.tls else None
+    if role == Role.AUTHZ:
+        yield Diagnosis("authz", "skipped", "This is the certificate of authz itself. Ask with a client's config.")
+        return
+    try:
+        caller = await connection.operator.GetCaller(pb.GetCallerRequest())
+    except NotPermitted:
+        if role != Role.CONSOLE:
+            raise
+        yield Diagnosis("authz", "ok", f"{where}. It answers. The console may ask no more until a person signs in.")
+        return
     yield Diagnosis("authz", "ok", f"{where}. It answers, and knows this caller as {caller.role}.")
     for check, run in (("tokens", _refuses_a_forgery), ("policy in force", _in_force), ("signer", _signer)):
         try:
@@ -133,6 +152,10 @@ async def _signer(config: Config, connection: Connection) -> Verdict:
     if (key := await keys.active()) is None:
         return "skipped", "There is no active key yet. The first session makes one.", ""
     if not await keys.holds(key):
+        tls = connection.endpoint.tls
+        is_operator = configured_endpoint(config) and tls and own_certificate(tls).identity.role != Role.LAUNCHER
+        if is_operator and "signer" not in config.data:
+            return "skipped", "This is no launcher's config, so it needs no signing key.", ""
         fix = "Restore it, or run `capgate keys rotate --take-over`."
         return "fail", f"The signer does not hold the active key, {key.kid}.", fix
     await keys.sign(key, b"capgate doctor")
