@@ -1,10 +1,12 @@
 """What decisions remember: counters for every budget, and facts for labels, seen values and choices."""
 
 import decimal
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
+from authz.formats.cache import Cache
 from authz.policy import words
 from authz.policy.constraints import CHOSEN, TYPED, field_watched, seen_fact
 from authz.vocabulary import limits
@@ -13,6 +15,8 @@ Key = tuple[str, str]
 """A scope and a name."""
 
 LABELS = "labels"
+PAGES = "pages"
+"""The kind of scope that holds a session's pages of digests. They are large, so they are read only when needed."""
 
 _BUCKETS_PER_WINDOW = 100
 _PAGES = 51
@@ -20,6 +24,9 @@ _PAGES = 51
 _PAGE_OF_VALUES = limits.SEEN_VALUES_PER_FIELD // (_PAGES - 1)
 _PAGE_OF_WORDS = _PAGE_OF_VALUES * (words.RUN + 1)
 _EXACT = decimal.Context(prec=decimal.MAX_PREC)
+
+_cached_pages: Cache[str, frozenset[str]] = Cache(8 * limits.MIB)
+"""By the hash of their text, so an entry is never stale. Parsed, they take about five times these bytes."""
 
 
 def scope_of(per: str, value: str) -> str:
@@ -78,11 +85,15 @@ class Memory:
         self.replace(session_key(session, CHOSEN), fingerprints)
 
     # Digests that pile up over a session are kept in a ring of pages, so that adding some writes only the newest page.
-    # A page is one string of digests with spaces between them. Under the name `FACT #` stands how many were begun.
+    # A page is one string of digests with spaces between them. The fact's index holds how many pages were begun, and
+    # then a hash of each page that is still kept, the oldest first. A page whose hash is cached need not be read.
 
     def see(self, session: str, tool: str, seen: Mapping[str, list[str]]) -> None:
         for watch, digests in seen.items():
-            self.replace(session_key(session, seen_fact(tool, watch, "latest")), [" ".join(digests)])
+            latest = seen_fact(tool, watch, "latest")
+            self.replace(session_key(session, latest))
+            index = [1, self._write_page(session, latest, 0, digests)] if digests else []
+            self.changes[_index_key(session, latest)] = index
             size = _PAGE_OF_VALUES if field_watched(watch) else _PAGE_OF_WORDS
             self._append(session, seen_fact(tool, watch, "session"), digests, size)
 
@@ -90,33 +101,59 @@ class Memory:
         self._append(session, TYPED, digests, _PAGE_OF_WORDS)
 
     def recall(self, session: str, fact: str) -> set[str]:
-        """The digests of that fact: those in its pages, and those under its own name."""
-        return self._digests(session, [fact, *self._pages(session, fact)])
+        return set().union(*self.digests_of(session, fact))
+
+    def digests_of(self, session: str, fact: str) -> list[frozenset[str]]:
+        """The digests under the fact's own name, and those of each page. Joining the sets would take time."""
+        return [frozenset(self.get(session_key(session, fact))), *self._pages(session, fact)]
 
     def _append(self, session: str, fact: str, digests: Sequence[str], page_size: int) -> None:
         pages = self._pages(session, fact)
         # A digest in the older half is written again, so that it is not forgotten soon after it was last seen.
-        recent = self._digests(session, pages[-_PAGES // 2 :])
-        if not (new := [digest for digest in digests if digest not in recent]):
+        unseen = set(digests)
+        for page in pages[-_PAGES // 2 :]:
+            unseen -= page & unseen  # The intersection walks the smaller of the two.
+        if not unseen:
             return
-        number = max(0, self._pages_begun(session, fact) - 1)
-        waiting = " ".join(self.get(session_key(session, _page(fact, number)))).split() + new
+        begun, *hashes = self.get(_index_key(session, fact)) or [0]
+        waiting = [digest for digest in digests if digest in unseen]
+        if pages:  # The newest page is filled up first.
+            begun, hashes, waiting = begun - 1, hashes[:-1], sorted(pages[-1]) + waiting
         for start in range(0, len(waiting), page_size):
-            self.changes[session_key(session, _page(fact, number))] = [" ".join(waiting[start : start + page_size])]
-            number += 1
-        self.changes[session_key(session, f"{fact} #")] = [number]
+            hashes.append(self._write_page(session, fact, begun, waiting[start : start + page_size]))
+            begun += 1
+        self.changes[_index_key(session, fact)] = [begun, *hashes[-_PAGES:]]
 
-    def _pages(self, session: str, fact: str) -> list[str]:
+    def _pages(self, session: str, fact: str) -> list[frozenset[str]]:
         """The oldest first."""
-        begun = self._pages_begun(session, fact)
-        return [_page(fact, number) for number in range(max(0, begun - _PAGES), begun)]
+        begun, *hashes = self.get(_index_key(session, fact)) or [0]
+        return [
+            _cached_pages.get(hash) or self._read_page(_page_key(session, fact, number), hash)
+            for number, hash in enumerate(hashes, begun - len(hashes))
+        ]
 
-    def _pages_begun(self, session: str, fact: str) -> int:
-        return int(sum(self.get(session_key(session, f"{fact} #"))))
+    def _read_page(self, key: Key, hash: str) -> frozenset[str]:
+        found, digests = _cache_page(" ".join(self.get(key)))
+        if found != hash:
+            raise LookupError(f"The page {key} is missing from the store, or is not the one that its index names.")
+        return digests
 
-    def _digests(self, session: str, names: list[str]) -> set[str]:
-        return {digest for name in names for text in self.get(session_key(session, name)) for digest in text.split()}
+    def _write_page(self, session: str, fact: str, number: int, digests: Sequence[str]) -> str:
+        text = " ".join(digests)
+        self.changes[_page_key(session, fact, number)] = [text]
+        return _cache_page(text)[0]
 
 
-def _page(fact: str, number: int) -> str:
-    return f"{fact} #{number % _PAGES}"
+def _index_key(session: str, fact: str) -> Key:
+    return session_key(session, f"{fact} pages")
+
+
+def _page_key(session: str, fact: str, number: int) -> Key:
+    return scope_of(PAGES, session), f"{fact} #{number % _PAGES}"
+
+
+def _cache_page(text: str) -> tuple[str, frozenset[str]]:
+    """Gives the page's hash and its digests."""
+    hash, digests = hashlib.sha256(text.encode()).hexdigest()[:32], frozenset(text.split())
+    _cached_pages.put(hash, digests, len(text))
+    return hash, digests

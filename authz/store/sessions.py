@@ -1,16 +1,21 @@
 """The tables of sessions and of what they remember."""
 
-from collections.abc import Collection, Iterator, Mapping
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
 
-from authz.core.memory import Key, scope_of
+from authz.core.memory import PAGES, Key, scope_of
 from authz.core.session_validity import KnownSession, RevocationTarget
+from authz.formats.cache import Cache
 from authz.store.base import Row, Transaction
 from authz.token.claims import Scope
+from authz.vocabulary import limits
 
 _decode = msgspec.json.Decoder(KnownSession).decode
+_decoded: Cache[str, KnownSession] = Cache(8 * limits.MIB)
+_SCOPES_OF_A_SESSION = ("session", PAGES)
 _NOT_BLANK = "principal != ''"
 _MATCHING = {
     RevocationTarget.SESSION: "id = ?",
@@ -18,6 +23,32 @@ _MATCHING = {
     RevocationTarget.ISSUER: "issuer = ?",
     RevocationTarget.TICKET: "id IN (SELECT session FROM session_tickets WHERE ticket = ?)",
 }
+
+
+class StoredMemory(dict[Key, Any]):
+    """The rows of memory that were read. A session's pages are read when the first of them is asked for."""
+
+    def __init__(self, tx: Transaction, rows: Iterable[Row]) -> None:
+        super().__init__(_by_key(rows))
+        self._tx = tx
+        self._paged: set[str] = set()
+
+    def get(self, key: Key, default: Any = None) -> Any:
+        scope = key[0]
+        if key not in self and scope.startswith(scope_of(PAGES, "")) and scope not in self._paged:
+            self._paged.add(scope)
+            self.update(read_memory(self._tx, [scope]) | self)  # What this transaction has changed is newer.
+        return super().get(key, default)
+
+
+def session_of(body: str) -> KnownSession:
+    """Every call reads its session's row, and one with 1,000 tools is slow to decode and to compare with a token."""
+    if (session := _decoded.get(body)) is None:
+        session = _decode(body)
+        scope = msgspec.structs.replace(session.scope, tools=tuple(map(sys.intern, session.scope.tools)))
+        session = msgspec.structs.replace(session, scope=scope)
+        _decoded.put(body, session, len(body))
+    return session
 
 
 def read_sessions(tx: Transaction, ids: Collection[str]) -> dict[str, KnownSession]:
@@ -55,7 +86,7 @@ def put_runtime(tx: Transaction, session: str, runtime: Any) -> None:
 
 def read_memory(tx: Transaction, scopes: Collection[str]) -> dict[Key, Any]:
     rows = tx.rows("SELECT scope, name, value FROM memory WHERE scope IN ?", list(scopes)) if scopes else []
-    return {(scope, name): msgspec.json.decode(value) for scope, name, value in rows}
+    return StoredMemory(tx, rows)
 
 
 def put_memory(tx: Transaction, changes: Mapping[Key, Any]) -> None:
@@ -66,7 +97,8 @@ def put_memory(tx: Transaction, changes: Mapping[Key, Any]) -> None:
 def forget_sessions(tx: Transaction, began_before: float) -> None:
     """Those that the log no longer mentions."""
     old = "FROM sessions WHERE began < ? AND NOT EXISTS (SELECT 1 FROM audit WHERE audit.session = sessions.id)"
-    tx.run(f"DELETE FROM memory WHERE scope IN (SELECT 'session:' || id {old})", began_before)
+    for kind in _SCOPES_OF_A_SESSION:
+        tx.run(f"DELETE FROM memory WHERE scope IN (SELECT '{kind}:' || id {old})", began_before)
     tx.run(f"DELETE FROM session_tickets WHERE session IN (SELECT id {old})", began_before)
     tx.run(f"DELETE {old}", began_before)
 
@@ -93,11 +125,15 @@ def blank_trees(tx: Transaction, roots: Collection[str], now: float) -> None:
 def forget_details(tx: Transaction, ids: Collection[str]) -> None:
     """How they ran, and all that they remember. Only for sessions that have ended."""
     tx.run("UPDATE sessions SET runtime = NULL WHERE id IN ?", list(ids))
-    tx.run("DELETE FROM memory WHERE scope IN ?", [scope_of("session", id) for id in ids])
+    tx.run("DELETE FROM memory WHERE scope IN ?", [scope_of(kind, id) for id in ids for kind in _SCOPES_OF_A_SESSION])
 
 
 def _by_id(rows: list[Row]) -> dict[str, KnownSession]:
-    return {id: _decode(body) for id, body in rows}
+    return {id: session_of(body) for id, body in rows}
+
+
+def _by_key(rows: Iterable[Row]) -> dict[Key, Any]:
+    return {(scope, name): msgspec.json.decode(value) for scope, name, value in rows}
 
 
 def _json(value: Any) -> str:

@@ -97,9 +97,8 @@ class SqliteStore(Store):
         if not self._writer_lock.acquire(blocking=False):
             return False
         try:
-            with self._file.writing(self._writer, deadline=0):
-                return True
-        except (OSError, sqlite3.Error):
+            return self._file.is_free(self._writer)
+        except OSError:
             return False
         finally:
             self._writer_lock.release()

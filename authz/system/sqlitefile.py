@@ -120,6 +120,19 @@ class SqliteFile:
                 connection.rollback()
             platform.unlock(self._writer)
 
+    def is_free(self, connection: sqlite3.Connection) -> bool:
+        """Whether `writing` would begin at once. Only the thread that may call that may call this."""
+        if not platform.try_lock(self._writer):
+            return False
+        try:
+            connection.execute("BEGIN IMMEDIATE")  # Another program knows nothing of our lock.
+            connection.rollback()
+        except sqlite3.Error:
+            return False
+        finally:
+            platform.unlock(self._writer)
+        return True
+
     def require_unchanged(self) -> None:
         """Raises Replaced, from then on, once a file is not the one that was opened. It costs three `stat` calls."""
         if not self._fault:
