@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -23,11 +24,15 @@ _ONLY_WITH = {
     **dict.fromkeys(("headers", "transport", "oauth", "credentials"), "url"),
 }
 
-PLACEHOLDER = re.compile(r"(?<![${])\{(principal|session|ticket|decision)\}")
+_WHO_ACTS = ["principal", "session", "ticket", "decision"]
+PLACEHOLDER = re.compile(r"(?<![${])\{(" + "|".join(_WHO_ACTS) + r")\}")
 """Any other text in braces is plain text, such as JSON, `${session}` or `{{session}}`."""
-_MISSPELT = re.compile(
-    r"(?<![${])\{\s*(principal|session|ticket|decision|context(?=\.))s?(\.[\w.-]+)?\s*\}", re.IGNORECASE
-)
+_WORD_IN_BRACES = re.compile(r"(?<![${])\{\s*(\w+)(\.[\w.-]+)?\s*\}")
+
+
+def _is_meant_as_placeholder(word: str, field: str | None) -> bool:
+    meant = [*_WHO_ACTS, "context"] if field else _WHO_ACTS
+    return bool(get_close_matches(word.lower(), meant, cutoff=0.75))
 
 
 def _name_as_map(value: Any) -> Any:
@@ -174,8 +179,8 @@ class ServerSettings(Model):
                     f"{found[0]} is not filled in {place}. {advice} "
                     "If you mean this very text, put it in a variable and write ${NAME}."
                 )
-        for found in _MISSPELT.finditer("\n".join(self.headers.values())):
-            if not PLACEHOLDER.fullmatch(found[0]):
+        for found in _WORD_IN_BRACES.finditer("\n".join(self.headers.values())):
+            if not PLACEHOLDER.fullmatch(found[0]) and _is_meant_as_placeholder(*found.groups()):
                 raise ValueError(
                     f"{quoted(found[0])} is not filled in a header. "
                     "Use {principal}, {session}, {ticket} or {decision}."

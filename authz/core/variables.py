@@ -4,8 +4,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from authz.core.call import Lineage, TraceStep, rule_name
+from authz.formats.text import quoted
 from authz.policy.cel_cost import TooMuchWork
-from authz.policy.conditions import ConditionError
+from authz.policy.cel_syntax import path_of, reads
+from authz.policy.conditions import Condition, ConditionError
 from authz.policy.policy import Policy
 from authz.token.claims import Scope
 from authz.vocabulary.reasons import Denial, Reason
@@ -46,5 +48,12 @@ def _check_when(policy: Policy, scope: Scope, now: float, trace: list[TraceStep]
     if trace is not None:
         trace.append(TraceStep(when.location, "may_act", "pass" if holds else "fail", inputs))
     if not holds:
-        cause = "This session does not meet the condition of its profile."
+        cause = f"This session does not meet the condition of its profile, {quoted(scope.profile)}."
+        if lacking := _lacking_attributes(when, inputs):
+            cause += f" Its token has no {' and no '.join(lacking)}."
         raise Denial(Reason.CONDITION_FAILED, cause, rule_name(when.location), detail)
+
+
+def _lacking_attributes(when: Condition, inputs: dict[str, Any]) -> list[str]:
+    named = dict.fromkeys(path[:2] for path in map(path_of, reads(when.tree)) if path[0] == "principal")
+    return [".".join(path) for path in named if len(path) == 2 and path[1] not in inputs.get("principal", {})]

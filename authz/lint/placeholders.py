@@ -13,7 +13,7 @@ _EXPANDING = [name for name, kind in KINDS.items() if kind.expands]
 
 
 def unexpanded_placeholders(sections: Any) -> Iterator[Problem]:
-    for at, text, is_key in _texts(sections, ()):
+    for at, text, is_key in texts_in(sections, ()):
         in_grant = at[4:] if not is_key and at[:1] + at[2:3] == ("profiles", "tools") else ()
         keys = [step for step in in_grant[2:] if isinstance(step, str)]
         expands = in_grant[:1] == ("args",) and bool(keys) and keys[-1] in _EXPANDING
@@ -36,14 +36,14 @@ def _advice(at: Location, expands: bool) -> str:
     return f"Placeholders work in {', '.join(_EXPANDING)} and approvers."
 
 
-def _texts(value: Any, at: Location) -> Iterator[tuple[Location, str, bool]]:
+def texts_in(value: Any, at: Location) -> Iterator[tuple[Location, str, bool]]:
     """Every text in the policy, with its location and whether it is a key."""
     if isinstance(value, str):
         yield at, value, False
     elif isinstance(value, list):
         for index, item in enumerate(value):
-            yield from _texts(item, (*at, index))
+            yield from texts_in(item, (*at, index))
     elif isinstance(value, dict):
         for key, item in value.items():
             yield (*at, key), str(key), True
-            yield from _texts(item, (*at, key))
+            yield from texts_in(item, (*at, key))

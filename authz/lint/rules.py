@@ -11,10 +11,11 @@ from authz.formats.text import quoted
 from authz.formats.tools import INSTRUCTIONS, server_of
 from authz.lint import shapes
 from authz.lint.arguments import constraints_under, grant_faults, listed_values, redact_faults, sum_faults
-from authz.lint.conditions import check_condition
+from authz.lint.conditions import attribute_names, check_condition
 from authz.lint.findings import Finding, across, error, warning
 from authz.lint.hazards import find_hazards
 from authz.lint.misleading import misleading_constraints
+from authz.lint.misspelt import doubtful_placeholders
 from authz.policy import model
 from authz.policy.conditions import Condition
 from authz.policy.constraints import maps_within
@@ -79,6 +80,8 @@ class RuleCheck:
                 yield from across(tools, partial(sum_faults, limit, passes_without=True))
         for rule in policy.forbids:
             yield from self._forbid(rule)
+        attributes = None if self._signed is None else attribute_names(policy, self._signed)
+        yield from doubtful_placeholders(policy.sections, attributes)
         for issuer, written in (policy.written.issuers or {}).items():
             for index, name in enumerate(written.profiles):
                 if name not in policy.profiles:

@@ -5,12 +5,13 @@ from collections.abc import Callable
 
 import click
 
-from authz.client import embedded
+from authz.client import Connection, embedded
 from authz.client.wire import plain
 from authz.config.file import Config
 from authz.formats.text import quoted, visible
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary import limits
+from authz.vocabulary.errors import CapgateError
 from capgate.cli.options import config_option, coroutine, json_option
 from capgate.cli.output import print_json, print_table
 from capgate.cli.sessions import print_sessions
@@ -49,11 +50,12 @@ async def revoke(config: Config, block: bool, listing: bool, as_json: bool, **ta
     async with embedded.connect(config) as connection:
         request = pb.RevokeRequest(target=_TARGETS[name][0], value=value, block=block)
         report = plain(await connection.operator.Revoke(request))
+        advice = "" if report["sessions"] or as_json else await _similar_name(connection, name, value)
     if as_json:
         print_json({"target": name, "value": value, "block": block} | report)
         return
     click.echo(f"Revoked {name} {quoted(value)}. No new call of its sessions is allowed.")
-    print_sessions(report["sessions"], "No open session matches. If one should, check the spelling.")
+    print_sessions(report["sessions"], f"No open session matches. If one should, check the spelling.{advice}")
     if len(report["sessions"]) == limits.LISTED_ITEMS:
         click.echo(f"These are the newest {limits.LISTED_ITEMS:,}. The rest are revoked too.")
     if report["voided_approvals"]:
@@ -78,6 +80,22 @@ async def unblock(config: Config, as_json: bool, **targets: tuple[str, ...]) -> 
         print_json({"target": name, "value": value, "block": False})
     else:
         click.echo(f"Unblocked {name} {quoted(value)}. New sessions may start; the revoked ones stay revoked.")
+
+
+async def _similar_name(connection: Connection, target: str, value: str) -> str:
+    """Names match exactly, so one in another case revokes nothing. This looks among the newest sessions."""
+    try:
+        listed = await connection.operator.ListSessions(pb.ListSessionsRequest(limit=limits.LISTED_ITEMS))
+    except CapgateError:
+        return ""  # The revocation stands, and must be reported.
+    names = {
+        "session": [each.id for each in listed.sessions],
+        "principal": [each.principal for each in listed.sessions],
+        "ticket": [ticket for each in listed.sessions for ticket in each.tickets],
+        "issuer": [each.issuer for each in listed.sessions],
+    }[target]
+    alike = (name for name in names if name != value and name.strip().casefold() == value.strip().casefold())
+    return next((f" Did you mean {quoted(name)}? That one is NOT revoked." for name in alike), "")
 
 
 async def _list_revocations(config: Config, as_json: bool) -> None:

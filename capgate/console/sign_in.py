@@ -33,6 +33,11 @@ _ATTEMPT_SECONDS = 30 * limits.MINUTE
 _MOST_ATTEMPTS = 5
 """Each tab has its own. Without a bound, their cookies would grow past what a proxy lets through."""
 _LONGEST_DESTINATION = 1000
+_NO_ROLE = "None of your groups has a role here. Ask an admin to add one of them to `identity.roles`."
+_NO_GROUPS = (
+    "The identity provider named no groups of yours, and roles come from groups. If you are in some, ask an admin to "
+    "check `identity.attributes.groups`, and whether the provider needs a scope for them in `console.scopes`."
+)
 
 
 class SignIn:
@@ -78,7 +83,7 @@ class SignIn:
             raise Unavailable("This release of authz does not know people who sign in. Upgrade it.")
         visitor = request.state.visitor = Visitor(operator, caller, self._csrf(session["principal"]))
         if not visitor.may:
-            message = "None of your groups has a role here. Ask an admin to add one of them to `identity.roles`."
+            message = _NO_ROLE if session["has_groups"] else _NO_GROUPS
             return self._renderer.problem(request, 403, "You have no role", message, link=None)
         return visitor
 
@@ -125,7 +130,8 @@ class SignIn:
             raise NotPermitted("The identity provider's token has already expired. Check both clocks.")
         log.info("signed in", extra={"fields": {"principal": person.principal}})
         response = RedirectResponse(self._origin + attempt.destination, 303)
-        self._cookies.write(request, response, _SESSION, {"token": token, "principal": person.principal}, expires)
+        session = {"token": token, "principal": person.principal, "has_groups": bool(person.groups)}
+        self._cookies.write(request, response, _SESSION, session, expires)
         return response
 
     async def _sign_out(self, request: Request) -> Response:

@@ -80,6 +80,8 @@ def _server(server: Server) -> Iterator[str]:
     yield from lines
     if "paths" in server.settings:
         yield "  # `paths` keeps those arguments inside `root`. Take out any that is not a file on this machine."
+    if "deny" in server.settings.get("paths", ()):
+        yield "  # No tool may be given a file that `deny` matches. Add your own secrets to it."
     yield from (f"  # {line}" for note in server.notes for line in textwrap.wrap(visible(note), _COMMENT_WIDTH))
 
 

@@ -12,6 +12,10 @@ _PATH_FORMATS = ("path", "file-path", "directory-path")
 _ENDS_OF_A_MOVE = {"source", "destination"}
 _OF_A_REMOTE_STORE = {"owner", "repo", "bucket", "project id", "drive id", "site id", "vault", "namespace"}
 _MAY_BE_REMOTE = {"repo", "repository"}
+_SECRET_FILES = [
+    *(f"**/{name}" for name in (".env", ".env.*", ".netrc", ".npmrc", ".pypirc", ".git-credentials", "*.pem")),
+    *(f"**/{folder}/**" for folder in (".ssh", ".aws", ".gnupg", ".kube")),
+]
 
 
 def path_arguments(definition: JsonObject) -> list[str]:
@@ -41,7 +45,11 @@ def found_paths(server: Server) -> JsonObject | None:
     entries = [
         _path_entry(name, [tool for tool in tools if name in path_arguments(tool)], arguments) for name in arguments
     ]
-    return {"root": server.roots, "args": entries} if entries else None
+    if not entries:
+        return None
+    # `deny` refuses a whole folder that holds a secret file, and so would refuse every call to a git server.
+    takes_folders = any(isinstance(entry, dict) and entry.get("folders") for entry in entries)
+    return {"root": server.roots, "args": entries} | ({} if takes_folders else {"deny": _SECRET_FILES})
 
 
 def declared_paths(server: Server, definition: JsonObject) -> list[str]:

@@ -80,6 +80,7 @@ async def test_no_read_only_tool_of_the_draft_reaches_capgate_or_the_network(pro
         ("grep", {"pattern": "KEY", "path": str(folder)}, DENIED),
         ("fetch", {"url": secrets.as_uri()}, DENIED),
         ("fetch", {"url": page}, ASKS),
+        ("notes_read_text_file", {"path": ".env"}, DENIED),
     ]
     async with client_in(folder) as client:
         results = [await client.call_tool(tool, arguments) for tool, arguments, _ in calls]

@@ -37,6 +37,7 @@ CLIENTS = {
     "billing": {"secret": ["the next secret of billing", SECRETS["billing"]], "profiles": ["support"]},
 }
 PEOPLE = oidc.PEOPLE | {name: oidc.person(name, "support") for name in ("leaver", "racer", "stopped")}
+PEOPLE["loner"] = {"email": "loner@corp.example", "email_verified": True}
 
 
 def claims_of(tokens):
@@ -163,6 +164,9 @@ async def test_a_profiles_condition_says_who_may_act(company):
     await company.first.start(company.token(), profile="team")
     response = await company.first.exchange(company.token("manager"), profile="team")
     assert refusal(response) == (400, "invalid_grant") and "condition_failed" in response.text
+    assert "team" in response.text and "has no" not in response.text
+    response = await company.first.exchange(company.token("loner"), profile="team")
+    assert "has no principal.groups" in response.text
 
 
 async def test_a_refresh_token_is_its_clients_alone_and_cannot_be_changed(company):

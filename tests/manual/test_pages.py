@@ -158,6 +158,7 @@ def test_audit(at_desk):
     at_desk.run("capgate audit verify", status=1)
     at_desk.folder = whole
     at_desk.run("capgate audit prune", ("[y/N]", "y\n"))
+    at_desk.run("capgate audit erase", ("[y/N]", "y\n"))
 
 
 @follows("docs/config.md")

@@ -40,7 +40,7 @@ async def site(tmp_path_factory):
     async with AsyncExitStack() as stack:
         proxy = await stack.enter_async_context(Relay(ports[0]))
         url = f"http://127.0.0.1:{proxy.port}/capgate"
-        people = PEOPLE | {"joiner": MANY_GROUPS}
+        people = PEOPLE | {"joiner": MANY_GROUPS, "loner": person("loner")}
         provider = stack.enter_context(running_provider(client("console", f"{url}/callback"), people=people))
         console = {"url": f"{url}/", "client_id": "console", "client_secret": SECRET}
         sections = {"identity": provider.identity("console"), "console": console}
@@ -106,6 +106,12 @@ async def test_no_one_else_is_offered_the_decision(site, page, login, heading, p
     await expect(page.locator("h1")).to_have_text(heading)
     assert await page.locator("nav a").all_inner_texts() == pages
     assert await page.locator("main button").count() == 0
+
+
+async def test_a_token_without_groups_is_named_as_the_cause_of_having_no_role(site, page):
+    await page.goto(site.url)
+    await sign_in(page, "loner")
+    await expect(page.locator("main")).to_contain_text("console.scopes")
 
 
 async def test_a_large_token_is_kept_in_sealed_cookies_until_sign_out(site, page):

@@ -52,8 +52,8 @@ async def test_revoke_says_what_the_sessions_had_done(service):
     assert [(each["target"], each["value"], each["actor"]) for each in listed] == [("ticket", "T-9", "admin/ada")]
 
 
-async def test_a_name_that_matches_no_session_is_pointed_out(service):
-    assert "check the spelling" in capgate(service.folder, "revoke", "--principal", "Bea").stderr
+async def test_a_name_that_matches_no_session_is_pointed_out(service, busy):
+    assert 'Did you mean "bea"?' in capgate(service.folder, "revoke", "--principal", "Bea").stderr
 
 
 @pytest.mark.parametrize("flags", [["--principal", "bea", "--principal", "carl"], ["--session", ""]])

@@ -134,6 +134,18 @@ WARNINGS = [
     (with_tools("web/fetch: {args: {id: {seen_in: {tool: web/search, field: hits.id}}}}"), "does not grant"),
     (with_tools("web/search: {}, web/fetch: {args: {id: {seen_in: {tool: web/search}}}}"), "Add a `when`"),
     (with_tools("files/*e_file: {args: {path: {not_path: ['**/.env']}}, other_args: any}"), "`paths.deny`"),
+    (with_tools("web/search: {approval: {approvers: [principal.manager]}}"), "is taken as a name"),
+    (
+        with_tools("web/search: {approval: {approvers: ['{principal.manger}']}}", "principals: {ann: {manager: bo}}"),
+        'Did you mean "manager"?',
+    ),
+    (
+        with_tools(
+            "web/search: {when: '\"a\" in context.customer', limits: [{max: 1, per: context.custmer}], "
+            "approval: {approvers: ['{context.customer}']}}"
+        ),
+        'Is it "customer"?',
+    ),
 ]
 
 

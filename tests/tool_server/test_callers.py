@@ -121,6 +121,7 @@ async def test_other_braces_in_a_header_stay_as_they_are(make_site, crm, monkeyp
             {"url": "https://crm.example", "headers": {"X": value}}
             for value in ("{ principal }", "{Principal}", "{tickets}", "{principal.manager}", "{context.team}")
         ),
+        *({"url": "https://crm.example", "headers": {"X": value}} for value in ("{principle}", "{session_id}")),
     ],
 )
 def test_a_placeholder_that_would_not_be_filled_is_a_config_error(tmp_path, server):
