@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from authz.core.call import Would
 from authz.formats.ijson import JsonObject
 from authz.token.claims import Scope
 from authz.vocabulary.reasons import Effect, Outcome, Reason
@@ -39,6 +40,8 @@ class DecisionRecord(Record, tag="decision", kw_only=True):
     refused: bool = False
     """It was malformed, or the tool server had refused it."""
     approval: str = ""
+    reused: str = ""
+    """The approval for the session under which the call ran. `approval` has it too, unless the call spent another."""
     resume: str = ""
     claim: str = ""
     wait: int = 0
@@ -46,6 +49,8 @@ class DecisionRecord(Record, tag="decision", kw_only=True):
     caller: str = ""
 
     salt: str = ""
+    would: Would | None = None
+    """Under `mode: observe`, what enforcing would have answered. `rule` is then the rule that would have."""
     arguments: Any = None
     """An object. For a malformed call, the text that was sent, or its digest."""
     redacted: list[str] = []
@@ -91,12 +96,14 @@ class SessionRecord(Record, tag="session", kw_only=True):
 
 class ApprovalRecord(Record, tag="approval", kw_only=True):
     action: str
-    """approved (by one person), rejected or void. The decisions show when it was requested and spent."""
+    """approved (by one person), rejected, void or reuse_ended. The decisions show when it was requested and spent."""
     approval: str
     tool: str
     actor: str = ""
     groups: list[str] = []
     """Of the groups that the request names, those that the approver was in."""
+    for_session: bool = False
+    """This person approved it for the session."""
 
     salt: str = ""
     reason: str = ""

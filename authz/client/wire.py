@@ -72,6 +72,8 @@ def _word(enum: Any, number: int) -> str | None:
 
 
 EFFECTS = EnumMap(Effect, pb.Effect)
-REASONS = EnumMap(Reason, pb.Reason)
+REASONS = EnumMap((reason for reason in Reason if reason is not Reason.OBSERVED), pb.Reason)
+# A tool server of an earlier release denies on a reason that it does not know. See `CheckResponse.observed`.
+REASONS.to_wire[Reason.OBSERVED] = pb.REASON_ALLOWED
 OUTCOMES = EnumMap(Outcome, pb.Outcome)
 APPROVAL_STATES = EnumMap(ApprovalState, pb.ApprovalState)

@@ -83,6 +83,8 @@ class ApprovalNeed(NamedTuple):
     why: str
     terms: model.Approval
     requirement: Requirement
+    binding: str = ""
+    """Set if an approval for the session could meet this need in later calls. See `reuse`."""
 
 
 class ApprovalTerms(msgspec.Struct, frozen=True, kw_only=True):
@@ -98,6 +100,8 @@ class ApprovalTerms(msgspec.Struct, frozen=True, kw_only=True):
     deferred: bool
     lifetime: int
     wait: int
+    reusable: tuple[str, ...] = ()
+    """The bindings of the needs that an approval for the session would meet."""
 
     @classmethod
     def of(
@@ -114,6 +118,7 @@ class ApprovalTerms(msgspec.Struct, frozen=True, kw_only=True):
             deferred=any(each.deferred for each in terms),
             lifetime=min((each.expires for each in terms), default=0),
             wait=max((each.wait for each in terms), default=0),
+            reusable=tuple(need.binding for need in needs if need.binding),
         )
 
 
@@ -136,6 +141,12 @@ class ApprovalRequest(msgspec.Struct, frozen=True, kw_only=True):
     decided: float = 0
     """When it was approved, rejected, voided or expired. Spending it keeps the time of the approval."""
     decision: str = ""
+    agreed_to_reuse: tuple[str, ...] = ()
+    """Those in `approved_by` who approved it for the session."""
+    for_session: bool = False
+    """It was approved, and every approver approved it for the session."""
+    reuse_ended: str = ""
+    """Why that was ended, if it was."""
 
     @property
     def expires(self) -> float:
@@ -179,9 +190,12 @@ class ApprovalRequest(msgspec.Struct, frozen=True, kw_only=True):
 
     def reject(self, approver: Approver, reason: str, now: float) -> Self:
         rejected = self.become(ApprovalState.REJECTED, now, reason=reason, rejected_by=approver.name)
+        self.check_may_reject(approver)
+        return rejected
+
+    def check_may_reject(self, approver: Approver) -> None:
         if not self.may_reject(approver):
             raise self._not_theirs(approver)
-        return rejected
 
     def meets(self, requirements: Iterable[Requirement]) -> bool:
         return all(each.progress(self.votes, self.scope.principal) >= each.count for each in requirements)

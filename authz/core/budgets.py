@@ -1,6 +1,6 @@
 """A profile's `budget`. What a child spends, its ancestors spend."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -34,8 +34,13 @@ def check_duration(policy: Policy, lineage: Lineage, now: float) -> None:
             raise Denial(Reason.BUDGET_EXHAUSTED, cause, f"profiles.{scope.profile}.budget.duration")
 
 
-def spend(policy: Policy, lineage: Lineage, memory: Memory, names: tuple[str, ...], now: float) -> None:
-    """One unit of each named budget, from every session in the lineage, or else none."""
+def spend(
+    policy: Policy, lineage: Lineage, memory: Memory, names: tuple[str, ...], now: float, observed: Collection[str] = ()
+) -> None:
+    """One unit of each named budget, from every session in the lineage, or else none.
+
+    The budgets of the `observed` profiles are spent too, but may be overdrawn.
+    """
     keys = []
     for scope in lineage:
         if not (caps := policy.caps_of(scope.profile)):
@@ -44,7 +49,7 @@ def spend(policy: Policy, lineage: Lineage, memory: Memory, names: tuple[str, ..
         for name in names:
             if (cap := caps.get(name)) is not None:
                 keys.append(session_key(scope.session, name))
-                if memory.used(keys[-1], now) >= cap:
+                if memory.used(keys[-1], now) >= cap and scope.profile not in observed:
                     cause = f"The budget of {cap} {name.replace('_', ' ')} is used up."
                     raise Denial(Reason.BUDGET_EXHAUSTED, cause, f"profiles.{scope.profile}.budget.{name}")
     for key in keys:

@@ -46,6 +46,13 @@ class TraceStep(NamedTuple):
     """What was looked at."""
 
 
+class Would(msgspec.Struct, frozen=True):
+    """What a call that ran under `mode: observe` would have got if every profile were enforced."""
+
+    effect: Effect
+    reason: Reason
+
+
 class Verdict(msgspec.Struct):
     effect: Effect
     reason: Reason
@@ -65,6 +72,10 @@ class Verdict(msgspec.Struct):
     watched: Sequence[str] = ()
     """What the session must remember of the result. See `SeenIn.watch`."""
     spends_value: bool = False
+    reused: str = ""
+    """The id of the approval for the session that let the call run without asking."""
+    would: Would | None = None
+    """If this is set, `rule` and `cause` say what would have stopped the call."""
 
 
 def rule_name(location: Location) -> str:

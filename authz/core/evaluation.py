@@ -1,9 +1,11 @@
 """The checks that `decide` runs. Each raises a Denial, notes a need for approval, or passes."""
 
+from collections.abc import Collection
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, Literal
 
-from authz.core import budgets
+from authz.core import budgets, reuse
 from authz.core.approvals import ApprovalNeed, Requirement
 from authz.core.call import Call, Lineage, TraceStep, rule_name
 from authz.core.memory import LABELS, Key, Memory, exact, session_key, total
@@ -28,7 +30,14 @@ from authz.vocabulary.reasons import Denial, Reason
 
 class Evaluation:
     def __init__(
-        self, policy: Policy, lineage: Lineage, call: Call, memory: Memory, now: float, trace: list[TraceStep] | None
+        self,
+        policy: Policy,
+        lineage: Lineage,
+        call: Call,
+        memory: Memory,
+        now: float,
+        trace: list[TraceStep] | None,
+        observed: Collection[str] = (),
     ) -> None:
         self.policy = policy
         self.lineage = lineage
@@ -36,7 +45,11 @@ class Evaluation:
         self.memory = memory
         self.now = now
         self.trace = trace
+        self.observed = observed
+        """The profiles whose own rules stop nothing in this evaluation."""
         self.needs: list[ApprovalNeed] = []
+        self.reused = ""
+        """The approval for the session that has met a need, if one has."""
         self.costs: dict[Key, tuple[Decimal, int | None]] = {}
         """What the call spends if it is allowed, with each counter's window."""
         self.marks: list[str] = []
@@ -93,7 +106,12 @@ class Evaluation:
             inputs = self._inputs(when, scope)
             if self._may_be(True, when, inputs):
                 why = f"This condition holds: {when.source}" if when else "This tool always needs approval."
-                self._ask(scope, at, "approval", inputs, why, terms)
+                binding = self._binding(scope, grant) if terms.reuse else ""
+                if binding and (approval := reuse.approval_under(self.memory, scope.session, binding)):
+                    self.reused = approval
+                    self.note(at, "reuse", "pass", approval)
+                else:
+                    self._ask(scope, at, "approval", inputs, why, terms, binding)
             else:
                 self.note(at, "approval", "pass", inputs)
         for label, when in grant.marks:
@@ -107,10 +125,7 @@ class Evaluation:
             if limit.per == "ticket":
                 raise self._deny(Reason.TICKET_OUT_OF_SCOPE, cause, at, "one_ticket", list(self.lineage[0].tickets))
             raise self._deny(Reason.POLICY_ERROR, cause, at, "one_value", scope.context)
-        # The call spends once from a named counter. If its rules add up different arguments, the largest sum counts.
-        cost = max(map(self._cost, self._sharing(rule) if limit.name else [rule]))
-        self.costs[key] = (cost, limit.window)
-        after = total((self.memory.used(key, self.now), cost))
+        after = total((self.memory.used(key, self.now), self._charge(key, rule)))
         if after <= exact(limit.max):
             self.note(at, "limit", "pass", str(after))
             return
@@ -120,6 +135,20 @@ class Evaluation:
         for grant in [each for each in rules.grants if each.rule.written.approval] or rules.grants:
             self._ask(scope, at, "limit", str(after), cause, grant.rule.written.approval)
 
+    def observe(self, scope: Scope, rules: ToolRules) -> None:
+        """Notes what the call spends and marks under an observed profile, whose rules cannot stop it."""
+        for label, when in (mark for grant in rules.grants for mark in grant.rule.marks):
+            try:
+                is_marked = self._may_be(True, when, self._inputs(when, scope))
+            except Denial:
+                is_marked = True  # An enforced rule may read the label, so in doubt it is set.
+            if is_marked:
+                self.marks.append(label)
+        for rule in rules.limits_on(self.call.arguments):
+            if key := budgets.limit_key(rule, scope, self.lineage[0]):
+                with suppress(Denial):  # What is no number cannot be added up.
+                    self._charge(key, rule)
+
     def watches(self) -> list[str]:
         """What `seen_in` rules want remembered of this call's result."""
         counts: dict[str, bool] = {}
@@ -127,6 +156,18 @@ class Evaluation:
             for watch, when in self.policy.profiles[scope.profile].watched.get(self.call.tool, {}).items():
                 counts[watch] = counts.get(watch, True) and self._result_counts(when, scope)
         return sorted(watch for watch in counts if counts[watch])
+
+    def _binding(self, scope: Scope, grant: GrantRule) -> str:
+        """Empty for an ancestor's grant, since an approval for the session never reaches beyond the session's own."""
+        if scope.session != self.lineage[0].session:
+            return ""
+        return reuse.binding_of(self.policy, grant, self.call.tool, self.memory.get(self.labels_key))
+
+    def _charge(self, key: Key, rule: LimitRule) -> Decimal:
+        # The call spends once from a named counter. If its rules add up different arguments, the largest sum counts.
+        cost = max(map(self._cost, [rule, *self._sharing(rule)] if rule.limit.name else [rule]))
+        self.costs[key] = (cost, rule.limit.window)
+        return cost
 
     def _sharing(self, rule: LimitRule) -> list[LimitRule]:
         granted = filter(None, (self.policy.rules_for(scope.profile, self.call.tool) for scope in self.lineage))
@@ -257,7 +298,16 @@ class Evaluation:
             cause = "A rule for this tool could not be evaluated."
             raise self._deny(Reason.POLICY_ERROR, cause, condition.location, "error", inputs, str(error)) from None
 
-    def _ask(self, scope: Scope, at: Location, check: str, value: Any, why: str, terms: model.Approval | None) -> None:
+    def _ask(
+        self,
+        scope: Scope,
+        at: Location,
+        check: str,
+        value: Any,
+        why: str,
+        terms: model.Approval | None,
+        binding: str = "",
+    ) -> None:
         terms = terms or model.Approval()
         try:
             requirement = Requirement.of(terms, self.policy.with_attributes(scope))
@@ -265,7 +315,7 @@ class Evaluation:
             cause = f"This call needs approval, and there is no one to ask. {lacking}"
             raise self._deny(Reason.POLICY_ERROR, cause, at, "approvers", terms.approvers) from None
         self.note(at, check, "ask", value)
-        self.needs.append(ApprovalNeed(rule_name(at), why, terms, requirement))
+        self.needs.append(ApprovalNeed(rule_name(at), why, terms, requirement, binding))
 
     def _deny(self, reason: Reason, cause: str, at: Location, check: str, value: Any, detail: str = "") -> Denial:
         self.note(at, check, "fail", value)

@@ -44,7 +44,7 @@ def decision_record(
     call, policy, scope = attempt.call, work.authority.policy, origin.scope
     # If the session has no grant of this tool to say what is secret, every profile's `redact` applies.
     profiles: Iterable[str] = policy.profiles
-    if lineage and (verdict.effect is not Effect.DENY or is_granted(policy, lineage, call.tool)):
+    if lineage and ((verdict.effect is Effect.ALLOW and not verdict.would) or is_granted(policy, lineage, call.tool)):
         profiles = [each.profile for each in lineage]
     arguments, redacted = attempt.audited_arguments(policy, profiles)
     return DecisionRecord(
@@ -67,7 +67,9 @@ def decision_record(
         rule=verdict.rule,
         message=_message_for_agent(verdict, request, redacted),
         detail=verdict.detail,
-        approval=request.id if request else "",
+        approval=request.id if request else verdict.reused,
+        reused="" if request and request.id == verdict.reused else verdict.reused,
+        would=verdict.would,
         wait=request.ask.wait if request and verdict.effect is Effect.PENDING else 0,
         resume=call.resume,
         claim=call.claim,

@@ -34,6 +34,6 @@ def why_may_not_approve(caller: Caller, request: ApprovalRequest, now: float) ->
     return ""
 
 
-def may_reject(caller: Caller, request: ApprovalRequest, now: float) -> bool:
+def may_reject(caller: Caller, request: ApprovalRequest, now: float, holds_for_session: bool = False) -> bool:
     has_role = not _DECIDING_ROLES.isdisjoint(caller.roles)
-    return has_role and request.is_open(now) and request.may_reject(approver_of(caller))
+    return has_role and (holds_for_session or request.is_open(now)) and request.may_reject(approver_of(caller))

@@ -102,7 +102,7 @@ class UnitOfWork:
     def load_memory(self, scopes: Iterable[str] = ()) -> None:
         """Loads the memory of every loaded session, and of these further scopes."""
         own = {scope_of("session", id) for id in self.sessions}
-        self.memory = session_tables.read_memory(self.tx, own.union(scopes))
+        self.memory = session_tables.read_memory(self.tx, own.union(scopes)) | self._changed_memory
 
     def load_requests(self, ids: Collection[str]) -> None:
         self.requests |= approval_tables.read_requests(self.tx, set(ids).difference(self.requests))
@@ -174,8 +174,8 @@ class UnitOfWork:
     def put_outcome(self, record: OutcomeRecord) -> None:
         self.outcomes[record.id] = record.outcome
         self.records.append(record)
-        if approval := self.decisions[record.id].approval:
-            self._reported_requests.append(approval)
+        if (decision := self.decisions[record.id]).approval != decision.reused:
+            self._reported_requests.append(decision.approval)
 
     def record_session(self, owner: Scope | None, action: str, **fields: Any) -> None:
         self.records.append(SessionRecord(**self._about(owner) | fields, action=action))

@@ -62,11 +62,15 @@ class Approval(Model):
     approvers: Annotated[list[Text], Field(min_length=1)] | None = None
     count: Annotated[int, Field(ge=1)] = 1
     not_self: bool = False
+    reuse: Literal["session"] | None = None
+    """An approver may let the session call the tool again without asking."""
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
         if self.approvers and all(map(is_one_person, self.approvers)) and self.count > len(set(self.approvers)):
             raise ValueError(f"`count` is {self.count}, but fewer approvers are listed. List more, or lower it.")
+        if self.reuse and self.deferred:
+            raise ValueError("A deferred call is approved one at a time. Remove `reuse` or `deferred`.")
         return self
 
 
@@ -110,11 +114,21 @@ class Budget(Model):
 class Profile(Model):
     when: Text | None = None
     """Who may act under this profile."""
+    mode: Literal["enforce", "observe"] = "enforce"
+    """Under `observe`, a call that this profile would deny or hold runs, and its record says so."""
+    other_tools: Literal["observe"] | None = None
+    """Under `mode: observe`, pinned tools that have no grant run too."""
     ttl: Annotated[Duration, _at_most(TOKEN_SECONDS)] = DEFAULT_TOKEN_SECONDS
     budget: Budget = Field(default_factory=Budget)
     tools: dict[ToolPattern, Grant]
     limits: list[Limit] = []
     sandbox: SandboxSetting = None
+
+    @model_validator(mode="after")
+    def _observes_other_tools(self) -> Self:
+        if self.other_tools and self.mode != "observe":
+            raise ValueError("`other_tools` works only under `mode: observe`. To enforce this profile, remove it.")
+        return self
 
 
 class Forbid(Model):

@@ -57,6 +57,8 @@ class CompiledProfile:
     def __init__(self, name: str, written: model.Profile, compiler: Compiler, pins: Pins) -> None:
         self._pins = pins
         self.when = compiler.profile_condition(name, written.when)
+        self.observes = written.mode == "observe"
+        self.observes_other_tools = written.other_tools is not None
         self.budget = written.budget
         self.caps = {name: cap for name, cap in written.budget if cap is not None}
         """The keys of its `budget` that are set."""
@@ -103,7 +105,16 @@ class Policy:
         """Whether some rule has `typed`. If none has, nothing is kept of a prompt."""
         if compiler.problems:
             raise UnsoundPolicy(compiler.problems)
+        self.observing = frozenset(name for name, profile in self.profiles.items() if profile.observes)
         self._rules: dict[tuple[str, str], ToolRules] = {}
+
+    def enforced(self) -> "Policy":
+        """The same policy with no profile under `mode: observe`."""
+        profiles = {
+            name: {key: value for key, value in written.items() if key not in ("mode", "other_tools")}
+            for name, written in self.sections.get("profiles", {}).items()
+        }
+        return Policy(self.sections | {"profiles": profiles}, self.pins, self.version)
 
     def rules_for(self, profile: str, tool: str) -> ToolRules | None:
         """None unless the tool is both granted and pinned."""
@@ -112,6 +123,17 @@ class Policy:
         definition, owner = self.definitions.get(tool), self.profiles.get(profile)
         if definition is None or owner is None or not (grants := owner.grants_for(tool)):
             return None
+        rules = self._rules[profile, tool] = self._gather(owner, definition, grants)
+        return rules
+
+    def observed_rules_for(self, profile: str, tool: str) -> ToolRules | None:
+        """Like `rules_for`, but a tool that runs under `other_tools` has rules too, with no grant among them."""
+        if self._is_other_tool(profile, tool):
+            return self._gather(self.profiles[profile], self.definitions[tool], [])
+        return self.rules_for(profile, tool)
+
+    def _gather(self, owner: CompiledProfile, definition: PinnedDefinition, grants: list[GrantRule]) -> ToolRules:
+        tool = definition.name
         forbids = (rule for rule in self.forbids if any(matches_tool(p, tool) for p in _patterns_of(rule.written)))
         # A profile's sum covers the tools that have that argument.
         sums = {rule.location: definition.steps_of(rule.limit.sum)[0] for rule in owner.limits if rule.limit.sum}
@@ -119,8 +141,7 @@ class Policy:
         limits = [rule for rule in owner.limits if rule.location not in undeclared or definition.shape.is_open]
         limits += [rule for grant in grants for rule in grant.limits]
         bound = tuple(_bind(grant, definition) for grant in grants)
-        rules = self._rules[profile, tool] = ToolRules(definition, bound, tuple(forbids), tuple(limits), undeclared)
-        return rules
+        return ToolRules(definition, bound, tuple(forbids), tuple(limits), undeclared)
 
     def grants(self, profile: str, tool: str) -> bool:
         """Pinned or not."""
@@ -128,10 +149,20 @@ class Policy:
             profile in self.profiles and bool(self.profiles[profile].grants_for(tool))
         )
 
+    def offers(self, profile: str, tool: str) -> bool:
+        """Whether a session of this profile gets the tool: by a grant, or under `other_tools`."""
+        return self.grants(profile, tool) or self._is_other_tool(profile, tool)
+
+    def _is_other_tool(self, profile: str, tool: str) -> bool:
+        definition = self.definitions.get(tool)
+        if definition is None or profile not in self.observing or not self.profiles[profile].observes_other_tools:
+            return False
+        return not (definition.is_reserved or definition.deferred_only or self.grants(profile, tool))
+
     def tools_of(self, profile: str) -> list[str]:
-        """The tools that it names, and the pinned ones that its globs match."""
+        """The tools that it names, and the pinned ones that its globs or `other_tools` match."""
         named = (grant.pattern for grant in self.profiles[profile].grants if "*" not in grant.pattern)
-        return sorted({tool for tool in (*named, *self.definitions) if self.grants(profile, tool)})
+        return sorted({tool for tool in (*named, *self.definitions) if self.offers(profile, tool)})
 
     def attributes_of(self, scope: Scope) -> dict[str, Any]:
         """The principal's attributes. What `principals:` says wins over what the token says."""

@@ -1,4 +1,4 @@
-"""What `serve authz` counts. A label's value is an enum's, a pinned tool's name, or a name in a certificate."""
+"""What `serve authz` counts. A label's value is an enum's, or a name in the policy, the pins or a certificate."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from prometheus_client import Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from authz.audit.records import OutcomeRecord
+from authz.audit.records import DecisionRecord, OutcomeRecord
 from authz.decision.caller import Caller
 from authz.decision.unit_of_work import UnitOfWork
 from authz.decision.values import Answer, Reply
@@ -37,6 +37,12 @@ class Metrics:
         self._decisions = Counter("capgate_decisions", "Answers to checks.", ("tool", "effect", "reason"), **into)
         self._seconds = Histogram(
             "capgate_decision_seconds", "From a check's arrival to its answer.", buckets=SECONDS_BUCKETS, **into
+        )
+        self._observed = Counter(
+            "capgate_observed",
+            "Calls that enforcing would have stopped.",
+            ("profile", "tool", "effect", "reason"),
+            **into,
         )
         self._outcomes = Counter("capgate_outcomes", "What became of allowed calls.", ("outcome",), **into)
         self._records = Histogram(
@@ -65,6 +71,8 @@ class Metrics:
         for record in work.records:
             if type(record) is OutcomeRecord:
                 self._outcomes.labels(record.outcome).inc()
+            elif type(record) is DecisionRecord and (would := record.would):
+                self._observed.labels(record.profile, record.tool, would.effect, would.reason).inc()
 
     def _key_age(self) -> float:
         keys = self._engine.authority.keys.values()

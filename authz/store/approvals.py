@@ -65,6 +65,12 @@ def newest_requests(
     return (_decode(body) for _, body in rows)
 
 
+def approved_for_session(tx: Transaction, since: float) -> list[ApprovalRequest]:
+    """Those made since then, unless it is on record that the approval has ended."""
+    rows = tx.rows("SELECT body FROM approvals WHERE created >= ? AND body LIKE ?", since, '%"for_session":true%')
+    return [each for each in (_decode(body) for (body,) in rows) if each.for_session and not each.reuse_ended]
+
+
 def put_requests(tx: Transaction, requests: Collection[ApprovalRequest], contents: Sequence[Contents]) -> None:
     tx.insert(
         "approvals (id, root, session, state, created, expires, decided, body)",

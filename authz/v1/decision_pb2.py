@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x61uthz/v1/decision.proto\x12\x08\x61uthz.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8f\x02\n\x0c\x43heckRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\x12\x0c\n\x04tool\x18\x03 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x04 \x01(\x0c\x12\x15\n\rresource_json\x18\x05 \x01(\x0c\x12\x19\n\x11\x64\x65\x66inition_digest\x18\x06 \x01(\t\x12\x1e\n\x05\x66iles\x18\x07 \x01(\x0b\x32\x0f.authz.v1.Files\x12\x14\n\x0cpreview_json\x18\x08 \x01(\x0c\x12\"\n\x07refusal\x18\t \x01(\x0b\x32\x11.authz.v1.Refusal\x12\x0e\n\x06resume\x18\n \x01(\t\x12\r\n\x05\x63laim\x18\x0b \x01(\t\x12\x13\n\x0btraceparent\x18\x0c \x01(\t\"9\n\x05\x46iles\x12\x0c\n\x04root\x18\x01 \x01(\t\x12\x11\n\targuments\x18\x02 \x03(\t\x12\x0f\n\x07windows\x18\x03 \x01(\x08\"<\n\x07Refusal\x12 \n\x06reason\x18\x01 \x01(\x0e\x32\x10.authz.v1.Reason\x12\x0f\n\x07message\x18\x02 \x01(\t\"\xae\x01\n\rCheckResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12 \n\x06\x65\x66\x66\x65\x63t\x18\x02 \x01(\x0e\x32\x10.authz.v1.Effect\x12 \n\x06reason\x18\x03 \x01(\x0e\x32\x10.authz.v1.Reason\x12\x0f\n\x07message\x18\x04 \x01(\t\x12\x10\n\x08\x61pproval\x18\x05 \x01(\t\x12\x14\n\x0cwait_seconds\x18\x06 \x01(\x01\x12\x14\n\x0cwants_result\x18\x07 \x01(\x08\"n\n\x12\x43heckStreamRequest\x12&\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x16.authz.v1.CheckRequest\x12\x30\n\x08outcomes\x18\x02 \x03(\x0b\x32\x1e.authz.v1.ReportOutcomeRequest\"t\n\x13\x43heckStreamResponse\x12*\n\tdecisions\x18\x01 \x03(\x0b\x32\x17.authz.v1.CheckResponse\x12\x31\n\x08receipts\x18\x02 \x03(\x0b\x32\x1f.authz.v1.ReportOutcomeResponse\"k\n\x14ReportOutcomeRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\"\n\x07outcome\x18\x02 \x01(\x0e\x32\x11.authz.v1.Outcome\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x13\n\x0bresult_json\x18\x04 \x01(\x0c\"D\n\x15ReportOutcomeResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08recorded\x18\x02 \x01(\x08\x12\r\n\x05\x65rror\x18\x03 \x01(\t\"!\n\x10ListToolsRequest\x12\r\n\x05token\x18\x01 \x01(\t\"\xf6\x02\n\x11ListToolsResponse\x12 \n\x06reason\x18\x01 \x01(\x0e\x32\x10.authz.v1.Reason\x12\x0f\n\x07message\x18\x02 \x01(\t\x12#\n\x05tools\x18\x03 \x03(\x0b\x32\x14.authz.v1.PinnedTool\x12\x0f\n\x07servers\x18\x04 \x03(\t\x12\x0f\n\x07session\x18\x05 \x01(\t\x12\x11\n\tprincipal\x18\x06 \x01(\t\x12\x31\n\rtoken_expires\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x16\n\x0epolicy_version\x18\x08 \x01(\x03\x12\x0f\n\x07tickets\x18\t \x03(\t\x12\x43\n\x0cinstructions\x18\n \x03(\x0b\x32-.authz.v1.ListToolsResponse.InstructionsEntry\x1a\x33\n\x11InstructionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"C\n\nPinnedTool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x17\n\x0f\x64\x65\x66inition_json\x18\x02 \x01(\x0c\x12\x0e\n\x06\x64igest\x18\x03 \x01(\t\"\x19\n\x17GetPolicyVersionRequest\"+\n\x18GetPolicyVersionResponse\x12\x0f\n\x07version\x18\x01 \x01(\x03\":\n\x17GetApprovalStateRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12\x10\n\x08\x61pproval\x18\x02 \x01(\t\"B\n\x18GetApprovalStateResponse\x12&\n\x05state\x18\x01 \x01(\x0e\x32\x17.authz.v1.ApprovalState\"&\n\x13ListDeferredRequest\x12\x0f\n\x07servers\x18\x01 \x03(\t\"=\n\x14ListDeferredResponse\x12%\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x16.authz.v1.DeferredCall\"\x94\x01\n\x0c\x44\x65\x66\x65rredCall\x12\x10\n\x08\x61pproval\x18\x01 \x01(\t\x12\x0c\n\x04tool\x18\x02 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x03 \x01(\x0c\x12\x0f\n\x07session\x18\x04 \x01(\t\x12\x11\n\tprincipal\x18\x05 \x01(\t\x12\x0f\n\x07tickets\x18\x06 \x03(\t\x12\x17\n\x0f\x64\x65\x66inition_json\x18\x07 \x01(\x0c*W\n\x06\x45\x66\x66\x65\x63t\x12\x16\n\x12\x45\x46\x46\x45\x43T_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x45\x46\x46\x45\x43T_ALLOW\x10\x01\x12\x0f\n\x0b\x45\x46\x46\x45\x43T_DENY\x10\x02\x12\x12\n\x0e\x45\x46\x46\x45\x43T_PENDING\x10\x03*\xf9\x03\n\x06Reason\x12\x16\n\x12REASON_UNSPECIFIED\x10\x00\x12\x12\n\x0eREASON_ALLOWED\x10\x01\x12\x13\n\x0fREASON_APPROVED\x10\x02\x12\x1c\n\x18REASON_APPROVAL_REQUIRED\x10\x03\x12\x1c\n\x18REASON_APPROVAL_REJECTED\x10\x04\x12\x18\n\x14REASON_TOKEN_INVALID\x10\x05\x12\x18\n\x14REASON_TOKEN_EXPIRED\x10\x06\x12\x12\n\x0eREASON_REVOKED\x10\x07\x12\x1b\n\x17REASON_TOOL_NOT_GRANTED\x10\x08\x12\x17\n\x13REASON_TOOL_CHANGED\x10\t\x12\x1c\n\x18REASON_INVALID_ARGUMENTS\x10\n\x12\x14\n\x10REASON_TOO_LARGE\x10\x0b\x12\x1f\n\x1bREASON_ARGUMENT_NOT_ALLOWED\x10\x0c\x12\x1e\n\x1aREASON_TICKET_OUT_OF_SCOPE\x10\r\x12\x1b\n\x17REASON_CONDITION_FAILED\x10\x0e\x12\x14\n\x10REASON_FORBIDDEN\x10\x0f\x12\x1b\n\x17REASON_BUDGET_EXHAUSTED\x10\x10\x12\x17\n\x13REASON_POLICY_ERROR\x10\x11\x12\x16\n\x12REASON_UNAVAILABLE\x10\x12*r\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x10\n\x0cOUTCOME_DONE\x10\x01\x12\x12\n\x0eOUTCOME_FAILED\x10\x02\x12\x13\n\x0fOUTCOME_UNKNOWN\x10\x03\x12\x13\n\x0fOUTCOME_NOT_RUN\x10\x04*\xd4\x01\n\rApprovalState\x12\x1e\n\x1a\x41PPROVAL_STATE_UNSPECIFIED\x10\x00\x12\x1a\n\x16\x41PPROVAL_STATE_PENDING\x10\x01\x12\x1b\n\x17\x41PPROVAL_STATE_APPROVED\x10\x02\x12\x1b\n\x17\x41PPROVAL_STATE_REJECTED\x10\x03\x12\x1a\n\x16\x41PPROVAL_STATE_EXPIRED\x10\x04\x12\x17\n\x13\x41PPROVAL_STATE_VOID\x10\x05\x12\x18\n\x14\x41PPROVAL_STATE_SPENT\x10\x06\x32\xb8\x04\n\x0f\x44\x65\x63isionService\x12\x38\n\x05\x43heck\x12\x16.authz.v1.CheckRequest\x1a\x17.authz.v1.CheckResponse\x12N\n\x0b\x43heckStream\x12\x1c.authz.v1.CheckStreamRequest\x1a\x1d.authz.v1.CheckStreamResponse(\x01\x30\x01\x12P\n\rReportOutcome\x12\x1e.authz.v1.ReportOutcomeRequest\x1a\x1f.authz.v1.ReportOutcomeResponse\x12\x44\n\tListTools\x12\x1a.authz.v1.ListToolsRequest\x1a\x1b.authz.v1.ListToolsResponse\x12Y\n\x10GetPolicyVersion\x12!.authz.v1.GetPolicyVersionRequest\x1a\".authz.v1.GetPolicyVersionResponse\x12Y\n\x10GetApprovalState\x12!.authz.v1.GetApprovalStateRequest\x1a\".authz.v1.GetApprovalStateResponse\x12M\n\x0cListDeferred\x12\x1d.authz.v1.ListDeferredRequest\x1a\x1e.authz.v1.ListDeferredResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x61uthz/v1/decision.proto\x12\x08\x61uthz.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8f\x02\n\x0c\x43heckRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\x12\x0c\n\x04tool\x18\x03 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x04 \x01(\x0c\x12\x15\n\rresource_json\x18\x05 \x01(\x0c\x12\x19\n\x11\x64\x65\x66inition_digest\x18\x06 \x01(\t\x12\x1e\n\x05\x66iles\x18\x07 \x01(\x0b\x32\x0f.authz.v1.Files\x12\x14\n\x0cpreview_json\x18\x08 \x01(\x0c\x12\"\n\x07refusal\x18\t \x01(\x0b\x32\x11.authz.v1.Refusal\x12\x0e\n\x06resume\x18\n \x01(\t\x12\r\n\x05\x63laim\x18\x0b \x01(\t\x12\x13\n\x0btraceparent\x18\x0c \x01(\t\"9\n\x05\x46iles\x12\x0c\n\x04root\x18\x01 \x01(\t\x12\x11\n\targuments\x18\x02 \x03(\t\x12\x0f\n\x07windows\x18\x03 \x01(\x08\"<\n\x07Refusal\x12 \n\x06reason\x18\x01 \x01(\x0e\x32\x10.authz.v1.Reason\x12\x0f\n\x07message\x18\x02 \x01(\t\"\xc0\x01\n\rCheckResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12 \n\x06\x65\x66\x66\x65\x63t\x18\x02 \x01(\x0e\x32\x10.authz.v1.Effect\x12 \n\x06reason\x18\x03 \x01(\x0e\x32\x10.authz.v1.Reason\x12\x0f\n\x07message\x18\x04 \x01(\t\x12\x10\n\x08\x61pproval\x18\x05 \x01(\t\x12\x14\n\x0cwait_seconds\x18\x06 \x01(\x01\x12\x14\n\x0cwants_result\x18\x07 \x01(\x08\x12\x10\n\x08observed\x18\x08 \x01(\x08\"n\n\x12\x43heckStreamRequest\x12&\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x16.authz.v1.CheckRequest\x12\x30\n\x08outcomes\x18\x02 \x03(\x0b\x32\x1e.authz.v1.ReportOutcomeRequest\"t\n\x13\x43heckStreamResponse\x12*\n\tdecisions\x18\x01 \x03(\x0b\x32\x17.authz.v1.CheckResponse\x12\x31\n\x08receipts\x18\x02 \x03(\x0b\x32\x1f.authz.v1.ReportOutcomeResponse\"k\n\x14ReportOutcomeRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\"\n\x07outcome\x18\x02 \x01(\x0e\x32\x11.authz.v1.Outcome\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x13\n\x0bresult_json\x18\x04 \x01(\x0c\"D\n\x15ReportOutcomeResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08recorded\x18\x02 \x01(\x08\x12\r\n\x05\x65rror\x18\x03 \x01(\t\"8\n\x10ListToolsRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12\x15\n\rif_none_match\x18\x02 \x01(\t\"\x9a\x03\n\x11ListToolsResponse\x12 \n\x06reason\x18\x01 \x01(\x0e\x32\x10.authz.v1.Reason\x12\x0f\n\x07message\x18\x02 \x01(\t\x12#\n\x05tools\x18\x03 \x03(\x0b\x32\x14.authz.v1.PinnedTool\x12\x0f\n\x07servers\x18\x04 \x03(\t\x12\x0f\n\x07session\x18\x05 \x01(\t\x12\x11\n\tprincipal\x18\x06 \x01(\t\x12\x31\n\rtoken_expires\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x16\n\x0epolicy_version\x18\x08 \x01(\x03\x12\x0f\n\x07tickets\x18\t \x03(\t\x12\x43\n\x0cinstructions\x18\n \x03(\x0b\x32-.authz.v1.ListToolsResponse.InstructionsEntry\x12\x0c\n\x04\x65tag\x18\x0b \x01(\t\x12\x14\n\x0cnot_modified\x18\x0c \x01(\x08\x1a\x33\n\x11InstructionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"C\n\nPinnedTool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x17\n\x0f\x64\x65\x66inition_json\x18\x02 \x01(\x0c\x12\x0e\n\x06\x64igest\x18\x03 \x01(\t\"\x19\n\x17GetPolicyVersionRequest\"+\n\x18GetPolicyVersionResponse\x12\x0f\n\x07version\x18\x01 \x01(\x03\":\n\x17GetApprovalStateRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12\x10\n\x08\x61pproval\x18\x02 \x01(\t\"B\n\x18GetApprovalStateResponse\x12&\n\x05state\x18\x01 \x01(\x0e\x32\x17.authz.v1.ApprovalState\"&\n\x13ListDeferredRequest\x12\x0f\n\x07servers\x18\x01 \x03(\t\"=\n\x14ListDeferredResponse\x12%\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x16.authz.v1.DeferredCall\"\x94\x01\n\x0c\x44\x65\x66\x65rredCall\x12\x10\n\x08\x61pproval\x18\x01 \x01(\t\x12\x0c\n\x04tool\x18\x02 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x03 \x01(\x0c\x12\x0f\n\x07session\x18\x04 \x01(\t\x12\x11\n\tprincipal\x18\x05 \x01(\t\x12\x0f\n\x07tickets\x18\x06 \x03(\t\x12\x17\n\x0f\x64\x65\x66inition_json\x18\x07 \x01(\x0c*W\n\x06\x45\x66\x66\x65\x63t\x12\x16\n\x12\x45\x46\x46\x45\x43T_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x45\x46\x46\x45\x43T_ALLOW\x10\x01\x12\x0f\n\x0b\x45\x46\x46\x45\x43T_DENY\x10\x02\x12\x12\n\x0e\x45\x46\x46\x45\x43T_PENDING\x10\x03*\xf9\x03\n\x06Reason\x12\x16\n\x12REASON_UNSPECIFIED\x10\x00\x12\x12\n\x0eREASON_ALLOWED\x10\x01\x12\x13\n\x0fREASON_APPROVED\x10\x02\x12\x1c\n\x18REASON_APPROVAL_REQUIRED\x10\x03\x12\x1c\n\x18REASON_APPROVAL_REJECTED\x10\x04\x12\x18\n\x14REASON_TOKEN_INVALID\x10\x05\x12\x18\n\x14REASON_TOKEN_EXPIRED\x10\x06\x12\x12\n\x0eREASON_REVOKED\x10\x07\x12\x1b\n\x17REASON_TOOL_NOT_GRANTED\x10\x08\x12\x17\n\x13REASON_TOOL_CHANGED\x10\t\x12\x1c\n\x18REASON_INVALID_ARGUMENTS\x10\n\x12\x14\n\x10REASON_TOO_LARGE\x10\x0b\x12\x1f\n\x1bREASON_ARGUMENT_NOT_ALLOWED\x10\x0c\x12\x1e\n\x1aREASON_TICKET_OUT_OF_SCOPE\x10\r\x12\x1b\n\x17REASON_CONDITION_FAILED\x10\x0e\x12\x14\n\x10REASON_FORBIDDEN\x10\x0f\x12\x1b\n\x17REASON_BUDGET_EXHAUSTED\x10\x10\x12\x17\n\x13REASON_POLICY_ERROR\x10\x11\x12\x16\n\x12REASON_UNAVAILABLE\x10\x12*r\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x10\n\x0cOUTCOME_DONE\x10\x01\x12\x12\n\x0eOUTCOME_FAILED\x10\x02\x12\x13\n\x0fOUTCOME_UNKNOWN\x10\x03\x12\x13\n\x0fOUTCOME_NOT_RUN\x10\x04*\xd4\x01\n\rApprovalState\x12\x1e\n\x1a\x41PPROVAL_STATE_UNSPECIFIED\x10\x00\x12\x1a\n\x16\x41PPROVAL_STATE_PENDING\x10\x01\x12\x1b\n\x17\x41PPROVAL_STATE_APPROVED\x10\x02\x12\x1b\n\x17\x41PPROVAL_STATE_REJECTED\x10\x03\x12\x1a\n\x16\x41PPROVAL_STATE_EXPIRED\x10\x04\x12\x17\n\x13\x41PPROVAL_STATE_VOID\x10\x05\x12\x18\n\x14\x41PPROVAL_STATE_SPENT\x10\x06\x32\xb8\x04\n\x0f\x44\x65\x63isionService\x12\x38\n\x05\x43heck\x12\x16.authz.v1.CheckRequest\x1a\x17.authz.v1.CheckResponse\x12N\n\x0b\x43heckStream\x12\x1c.authz.v1.CheckStreamRequest\x1a\x1d.authz.v1.CheckStreamResponse(\x01\x30\x01\x12P\n\rReportOutcome\x12\x1e.authz.v1.ReportOutcomeRequest\x1a\x1f.authz.v1.ReportOutcomeResponse\x12\x44\n\tListTools\x12\x1a.authz.v1.ListToolsRequest\x1a\x1b.authz.v1.ListToolsResponse\x12Y\n\x10GetPolicyVersion\x12!.authz.v1.GetPolicyVersionRequest\x1a\".authz.v1.GetPolicyVersionResponse\x12Y\n\x10GetApprovalState\x12!.authz.v1.GetApprovalStateRequest\x1a\".authz.v1.GetApprovalStateResponse\x12M\n\x0cListDeferred\x12\x1d.authz.v1.ListDeferredRequest\x1a\x1e.authz.v1.ListDeferredResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,14 +34,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_LISTTOOLSRESPONSE_INSTRUCTIONSENTRY']._loaded_options = None
   _globals['_LISTTOOLSRESPONSE_INSTRUCTIONSENTRY']._serialized_options = b'8\001'
-  _globals['_EFFECT']._serialized_start=1986
-  _globals['_EFFECT']._serialized_end=2073
-  _globals['_REASON']._serialized_start=2076
-  _globals['_REASON']._serialized_end=2581
-  _globals['_OUTCOME']._serialized_start=2583
-  _globals['_OUTCOME']._serialized_end=2697
-  _globals['_APPROVALSTATE']._serialized_start=2700
-  _globals['_APPROVALSTATE']._serialized_end=2912
+  _globals['_EFFECT']._serialized_start=2063
+  _globals['_EFFECT']._serialized_end=2150
+  _globals['_REASON']._serialized_start=2153
+  _globals['_REASON']._serialized_end=2658
+  _globals['_OUTCOME']._serialized_start=2660
+  _globals['_OUTCOME']._serialized_end=2774
+  _globals['_APPROVALSTATE']._serialized_start=2777
+  _globals['_APPROVALSTATE']._serialized_end=2989
   _globals['_CHECKREQUEST']._serialized_start=71
   _globals['_CHECKREQUEST']._serialized_end=342
   _globals['_FILES']._serialized_start=344
@@ -49,37 +49,37 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REFUSAL']._serialized_start=403
   _globals['_REFUSAL']._serialized_end=463
   _globals['_CHECKRESPONSE']._serialized_start=466
-  _globals['_CHECKRESPONSE']._serialized_end=640
-  _globals['_CHECKSTREAMREQUEST']._serialized_start=642
-  _globals['_CHECKSTREAMREQUEST']._serialized_end=752
-  _globals['_CHECKSTREAMRESPONSE']._serialized_start=754
-  _globals['_CHECKSTREAMRESPONSE']._serialized_end=870
-  _globals['_REPORTOUTCOMEREQUEST']._serialized_start=872
-  _globals['_REPORTOUTCOMEREQUEST']._serialized_end=979
-  _globals['_REPORTOUTCOMERESPONSE']._serialized_start=981
-  _globals['_REPORTOUTCOMERESPONSE']._serialized_end=1049
-  _globals['_LISTTOOLSREQUEST']._serialized_start=1051
-  _globals['_LISTTOOLSREQUEST']._serialized_end=1084
-  _globals['_LISTTOOLSRESPONSE']._serialized_start=1087
-  _globals['_LISTTOOLSRESPONSE']._serialized_end=1461
-  _globals['_LISTTOOLSRESPONSE_INSTRUCTIONSENTRY']._serialized_start=1410
-  _globals['_LISTTOOLSRESPONSE_INSTRUCTIONSENTRY']._serialized_end=1461
-  _globals['_PINNEDTOOL']._serialized_start=1463
-  _globals['_PINNEDTOOL']._serialized_end=1530
-  _globals['_GETPOLICYVERSIONREQUEST']._serialized_start=1532
-  _globals['_GETPOLICYVERSIONREQUEST']._serialized_end=1557
-  _globals['_GETPOLICYVERSIONRESPONSE']._serialized_start=1559
-  _globals['_GETPOLICYVERSIONRESPONSE']._serialized_end=1602
-  _globals['_GETAPPROVALSTATEREQUEST']._serialized_start=1604
-  _globals['_GETAPPROVALSTATEREQUEST']._serialized_end=1662
-  _globals['_GETAPPROVALSTATERESPONSE']._serialized_start=1664
-  _globals['_GETAPPROVALSTATERESPONSE']._serialized_end=1730
-  _globals['_LISTDEFERREDREQUEST']._serialized_start=1732
-  _globals['_LISTDEFERREDREQUEST']._serialized_end=1770
-  _globals['_LISTDEFERREDRESPONSE']._serialized_start=1772
-  _globals['_LISTDEFERREDRESPONSE']._serialized_end=1833
-  _globals['_DEFERREDCALL']._serialized_start=1836
-  _globals['_DEFERREDCALL']._serialized_end=1984
-  _globals['_DECISIONSERVICE']._serialized_start=2915
-  _globals['_DECISIONSERVICE']._serialized_end=3483
+  _globals['_CHECKRESPONSE']._serialized_end=658
+  _globals['_CHECKSTREAMREQUEST']._serialized_start=660
+  _globals['_CHECKSTREAMREQUEST']._serialized_end=770
+  _globals['_CHECKSTREAMRESPONSE']._serialized_start=772
+  _globals['_CHECKSTREAMRESPONSE']._serialized_end=888
+  _globals['_REPORTOUTCOMEREQUEST']._serialized_start=890
+  _globals['_REPORTOUTCOMEREQUEST']._serialized_end=997
+  _globals['_REPORTOUTCOMERESPONSE']._serialized_start=999
+  _globals['_REPORTOUTCOMERESPONSE']._serialized_end=1067
+  _globals['_LISTTOOLSREQUEST']._serialized_start=1069
+  _globals['_LISTTOOLSREQUEST']._serialized_end=1125
+  _globals['_LISTTOOLSRESPONSE']._serialized_start=1128
+  _globals['_LISTTOOLSRESPONSE']._serialized_end=1538
+  _globals['_LISTTOOLSRESPONSE_INSTRUCTIONSENTRY']._serialized_start=1487
+  _globals['_LISTTOOLSRESPONSE_INSTRUCTIONSENTRY']._serialized_end=1538
+  _globals['_PINNEDTOOL']._serialized_start=1540
+  _globals['_PINNEDTOOL']._serialized_end=1607
+  _globals['_GETPOLICYVERSIONREQUEST']._serialized_start=1609
+  _globals['_GETPOLICYVERSIONREQUEST']._serialized_end=1634
+  _globals['_GETPOLICYVERSIONRESPONSE']._serialized_start=1636
+  _globals['_GETPOLICYVERSIONRESPONSE']._serialized_end=1679
+  _globals['_GETAPPROVALSTATEREQUEST']._serialized_start=1681
+  _globals['_GETAPPROVALSTATEREQUEST']._serialized_end=1739
+  _globals['_GETAPPROVALSTATERESPONSE']._serialized_start=1741
+  _globals['_GETAPPROVALSTATERESPONSE']._serialized_end=1807
+  _globals['_LISTDEFERREDREQUEST']._serialized_start=1809
+  _globals['_LISTDEFERREDREQUEST']._serialized_end=1847
+  _globals['_LISTDEFERREDRESPONSE']._serialized_start=1849
+  _globals['_LISTDEFERREDRESPONSE']._serialized_end=1910
+  _globals['_DEFERREDCALL']._serialized_start=1913
+  _globals['_DEFERREDCALL']._serialized_end=2061
+  _globals['_DECISIONSERVICE']._serialized_start=2992
+  _globals['_DECISIONSERVICE']._serialized_end=3560
 # @@protoc_insertion_point(module_scope)

@@ -280,6 +280,7 @@ class CheckResponse(_message.Message):
     APPROVAL_FIELD_NUMBER: _builtins.int
     WAIT_SECONDS_FIELD_NUMBER: _builtins.int
     WANTS_RESULT_FIELD_NUMBER: _builtins.int
+    OBSERVED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     effect: Global___Effect.ValueType
     reason: Global___Reason.ValueType
@@ -291,6 +292,10 @@ class CheckResponse(_message.Message):
     """How long to hold a pending call open."""
     wants_result: _builtins.bool
     """A `seen_in` rule reads this tool's result: report it, and wait for the receipt before releasing it."""
+    observed: _builtins.bool
+    """The reason is `observed`: the call runs only because of `mode: observe`. `reason` is then REASON_ALLOWED,
+    so that a tool server that does not know this field runs the call too.
+    """
     def __init__(
         self,
         *,
@@ -301,10 +306,11 @@ class CheckResponse(_message.Message):
         approval: _builtins.str = ...,
         wait_seconds: _builtins.float = ...,
         wants_result: _builtins.bool = ...,
+        observed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "effect", b"effect", "id", b"id", "message", b"message", "reason", b"reason", "wait_seconds", b"wait_seconds", "wants_result", b"wants_result"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "effect", b"effect", "id", b"id", "message", b"message", "observed", b"observed", "reason", b"reason", "wait_seconds", b"wait_seconds", "wants_result", b"wants_result"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -421,15 +427,19 @@ class ListToolsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     TOKEN_FIELD_NUMBER: _builtins.int
+    IF_NONE_MATCH_FIELD_NUMBER: _builtins.int
     token: _builtins.str
+    if_none_match: _builtins.str
+    """The `etag` of an earlier response that the caller still has."""
     def __init__(
         self,
         *,
         token: _builtins.str = ...,
+        if_none_match: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["token", b"token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["if_none_match", b"if_none_match", "token", b"token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -469,12 +479,18 @@ class ListToolsResponse(_message.Message):
     POLICY_VERSION_FIELD_NUMBER: _builtins.int
     TICKETS_FIELD_NUMBER: _builtins.int
     INSTRUCTIONS_FIELD_NUMBER: _builtins.int
+    ETAG_FIELD_NUMBER: _builtins.int
+    NOT_MODIFIED_FIELD_NUMBER: _builtins.int
     reason: Global___Reason.ValueType
     """REASON_ALLOWED, or why the token is refused; then only `message` is set."""
     message: _builtins.str
     session: _builtins.str
     principal: _builtins.str
     policy_version: _builtins.int
+    etag: _builtins.str
+    """Changes whenever `tools`, `servers` or `instructions` do."""
+    not_modified: _builtins.bool
+    """Set if `if_none_match` is still the etag. Those three fields are then left out. The token is checked all the same."""
     @_builtins.property
     def tools(self) -> _containers.RepeatedCompositeFieldContainer[Global___PinnedTool]: ...
     @_builtins.property
@@ -502,10 +518,12 @@ class ListToolsResponse(_message.Message):
         policy_version: _builtins.int = ...,
         tickets: _abc.Iterable[_builtins.str] | None = ...,
         instructions: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        etag: _builtins.str = ...,
+        not_modified: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["token_expires", b"token_expires"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["instructions", b"instructions", "message", b"message", "policy_version", b"policy_version", "principal", b"principal", "reason", b"reason", "servers", b"servers", "session", b"session", "tickets", b"tickets", "token_expires", b"token_expires", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag", "instructions", b"instructions", "message", b"message", "not_modified", b"not_modified", "policy_version", b"policy_version", "principal", b"principal", "reason", b"reason", "servers", b"servers", "session", b"session", "tickets", b"tickets", "token_expires", b"token_expires", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -819,6 +819,26 @@ class Session(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class ApprovedForSessionEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     PRINCIPAL_FIELD_NUMBER: _builtins.int
@@ -840,6 +860,8 @@ class Session(_message.Message):
     WAITING_FIELD_NUMBER: _builtins.int
     ATTRIBUTES_JSON_FIELD_NUMBER: _builtins.int
     REVOKED_FIELD_NUMBER: _builtins.int
+    MODE_FIELD_NUMBER: _builtins.int
+    APPROVED_FOR_SESSION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     state: Global___SessionState.ValueType
     principal: _builtins.str
@@ -856,6 +878,8 @@ class Session(_message.Message):
     """Its requests that wait for a person now. `pending` counts every call that was ever answered so."""
     attributes_json: _builtins.bytes
     """What its token says of the principal, as an object."""
+    mode: _builtins.str
+    """`enforce` or `observe`: the mode of its profile in the policy in force."""
     @_builtins.property
     def tickets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -875,6 +899,10 @@ class Session(_message.Message):
     @_builtins.property
     def revoked(self) -> _timestamp_pb2.Timestamp:
         """When the revocation was made, if its state is REVOKED."""
+
+    @_builtins.property
+    def approved_for_session(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The tools that it may call again without asking, by the id of the request that was approved for the session."""
 
     def __init__(
         self,
@@ -900,10 +928,12 @@ class Session(_message.Message):
         waiting: _builtins.int = ...,
         attributes_json: _builtins.bytes = ...,
         revoked: _timestamp_pb2.Timestamp | None = ...,
+        mode: _builtins.str = ...,
+        approved_for_session: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended", "revoked", b"revoked", "started", b"started"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed", b"allowed", "attributes_json", b"attributes_json", "budgets", b"budgets", "calls", b"calls", "context_json", b"context_json", "denied", b"denied", "ended", b"ended", "id", b"id", "issuer", b"issuer", "labels", b"labels", "parent", b"parent", "pending", b"pending", "principal", b"principal", "profile", b"profile", "revoked", b"revoked", "runtime_json", b"runtime_json", "started", b"started", "state", b"state", "tickets", b"tickets", "tools", b"tools", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed", b"allowed", "approved_for_session", b"approved_for_session", "attributes_json", b"attributes_json", "budgets", b"budgets", "calls", b"calls", "context_json", b"context_json", "denied", b"denied", "ended", b"ended", "id", b"id", "issuer", b"issuer", "labels", b"labels", "mode", b"mode", "parent", b"parent", "pending", b"pending", "principal", b"principal", "profile", b"profile", "revoked", b"revoked", "runtime_json", b"runtime_json", "started", b"started", "state", b"state", "tickets", b"tickets", "tools", b"tools", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1241,6 +1271,9 @@ class Approval(_message.Message):
     DECIDED_FIELD_NUMBER: _builtins.int
     WHY_NOT_FIELD_NUMBER: _builtins.int
     SESSION_STATE_FIELD_NUMBER: _builtins.int
+    MAY_APPROVE_FOR_SESSION_FIELD_NUMBER: _builtins.int
+    FOR_SESSION_FIELD_NUMBER: _builtins.int
+    FOR_SESSION_ENDED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     state: _decision_pb2.ApprovalState.ValueType
     tool: _builtins.str
@@ -1267,6 +1300,12 @@ class Approval(_message.Message):
     """If it is pending and this caller may not approve it: why not, in a sentence for them."""
     session_state: Global___SessionState.ValueType
     """A deferred call can still run after its session has ended."""
+    may_approve_for_session: _builtins.bool
+    """Whether this caller could approve it for the session now."""
+    for_session: _builtins.bool
+    """It was approved for the session, and that still holds."""
+    for_session_ended: _builtins.str
+    """If it was approved for the session and that no longer holds: why."""
     @_builtins.property
     def tickets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -1314,10 +1353,13 @@ class Approval(_message.Message):
         decided: _timestamp_pb2.Timestamp | None = ...,
         why_not: _builtins.str = ...,
         session_state: Global___SessionState.ValueType = ...,
+        may_approve_for_session: _builtins.bool = ...,
+        for_session: _builtins.bool = ...,
+        for_session_ended: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "decided", b"decided", "expires", b"expires"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approved_by", b"approved_by", "arguments_json", b"arguments_json", "created", b"created", "decided", b"decided", "decision", b"decision", "deferred", b"deferred", "digest", b"digest", "expires", b"expires", "id", b"id", "may_approve", b"may_approve", "may_reject", b"may_reject", "outcome", b"outcome", "preview_json", b"preview_json", "principal", b"principal", "profile", b"profile", "reason", b"reason", "rejected_by", b"rejected_by", "requirements", b"requirements", "resource_json", b"resource_json", "session", b"session", "session_state", b"session_state", "state", b"state", "tickets", b"tickets", "tool", b"tool", "why", b"why", "why_not", b"why_not"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approved_by", b"approved_by", "arguments_json", b"arguments_json", "created", b"created", "decided", b"decided", "decision", b"decision", "deferred", b"deferred", "digest", b"digest", "expires", b"expires", "for_session", b"for_session", "for_session_ended", b"for_session_ended", "id", b"id", "may_approve", b"may_approve", "may_approve_for_session", b"may_approve_for_session", "may_reject", b"may_reject", "outcome", b"outcome", "preview_json", b"preview_json", "principal", b"principal", "profile", b"profile", "reason", b"reason", "rejected_by", b"rejected_by", "requirements", b"requirements", "resource_json", b"resource_json", "session", b"session", "session_state", b"session_state", "state", b"state", "tickets", b"tickets", "tool", b"tool", "why", b"why", "why_not", b"why_not"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1433,18 +1475,24 @@ class ApproveRequest(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     DIGEST_FIELD_NUMBER: _builtins.int
+    FOR_SESSION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     digest: _builtins.str
     """The digest of the request that the approver was shown. Required."""
+    for_session: _builtins.bool
+    """Also lift, for the session's later calls of this tool, each `approval` with `reuse: session` that asked.
+    It takes effect only if every approver sets it.
+    """
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         digest: _builtins.str = ...,
+        for_session: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "for_session", b"for_session", "id", b"id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

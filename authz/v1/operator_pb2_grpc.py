@@ -321,7 +321,8 @@ class OperatorServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Reject(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Also takes back an approval for the session, whatever the request's state.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')

@@ -65,6 +65,7 @@ class OperatorServiceStub:
     GetApproval: _grpc.UnaryUnaryMultiCallable[_operator_pb2.GetApprovalRequest, _operator_pb2.GetApprovalResponse]
     Approve: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ApproveRequest, _operator_pb2.ApproveResponse]
     Reject: _grpc.UnaryUnaryMultiCallable[_operator_pb2.RejectRequest, _operator_pb2.RejectResponse]
+    """Also takes back an approval for the session, whatever the request's state."""
     ListAudit: _grpc.UnaryStreamMultiCallable[_operator_pb2.ListAuditRequest, _operator_pb2.ListAuditResponse]
     """Records in order of time, decisions with their outcomes."""
     CountDecisions: _grpc.UnaryUnaryMultiCallable[_operator_pb2.CountDecisionsRequest, _operator_pb2.CountDecisionsResponse]
@@ -114,6 +115,7 @@ class OperatorServiceAsyncStub(OperatorServiceStub):
     GetApproval: _aio.UnaryUnaryMultiCallable[_operator_pb2.GetApprovalRequest, _operator_pb2.GetApprovalResponse]  # type: ignore[assignment]
     Approve: _aio.UnaryUnaryMultiCallable[_operator_pb2.ApproveRequest, _operator_pb2.ApproveResponse]  # type: ignore[assignment]
     Reject: _aio.UnaryUnaryMultiCallable[_operator_pb2.RejectRequest, _operator_pb2.RejectResponse]  # type: ignore[assignment]
+    """Also takes back an approval for the session, whatever the request's state."""
     ListAudit: _aio.UnaryStreamMultiCallable[_operator_pb2.ListAuditRequest, _operator_pb2.ListAuditResponse]  # type: ignore[assignment]
     """Records in order of time, decisions with their outcomes."""
     CountDecisions: _aio.UnaryUnaryMultiCallable[_operator_pb2.CountDecisionsRequest, _operator_pb2.CountDecisionsResponse]  # type: ignore[assignment]
@@ -291,7 +293,8 @@ class OperatorServiceServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _operator_pb2.RejectRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_operator_pb2.RejectResponse, _abc.Awaitable[_operator_pb2.RejectResponse]]: ...
+    ) -> _typing.Union[_operator_pb2.RejectResponse, _abc.Awaitable[_operator_pb2.RejectResponse]]:
+        """Also takes back an approval for the session, whatever the request's state."""
 
     @_abc_1.abstractmethod
     def ListAudit(

@@ -12,6 +12,7 @@ class Effect(StrEnum):
 class Reason(StrEnum):
     ALLOWED = auto()
     APPROVED = auto()
+    OBSERVED = auto()
     APPROVAL_REQUIRED = auto()
     APPROVAL_REJECTED = auto()
     TOKEN_INVALID = auto()

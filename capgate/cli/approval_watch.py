@@ -20,6 +20,7 @@ from authz.vocabulary.approval_states import ApprovalState
 from authz.vocabulary.errors import Refused, Unavailable
 from capgate.cli.approval_view import layout, report, standing_with_reason
 from capgate.operator import approving
+from capgate.operator.approval_text import for_session_means
 
 _POLL_SECONDS = 0.5
 _PAUSE_SECONDS = 2
@@ -83,14 +84,20 @@ async def _prompt_for(config: Config, connection: Connection, keyboard: _Keyboar
     if _why_passed_over(shown.approval):
         return True
     click.echo(f"\a\n{layout(shown)}")
+    choices = {"a": "[a]pprove", "f": "approve [f]or the session", "r": "[r]eject", "s": "[s]kip"}
+    if shown.approval["may_approve_for_session"]:
+        click.echo(f"If approved for the session, {visible(for_session_means(shown.approval))}")
+    else:
+        del choices["f"]
     keyboard.discard()
     answer: str | None = ""
-    while answer not in ("a", "r", "s", "q", None):
-        answer = await _ask("[a]pprove, [r]eject, [s]kip or [q]uit", connection, keyboard, id)
+    while answer not in (*choices, "q", None):
+        answer = await _ask(f"{', '.join(choices.values())} or [q]uit", connection, keyboard, id)
         answer = answer and answer.lower()
     try:
-        if answer == "a":
-            click.echo(report(await approving.approve_and_run(config, connection, id, shown.approval["digest"])))
+        if answer in ("a", "f"):
+            digest = shown.approval["digest"]
+            click.echo(report(await approving.approve_and_run(config, connection, id, digest, answer == "f")))
         elif answer == "r" and (reason := await _ask("Reason, for the agent", connection, keyboard, id)) is not None:
             click.echo(standing_with_reason(await approving.reject(connection.operator, id, reason)))
     except Refused as error:

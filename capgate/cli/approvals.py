@@ -11,7 +11,7 @@ from authz.client import embedded
 from authz.client.settings import configured_endpoint
 from authz.client.wire import APPROVAL_STATES, plain
 from authz.config.file import Config
-from authz.formats.text import quoted
+from authz.formats.text import quoted, visible
 from authz.system import platform
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary import limits
@@ -22,6 +22,7 @@ from capgate.cli.approval_watch import watch_requests
 from capgate.cli.options import config_option, coroutine, json_option
 from capgate.cli.output import print_json, print_table
 from capgate.operator import approving
+from capgate.operator.approval_text import for_session_means
 from capgate.operator.approving import ApprovalResult, get_approval, waits_to_run
 
 
@@ -83,11 +84,14 @@ async def show(config: Config, id: str, as_json: bool) -> None:
 @approvals.command()
 @click.argument("id")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@click.option(
+    "--for-session", is_flag=True, help="Also the session's later calls of this tool. Needs `reuse: session`."
+)
 @click.option("--digest", help="Approve only if this is the request's digest, as `show --json` gave it.")
 @json_option
 @config_option
 @coroutine
-async def approve(config: Config, id: str, yes: bool, digest: str | None, as_json: bool) -> None:
+async def approve(config: Config, id: str, yes: bool, for_session: bool, digest: str | None, as_json: bool) -> None:
     """Show a request, and approve it. With embedded authz, a deferred call has run when this returns."""
     async with embedded.connect(config) as connection:
         shown = await get_approval(connection.operator, id)
@@ -96,10 +100,12 @@ async def approve(config: Config, id: str, yes: bool, digest: str | None, as_jso
             hint = how_to_run(approval) if waits_to_run(approval) and configured_endpoint(config) is None else ""
             raise Refused(f"Request {approval['id']} is not pending. {standing_with_reason(approval)} {hint}".strip())
         click.echo(layout(shown), err=as_json)
-        if not (yes or _confirmed()):
+        if for_session and approval["may_approve_for_session"]:
+            click.echo(f"With --for-session, {visible(for_session_means(approval))}", err=as_json)
+        if not (yes or _confirmed("Approve for the session?" if for_session else "Approve?")):
             raise Refused("Not approved. The request stays open.")
         digest = approval["digest"] if digest is None else digest
-        result = await approving.approve_and_run(config, connection, id, digest)
+        result = await approving.approve_and_run(config, connection, id, digest, for_session)
     _finish(result, as_json)
 
 
@@ -110,7 +116,7 @@ async def approve(config: Config, id: str, yes: bool, digest: str | None, as_jso
 @config_option
 @coroutine
 async def reject(config: Config, id: str, reason: str, as_json: bool) -> None:
-    """Refuse a request."""
+    """Refuse a request, or take back an approval, also one for the session."""
     async with embedded.connect(config) as connection:
         approval = await approving.reject(connection.operator, id, reason)
     if as_json:
@@ -146,10 +152,10 @@ def watch(config: Config) -> None:
         click.echo(err=True)  # Ctrl-C is the way out, and "Aborted!" would read as if the last approval was undone.
 
 
-def _confirmed() -> bool:
+def _confirmed(question: str) -> bool:
     try:
         with _prompting():
-            return click.confirm("Approve?", err=True)
+            return click.confirm(question, err=True)
     except click.Abort:
         raise Refused("\nNo answer, so the request stays open. In a script, pass --yes.") from None
 

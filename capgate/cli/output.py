@@ -13,7 +13,7 @@ from capgate.operator.direction import in_order
 _COLOURS = {
     **dict.fromkeys(("allow", "approved", "active", "done", "open", "ok", "pass"), "green"),
     **dict.fromkeys(("deny", "rejected", "revoked", "void", "failed", "fail"), "red"),
-    **dict.fromkeys(("pending", "unknown", "next", "retiring", "warning"), "yellow"),
+    **dict.fromkeys(("pending", "observed", "unknown", "next", "retiring", "warning"), "yellow"),
 }
 
 

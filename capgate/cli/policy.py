@@ -52,6 +52,7 @@ for command in (
     policy_test.test,
     policy_explain.explain,
     policy_replay.replay,
+    policy_replay.observed,
     policy_replay.suggest,
     policy_apply.apply,
     policy_apply.history,

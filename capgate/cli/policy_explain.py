@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import click
+import msgspec
 
 from authz.client.embedded import connect
 from authz.client.policy import policy_sections
@@ -118,6 +119,7 @@ def _report(config: Config, explanation: Explanation, remedy: Remedy | None) -> 
         report |= {name: getattr(lineage[0], name) for name in ("session", "principal", "profile")}
         report |= {"tool": call.tool, "arguments": call.arguments, "facts": call.resource}
         report |= {"effect": verdict.effect, "reason": verdict.reason, "rule": verdict.rule, "message": why}
+        report["would"] = msgspec.to_builtins(verdict.would)
         for each in verdict.ask.requirements if verdict.ask else ():
             report["approvers"] = list(dict.fromkeys([*report.get("approvers", ()), *each.approvers]))
         if call.tool not in policy.definitions:
@@ -127,6 +129,7 @@ def _report(config: Config, explanation: Explanation, remedy: Remedy | None) -> 
         report |= {name: getattr(record, name) for name in names}
         message = " ".join(filter(None, (record.message, record.detail)))
         report |= {"time": format_time(record.time), "facts": record.resource, "message": message}
+        report["would"] = msgspec.to_builtins(record.would)
     if doubt:
         report["notes"].append(f"The decision cannot be run again as it was: {doubt}. The record stands.")
     elif assumed:
@@ -153,7 +156,9 @@ def _show(report: JsonObject, remedy: Remedy | None) -> None:
     names = ("id", "time", "session", "principal", "profile") if report["id"] else ("principal", "profile")
     fields = {name: report[name] for name in (*names, "tool", "arguments", "facts")}
     version = {"policy": report["policy"] and f"version {report['policy']}"}
-    print_fields(fields | version | {name: report.get(name) for name in ("effect", "reason", "message", "approvers")})
+    answer = {name: report.get(name) for name in ("effect", "reason", "message", "approvers")}
+    would = {"if enforced": report["would"] and "{effect} ({reason})".format_map(report["would"])}
+    print_fields(fields | version | answer | would)
     if report["checks"]:
         click.echo()
         print_table(("result", "check", "line", "where", "rule", "value"), map(_row, report["checks"]))
@@ -162,7 +167,8 @@ def _show(report: JsonObject, remedy: Remedy | None) -> None:
     if remedy:
         outcome = "allow it" if remedy.effect is Effect.ALLOW else "let it wait for approval"
         unasked = " with no approval" if report["effect"] is Effect.PENDING else ""
-        click.echo(f"\nThe smallest change found that would {outcome}{unasked}:")
+        enforced = ", once enforced" if report["would"] else ""
+        click.echo(f"\nThe smallest change found that would {outcome}{unasked}{enforced}:")
         for option, values in (("--ticket", remedy.tickets), ("--tool", remedy.tools)):
             for value in values:
                 click.echo(f"Start the session with {option} {quoted(value, limits.NAME_CHARACTERS)}.")

@@ -1,4 +1,4 @@
-"""capgate policy replay, and suggest"""
+"""capgate policy replay, observed and suggest"""
 
 import functools
 import sys
@@ -18,6 +18,7 @@ from authz.vocabulary.reasons import Effect
 from capgate.cli.options import config_option, coroutine, json_option
 from capgate.cli.output import coloured, print_json
 from capgate.cli.policy_view import count
+from capgate.policy import observed as observing
 from capgate.policy import replay as replaying
 from capgate.policy import suggest as suggesting
 from capgate.policy.loading import load_policy, pins_of
@@ -83,6 +84,31 @@ async def replay(config: Config, file: str | None, selection: Selection, strict:
         summary = f"{result.unchanged:,} unchanged, {changed:,} would flip, {unknown:,} cannot be judged"
         click.echo(f"{count(result.calls, 'recorded call')}: {summary}.")
     sys.exit(1 if strict and result.calls != result.unchanged else 0)
+
+
+@click.command()
+@_selection_options
+@click.option("--strict", is_flag=True, help="Exit with 1 if enforcing would have stopped a call.")
+@json_option
+@config_option
+@coroutine
+async def observed(config: Config, selection: Selection, strict: bool, as_json: bool) -> None:
+    """List, by rule, the calls that ran under `mode: observe` and that enforcing would have stopped."""
+    async with connect(config) as connection:
+        result = await observing.observed(await Recording.open(connection), Stage(config), selection)
+    stops = sorted(result.stops.items(), key=lambda group: -len(group[1]))
+    stopped = result.erased + sum(map(len, result.stops.values()))
+    if as_json:
+        rules = [stop._asdict() | {"calls": list(map(_call_json, calls))} for stop, calls in stops]
+        print_json({"calls": result.calls, "observed": stopped, "erased": result.erased, "rules": rules})
+    else:
+        for stop, calls in stops:
+            _print_group(f"{coloured(stop.effect)}: {visible(stop.rule)} ({stop.reason})", calls)
+        erased = f" Of those, {result.erased:,} were erased, and are not listed." if result.erased else ""
+        click.echo(
+            f"{count(result.calls, 'recorded call')}: enforcing would have stopped {stopped:,} that ran.{erased}"
+        )
+    sys.exit(1 if strict and stopped else 0)
 
 
 @click.command()

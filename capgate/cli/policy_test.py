@@ -24,14 +24,19 @@ from capgate.policy.testing import run_cases
 @click.argument("files", metavar="[FILE]...", nargs=-1, type=click.Path(path_type=Path))
 @click.option("--junit", "report", type=click.Path(dir_okay=False, path_type=Path), help="Write JUnit XML here too.")
 @click.option("--strict", is_flag=True, help="Fail also if a grant or a rule has no case.")
+@click.option("--enforce", is_flag=True, help="Run the cases as if no profile had `mode: observe`.")
 @json_option
 @config_option
-def test(config: Config, files: tuple[Path, ...], report: Path | None, strict: bool, as_json: bool) -> None:
+def test(
+    config: Config, files: tuple[Path, ...], report: Path | None, strict: bool, enforce: bool, as_json: bool
+) -> None:
     """Run cases against the config's policy. Starts no server, and spends nothing.
 
     The default FILE is capgate.test.yaml beside the config. Exits with 1 if a case fails.
     """
     policy, stage = load_policy(config, pins_of(config)), Stage(config)
+    if enforce:
+        policy = policy.enforced()
     coverage = Coverage(policy)
     loaded = [CaseFile(path) for path in files or [Path(config.name).parent / DEFAULT_FILE]]
     results = [result for file in loaded for result in run_cases(file, policy, stage, coverage)]

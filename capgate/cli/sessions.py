@@ -16,6 +16,8 @@ from capgate.cli.output import print_fields, print_json, print_table
 from capgate.cli.record_view import RecordTable
 from capgate.operator.records import TIMELINE_KINDS, audit_request, read_entries
 
+_OBSERVING = "observe: a call that its profile would deny or hold runs"
+
 
 @click.group()
 def sessions() -> None:
@@ -59,7 +61,10 @@ async def show(config: Config, id: str, as_json: bool) -> None:
         print_json(session | {"timeline": timeline})
         return
     budgets = [f"{each['name']}: {each['used']} of {each['max']}" for each in session["budgets"]]
-    print_fields(session | {"pending": None, "calls": _calls(session), "budgets": budgets})
+    reused = [f"{tool} ({id})" for id, tool in session["approved_for_session"].items()]
+    mode = _OBSERVING if session["mode"] == "observe" else None
+    worded = {"calls": _calls(session), "budgets": budgets, "mode": mode, "approved_for_session": reused}
+    print_fields(session | {"pending": None} | worded)
     click.echo()
     if timeline is None:
         click.echo("The timeline is left out: this credential may not read the log.", err=True)
@@ -70,6 +75,9 @@ async def show(config: Config, id: str, as_json: bool) -> None:
 def print_sessions(listed: Sequence[JsonObject], if_empty: str) -> None:
     """With what each did."""
     columns = ("id", "state", "started", "principal", "profile", "tickets", "allowed", "denied", "waiting")
+    listed = [
+        each | {"profile": f"{each['profile']} (observe)"} if each["mode"] == "observe" else each for each in listed
+    ]
     print_table((*columns, "calls"), ([*(each[name] for name in columns), _calls(each)] for each in listed), if_empty)
 
 

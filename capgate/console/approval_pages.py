@@ -67,8 +67,9 @@ class ApprovalPages:
         action = form.get("action")
         # A browser, too, sends a form again if the connection drops. The request's page then tells the truth.
         with suppress(approving.AlreadyDecided):
-            if action == "approve":
-                if approving.waits_to_run(await approving.approve(me.operator, id, form.get("digest", ""))):
+            if action in ("approve", "approve-for-session"):
+                approved = await approving.approve(me.operator, id, form.get("digest", ""), action != "approve")
+                if approving.waits_to_run(approved):
                     await self._run(id)
             elif action == "reject":
                 await approving.reject(me.operator, id, form.get("reason", ""))

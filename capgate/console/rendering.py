@@ -46,6 +46,7 @@ class Renderer:
             "excerpt": markup.excerpt,
             "brief": markup.brief,
             "number": "{:,}".format,
+            "for_session_means": approval_text.for_session_means,
             "standing": approval_text.standing,
             "progress": approval_text.progress,
             "who_must_approve": approval_text.who_must_approve,

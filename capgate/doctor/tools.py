@@ -32,6 +32,7 @@ from tool_server.settings import server_settings
 Verdict = tuple[Status, str, str]
 
 _MEND = "Correct the file, at the line given."
+_ENFORCE = "`capgate policy observed` lists what enforcing would stop. Then remove `mode: observe`."
 _DIFF_LINES = 12
 
 
@@ -56,6 +57,8 @@ async def check_tools(config: Config) -> AsyncIterator[Diagnosis]:
     yield _policy(config, pins)
     for finding in check_certificates(config):
         yield finding
+    if not configured_endpoint(config) and (warning := _observing(policy_sections(config))):
+        yield Diagnosis("mode", "warning", warning, _ENFORCE)
     try:
         async with connect(config) as connection:
             async for finding in _authz(config, connection):
@@ -104,6 +107,13 @@ def _policy(config: Config, pins: Pins) -> Diagnosis:
     return Diagnosis("policy", "ok", f"It loads. Profiles: {', '.join(policy.profiles) or 'none'}.")
 
 
+def _observing(sections: JsonObject) -> str:
+    """A warning that names the profiles under `mode: observe`, or nothing. The sections may be malformed."""
+    profiles = sections["profiles"] if isinstance(sections.get("profiles"), dict) else {}
+    names = [name for name, each in profiles.items() if isinstance(each, dict) and each.get("mode") == "observe"]
+    return f"Only observed, so the calls that they would deny or hold run: {', '.join(names)}." if names else ""
+
+
 async def _authz(config: Config, connection: Connection) -> AsyncIterator[Diagnosis]:
     shared = configured_endpoint(config)
     where = f"At {', '.join(shared.addresses)}" if shared else "Embedded"
@@ -142,8 +152,12 @@ async def _in_force(config: Config, connection: Connection) -> Verdict:
         policy = (await connection.operator.GetPolicy(pb.GetPolicyRequest())).policy
     except NotFound:
         return "fail", "authz has no policy, so it allows nothing.", fix
-    if (written := policy_sections(config)) and written != json.loads(policy.policy_json):
-        return "warning", f"Version {policy.version} differs from this config's.", fix
+    in_force = json.loads(policy.policy_json)
+    observing = _observing(in_force)
+    if (written := policy_sections(config)) and written != in_force:
+        return "warning", f"Version {policy.version} differs from this config's. {observing}".strip(), fix
+    if observing:
+        return "warning", f"Version {policy.version}. {observing}", _ENFORCE
     return "ok", f"Version {policy.version}.", ""
 
 

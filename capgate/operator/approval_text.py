@@ -14,6 +14,19 @@ _UNKNOWN = "The call may have run: no outcome is known. It is never retried, so 
 
 def standing(approval: JsonObject) -> str:
     """Where a request stands, and what comes next."""
+    of_the_call = _standing_of_call(approval)
+    if approval["for_session"]:
+        return f"{of_the_call} It is approved for the session: {for_session_means(approval)}"
+    if ended := approval["for_session_ended"]:
+        return f"{of_the_call} Its approval for the session has ended. {ended}"
+    return of_the_call
+
+
+def for_session_means(approval: JsonObject) -> str:
+    return f"{approval['tool']} no longer asks each time, whatever its arguments. Every other rule still applies."
+
+
+def _standing_of_call(approval: JsonObject) -> str:
     approvers = ", ".join(approval["approved_by"])
     match approval["state"]:
         case ApprovalState.PENDING if approvers:

@@ -59,10 +59,12 @@ async def get_approval(operator: "OperatorServiceAsyncStub", id: str) -> Approva
     return ApprovalInContext(plain(response.approval), [*map(entry_of, response.history)], response.earlier_calls)
 
 
-async def approve(operator: "OperatorServiceAsyncStub", id: str, digest: str) -> JsonObject:
+async def approve(operator: "OperatorServiceAsyncStub", id: str, digest: str, for_session: bool = False) -> JsonObject:
     """`digest` is that of the request as it was shown."""
     try:
-        return plain((await operator.Approve(pb.ApproveRequest(id=id, digest=digest))).approval)
+        return plain(
+            (await operator.Approve(pb.ApproveRequest(id=id, digest=digest, for_session=for_session))).approval
+        )
     except (Refused, Unavailable) as error:
         return await _find_out(
             operator, id, error, lambda now, me: me in now["approved_by"] and now["digest"] == digest
@@ -73,7 +75,12 @@ async def reject(operator: "OperatorServiceAsyncStub", id: str, reason: str) -> 
     try:
         return plain((await operator.Reject(pb.RejectRequest(id=id, reason=reason))).approval)
     except (Refused, Unavailable) as error:
-        return await _find_out(operator, id, error, lambda now, me: me == now["rejected_by"])
+        return await _find_out(
+            operator,
+            id,
+            error,
+            lambda now, me: me == now["rejected_by"] or now["for_session_ended"].startswith(f"{me} "),
+        )
 
 
 async def _find_out(
@@ -94,9 +101,11 @@ async def _find_out(
     return approval
 
 
-async def approve_and_run(config: Config, connection: Connection, id: str, digest: str) -> ApprovalResult:
+async def approve_and_run(
+    config: Config, connection: Connection, id: str, digest: str, for_session: bool = False
+) -> ApprovalResult:
     """With embedded authz no tool server may be up, so this also runs a deferred call."""
-    approval = await approve(connection.operator, id, digest)
+    approval = await approve(connection.operator, id, digest, for_session)
     if waits_to_run(approval) and configured_endpoint(config) is None:
         return await see_through(config, connection, id)
     return ApprovalResult(approval)

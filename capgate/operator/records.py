@@ -12,7 +12,7 @@ from authz.formats.text import quoted
 from authz.formats.times import format_time
 from authz.v1 import operator_pb2 as pb
 from authz.v1.decision_pb2 import EFFECT_UNSPECIFIED
-from authz.vocabulary.reasons import Effect, Outcome
+from authz.vocabulary.reasons import Effect, Outcome, Reason
 
 if TYPE_CHECKING:
     from authz.v1.operator_pb2_grpc import OperatorServiceAsyncStub
@@ -93,12 +93,20 @@ def entry_of(record: pb.AuditRecord) -> JsonObject:
 
 def verdict(entry: JsonObject) -> str:
     """The one word for a record: its effect, outcome or action."""
+    if entry.get("reason") == Reason.OBSERVED:
+        return Reason.OBSERVED
     return str(entry.get("effect") or entry.get("outcome") or entry.get("action") or entry["kind"])
 
 
 def ending(decision: JsonObject) -> str:
     """What became of an allowed call, or why another was not allowed."""
-    return str(decision["outcome" if decision["effect"] == Effect.ALLOW else "reason"])
+    if decision["effect"] != Effect.ALLOW:
+        return str(decision["reason"])
+    if isinstance(would := decision.get("would"), dict):
+        return f"{decision['outcome']}; if enforced: {would.get('effect')} ({would.get('reason')})"
+    if reused := decision.get("reused"):
+        return f"{decision['outcome']}; approved for the session in {reused}"
+    return str(decision["outcome"])
 
 
 def is_digest(value: Any) -> bool:
@@ -127,6 +135,7 @@ def particulars(entry: JsonObject) -> str:
     parts = (
         entry.get("approval"),
         entry.get("tool"),
+        entry.get("for_session") and "for the session",
         entry.get("actor") and f"by {entry['actor']}",
         isinstance(scope, dict) and f"under profile {scope.get('profile')}",
         *(quoted(entry[name], 200) for name in _PARTICULARS if entry.get(name)),

@@ -21,9 +21,9 @@ MAIN = "main"
 
 _MAX_REPEAT = 10_000
 _KEYS_BY_ACTION = {
-    "call": {"args", "facts", "result", "expect", "reason", "rule", "repeat", "session"},
+    "call": {"args", "facts", "result", "expect", "reason", "would", "rule", "repeat", "session"},
     "turn": {"prompt", "expect", "reason", "rule", "repeat", "session"},
-    "approve": {"groups", "expect", "session"},
+    "approve": {"groups", "for_session", "expect", "session"},
     "reject": {"groups", "expect", "session"},
     "wait": set(),
 }
@@ -63,12 +63,14 @@ class CaseStep(Model):
     session: Text = MAIN
     prompt: str = ""
     groups: list[Text] = []
+    for_session: bool = False
     args: dict[str, Any] = {}
     facts: dict[str, Any] = {}
     result: Any = None
     repeat: Annotated[int, Field(ge=1, le=_MAX_REPEAT)] = 1
     expect: Literal["allow", "deny", "pending"] = "allow"
     reason: Annotated[Reason, BeforeValidator(_reason)] | None = None
+    would: Literal["deny", "pending"] | None = None
     rule: Text | None = None
 
     @model_validator(mode="after")

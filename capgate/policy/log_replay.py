@@ -9,14 +9,17 @@ import msgspec
 from msgspec.structs import replace
 
 from authz.audit.records import AnyRecord, ApprovalRecord, DecisionRecord, OutcomeRecord, SessionRecord
-from authz.core.approvals import ApprovalRequest, ApprovalTerms, Requirement, call_digest
+from authz.core import reuse
+from authz.core.approvals import ApprovalRequest, ApprovalTerms, Approver, Requirement, call_digest
 from authz.core.call import Call, Lineage, State
+from authz.core.memory import Memory
 from authz.formats.ijson import JsonObject
 from authz.policy.globs import Files
 from authz.policy.model import SeenIn
 from authz.policy.policy import Policy
 from authz.vocabulary import limits
 from authz.vocabulary.approval_states import ApprovalState
+from authz.vocabulary.errors import Refused
 from authz.vocabulary.reasons import Denial, Effect, Reason
 from capgate.policy.simulator import Judgement, Simulator, Situation, tools_for
 from capgate.policy.staging import Stage
@@ -52,6 +55,8 @@ class LogReplay:
         self._required_when_asked: dict[str, tuple[Requirement, ...]] = {}
         self._never_asked: dict[str, Rerun] = {}
         """By request, the call that the candidate allows at once. Its repeat would not have been made."""
+        self._reusable: dict[str, ApprovalRequest] = {}
+        """By the id in the log, the request as this policy would have made it, if it could hold for the session."""
         self._signed_tools: dict[str, tuple[str, ...]] = {}
         self._watched: dict[str, list[str]] = {}
         self._unrecorded: set[tuple[str, str, str]] = set()
@@ -70,8 +75,8 @@ class LogReplay:
             return rerun
         if isinstance(record, SessionRecord):
             self._session_event(record, await self._versions.at(record.time))
-        elif isinstance(record, ApprovalRecord) and record.action == "approved":
-            self._approvers[record.approval][record.actor.partition("/")[2]] = tuple(record.groups)  # ROLE/NAME
+        elif isinstance(record, ApprovalRecord):
+            self._approval_event(record)
         elif isinstance(record, OutcomeRecord) and (fields := self._watched.pop(record.id, None)):
             self.simulator.see(record.session, record.tool, {f: v for f, v in record.seen.items() if f in fields})
         return None
@@ -85,7 +90,7 @@ class LogReplay:
             return Rerun(None, BEFORE_POLICY)
         if record.session not in self.simulator.sessions:
             return Rerun(None, NO_START)
-        if record.approval in self._never_asked:
+        if _own_request(record) in self._never_asked:
             return self._never_asked[record.approval]
         recorded = await self._versions.get(record.policy)
         policy = self._candidate or recorded
@@ -114,6 +119,24 @@ class LogReplay:
                 simulator.start_turn(
                     self._candidate or in_force, record.session, record.chosen, record.time, record.typed
                 )
+
+    def _approval_event(self, record: ApprovalRecord) -> None:
+        id, memory = record.approval, Memory(self.simulator.memory)
+        approver = Approver(record.actor.partition("/")[2], tuple(record.groups))  # ROLE/NAME
+        if record.action == "approved":
+            self._approvers[id][approver.name] = tuple(record.groups)
+        if (request := self._reusable.get(id)) is None:
+            return
+        if record.action in ("rejected", "reuse_ended"):
+            reuse.end(memory, self._reusable.pop(id), record.reason)
+        elif record.action == "approved" and not record.for_session:
+            del self._reusable[id]
+        elif record.action == "approved":
+            with suppress(Refused):  # A candidate may want other approvers.
+                self._reusable[id] = request = request.approve(approver, record.time)
+                if request.state is ApprovalState.APPROVED:
+                    reuse.remember(memory, request)
+        self.simulator.memory |= memory.changes
 
     def _call(self, record: DecisionRecord, policy: Policy) -> Call:
         is_readable = isinstance(record.arguments, dict) and "*" not in record.redacted
@@ -151,7 +174,7 @@ class LogReplay:
     def _with_answer(self, situation: Situation, record: DecisionRecord) -> Situation:
         """The request is made anew for this very call, since a redacted value has another digest each time."""
         call, definition = situation.call, situation.policy.definitions.get(record.tool)
-        if not (id := record.approval or record.claim or record.resume) or definition is None:
+        if not (id := _own_request(record) or record.claim or record.resume) or definition is None:
             return situation
         ask = ApprovalTerms(
             tool=call.tool,
@@ -183,7 +206,7 @@ class LogReplay:
         return situation._replace(call=call, state=State(situation.state.memory, [request]))
 
     def _take_effect(self, record: DecisionRecord, rerun: Rerun) -> None:
-        if rerun.judgement is None or record.approval in self._never_asked:
+        if rerun.judgement is None or _own_request(record) in self._never_asked:
             if record.effect is Effect.ALLOW and rerun.judgement:
                 self._watch(record, list(rerun.judgement.verdict.watched))
             return
@@ -193,6 +216,9 @@ class LogReplay:
             judgement = situation._replace(call=replace(situation.call, refusal=_NOT_RUN)).judge()
         verdict = judgement.verdict
         self.simulator.commit(judgement)
+        for request in self.simulator.requests.values():
+            if record.effect is Effect.PENDING and request.ask.reusable:
+                self._reusable.setdefault(record.approval, replace(request, id=record.approval))
         self.simulator.requests.clear()  # The log says what became of each request. See `_with_answer`.
         if record.effect is Effect.PENDING:
             self._facts_when_asked.setdefault(record.approval, record.resource)
@@ -211,6 +237,11 @@ class LogReplay:
 def files_of(record: DecisionRecord) -> Files:
     files = record.files
     return Files(files.get("root", ""), tuple(files.get("arguments", ())), files.get("windows", False))
+
+
+def _own_request(record: DecisionRecord) -> str:
+    """The request for this very call. An approval for the session was given for an earlier one."""
+    return "" if record.approval == record.reused else record.approval
 
 
 def _was_never_prepared(record: DecisionRecord) -> bool:

@@ -45,8 +45,8 @@ def find_remedy(judgement: Judgement) -> Remedy | None:
         tried = (situation.judge() for situation in _attempts(current))
         if (better := next((each for each in tried if _stop_of(each) != _stop_of(current)), None)) is None:
             return None
-        current, effect = better, better.verdict.effect
-        if effect is Effect.ALLOW or (effect is Effect.PENDING and first.verdict.effect is Effect.DENY):
+        current, effect = better, _if_enforced(better)
+        if effect is Effect.ALLOW or (effect is Effect.PENDING and _if_enforced(first) is Effect.DENY):
             before, after = first.situation, current.situation
             edits = list(differences(before.policy.sections, after.policy.sections))
             tickets = [each for each in after.lineage[0].tickets if each not in before.lineage[0].tickets]
@@ -57,9 +57,13 @@ def find_remedy(judgement: Judgement) -> Remedy | None:
     return None
 
 
+def _if_enforced(judgement: Judgement) -> Effect:
+    return (judgement.verdict.would or judgement.verdict).effect
+
+
 def _stop_of(judgement: Judgement) -> tuple[int, TraceStep] | None:
     """The check that denies the call, or else the first that asks about it."""
-    wanted = {Effect.DENY: "fail", Effect.PENDING: "ask"}.get(judgement.verdict.effect)
+    wanted = {Effect.DENY: "fail", Effect.PENDING: "ask"}.get(_if_enforced(judgement))
     return next((each for each in enumerate(judgement.trace) if each[1].result == wanted), None)
 
 
@@ -68,12 +72,13 @@ def _attempts(judgement: Judgement) -> Iterator[Situation]:
     if (stop := _stop_of(judgement)) is None:
         return
     step, policy = stop[1], situation.policy
-    if verdict.reason is Reason.TOOL_NOT_GRANTED:
+    reason = (verdict.would or verdict).reason
+    if reason is Reason.TOOL_NOT_GRANTED:
         situation = _with_more(situation, "tools", situation.call.tool)
     elif step.check == "ticket" and type(step.value) in (str, int):
         yield _with_more(situation, "tickets", str(step.value))
         return
-    for change in _changes(situation, verdict.reason, verdict.rule, step):
+    for change in _changes(situation, reason, verdict.rule, step):
         try:
             changed = Policy(edited(policy.sections, change), policy.pins)
         except UnsoundPolicy:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from authz.core import budgets, session_validity
+from authz.core import budgets, reuse, session_validity
 from authz.core.apply import Stamp, apply_verdict
-from authz.core.approvals import ApprovalRequest, live_requests
+from authz.core.approvals import ApprovalRequest, Approver, live_requests
 from authz.core.call import Call, Lineage, State, TraceStep, Verdict
 from authz.core.decide import decide
 from authz.core.memory import Key, Memory
@@ -68,6 +68,16 @@ class Simulator:
 
     def put(self, request: ApprovalRequest) -> None:
         self.requests[request.id] = request
+
+    def approve(self, policy: Policy, id: str, approver: Approver, for_session: bool, now: float) -> None:
+        memory = Memory(self.memory)
+        self.put(reuse.approve(policy, memory, self.requests[id], approver, for_session, now))
+        self.memory |= memory.changes
+
+    def reject(self, id: str, approver: Approver, now: float) -> None:
+        memory = Memory(self.memory)
+        self.put(reuse.reject(memory, self.requests[id], approver, "", now))
+        self.memory |= memory.changes
 
     def start_turn(
         self, policy: Policy, session: str, chosen: Iterable[str], now: float, typed: Sequence[str] = ()

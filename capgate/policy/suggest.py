@@ -25,6 +25,7 @@ _OF_THE_VALUE_ALONE = {
     *("path", "not_path", "host", "email_domain", "ignore_case", "optional"),
 }
 _NEVER_DENY = ("redact", "marks", "ttl", "sandbox")
+_NOT_KEPT = ("tools", "mode", "other_tools")
 # A budget is there to stop a runaway agent, and not a long day.
 _ROOM_IN_CALLS = 10
 _FEWEST_CALLS = 200
@@ -38,6 +39,8 @@ class _Use:
     samples: dict[str, list[Sample]] = field(default_factory=dict)
     policies: dict[str, dict[int, Policy]] = field(default_factory=dict)
     """By tool, the versions under which it was allowed."""
+    broken_rules: set[str] = field(default_factory=set)
+    """The rules that would have denied a call that ran under `mode: observe`."""
 
 
 @dataclass
@@ -77,6 +80,8 @@ async def suggest(recording: Recording, stage: Stage, selection: Selection) -> S
                 sample = Sample(record.arguments, scope, files_of(record), record.redacted)
                 use.samples.setdefault(record.tool, []).append(sample)
                 use.policies.setdefault(record.tool, {})[policy.version] = policy
+                if record.would and record.would.effect is Effect.DENY:
+                    use.broken_rules.add(record.rule)
     if not uses:
         raise Refused("The log has no allowed call that matches. Run a session first, or widen the filters.")
     _Writer(suggestion).write(uses)
@@ -115,7 +120,12 @@ class _Writer:
 
     def _profile(self, name: str, use: _Use) -> JsonObject:
         written = [policy.sections["profiles"][name] for policy in _in_order(list(use.policies.values()))]
-        kept = self._common(f"profiles.{name}", [{k: v for k, v in each.items() if k != "tools"} for each in written])
+        rest = [{key: value for key, value in each.items() if key not in _NOT_KEPT} for each in written]
+        kept = self._common(f"profiles.{name}", rest)
+        if any(each.get("mode") == "observe" for each in written):
+            self._note(
+                f"profiles.{name} was observed, and is enforced here. It is written to allow the observed calls too."
+            )
         budget = kept.get("budget", {})
         calls = max(_FEWEST_CALLS, use.calls * _ROOM_IN_CALLS)
         kept["budget"] = budget | {"calls": min(calls, budget.get("calls", calls))}
@@ -127,7 +137,7 @@ class _Writer:
         for grant in policies[-1].profiles[profile].grants_for(tool):
             if any(rule.limit.name is None for rule in grant.limits) and "*" in grant.pattern:
                 self._note(f"The tools of {grant.pattern} shared their limits, and now each has its own. Lower them.")
-        kept = self._common(at, [self._merged(at, list(_grants(each, profile, tool))) for each in policies])
+        kept = self._common(at, [self._merged(at, list(self._grants(each, profile, tool, use))) for each in policies])
         if any("*" in sample.redacted for sample in use.samples[tool]):
             self._note(f"{at}: some calls are in the log only as a digest, so its arguments were not narrowed.")
             return kept
@@ -143,6 +153,17 @@ class _Writer:
         has_unnamed = any(name not in inferred and name.rpartition(".")[0] for name in used)
         others = {"other_args": "any"} if has_unnamed and kept.get("other_args") else {}
         return {"args": {name: args[name] for name in used}} | others | rest
+
+    def _grants(self, policy: Policy, profile: str, tool: str, use: _Use) -> Iterator[JsonObject]:
+        """As written, less the constraints of each argument on which an observed call failed."""
+        for grant in policy.profiles[profile].grants_for(tool):
+            written = value_at(policy.sections, grant.location)
+            for name in grant.arguments:
+                at = f"{grant.name}.args.{name}"
+                if any(f"{rule}.".startswith(f"{at}.") for rule in use.broken_rules):
+                    self._note(f"{at} would have denied observed calls, and is replaced by what they sent.")
+                    written = written | {"args": written["args"] | {name: "any"}}
+            yield written
 
     def _merged(self, at: str, grants: list[JsonObject]) -> JsonObject:
         """Several grants that match one tool, as one."""
@@ -184,10 +205,6 @@ class _Writer:
 def _in_order(by_version: list[dict[int, Policy]]) -> list[Policy]:
     merged = {version: policy for each in by_version for version, policy in each.items()}
     return [merged[version] for version in sorted(merged)]
-
-
-def _grants(policy: Policy, profile: str, tool: str) -> Iterator[JsonObject]:
-    return (value_at(policy.sections, grant.location) for grant in policy.profiles[profile].grants_for(tool))
 
 
 def _both(before: list[Any], inferred: Any) -> Any:

@@ -115,18 +115,20 @@ class _Run:
     def _answer(self, step: CaseStep) -> Verdict:
         if not (requests := self._simulator.requests_of(step.session)):
             raise Refused("This session has made no request. Put a call with `expect: pending` before this step.")
-        request = requests[-1]
+        id, approver = requests[-1].id, Approver(step.approve or step.reject or "", step.groups)
         try:
             if step.reject:
-                self._simulator.put(request.reject(Approver(step.reject, step.groups), "", self._now))
+                self._simulator.reject(id, approver, self._now)
             else:
-                self._simulator.put(request.approve(Approver(step.approve or "", step.groups), self._now))
+                self._simulator.approve(self._policy, id, approver, step.for_session, self._now)
         except Refused as refused:
             return Verdict(Effect.DENY, Reason.APPROVAL_REQUIRED, str(refused))
         return Verdict(Effect.ALLOW, Reason.ALLOWED)
 
     def _mismatch(self, step: CaseStep, verdict: Verdict) -> str:
         got = f"{verdict.effect} ({verdict.reason}){f' at {verdict.rule}' if verdict.rule else ''}."
+        if would := verdict.would:
+            got += f" If enforced: {would.effect} ({would.reason})."
         why = [got, verdict.cause, verdict.detail, *(verdict.ask.why if verdict.ask else ())]
         is_unknown = step.call is not None and step.call not in self._policy.definitions
         if step.call and is_unknown:
@@ -140,6 +142,8 @@ class _Run:
         if verdict.effect != step.expect or step.reason not in (None, verdict.reason) or not has_rule:
             wanted = step.expect + (f" ({step.reason})" if step.reason else "")
             return f"Expected {wanted}{f' at {step.rule}' if step.rule else ''}, but got {told}"
+        if step.would and not (would and would.effect == step.would):
+            return f"Expected a call that is observed, with `would: {step.would}`, but got {told}"
         if step.reason is None and (is_unknown or verdict.reason in _ACCIDENTS):
             return f"Denied, but perhaps by a slip: {told} If that is meant, add `reason: {verdict.reason}`."
         return ""

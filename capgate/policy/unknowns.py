@@ -39,6 +39,7 @@ class Doubt(NamedTuple):
     def is_settled_by(self, record: DecisionRecord, recorded: Policy, policy: Policy) -> bool:
         """Whether the record shows that this very rule let the value pass."""
         passed = {"denies": record.effect is not Effect.DENY, "asks": record.reason is Reason.ALLOWED}.get(self.power)
+        passed = passed and not record.would  # An observed call ran whatever the rules said.
         is_same = value_at(recorded.sections, self.location) == value_at(policy.sections, self.location)
         return self.why == REDACTED and bool(passed) and is_same
 

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import takewhile
@@ -207,6 +208,9 @@ class Request:
     expires: float
     state: str = "pending"
     approved_by: set = field(default_factory=set)
+    reusable: list = field(default_factory=list)
+    """The session, tool and grant of each `approval` with `reuse` in the session's own profile that asked."""
+    for_session_by: set = field(default_factory=set)
 
     def counts(self, name, terms):
         titles = {name, *(f"group:{group}" for group in GROUPS.get(name, ()))}
@@ -231,6 +235,7 @@ class History:
         self.events = []  # (session, "calls" or "turns" or "its own turn")
         self.spent = []  # (counter, time, amount)
         self.requests = []
+        self.reused = {}  # By session, tool and grant: the request that was approved for the session.
 
     def wait(self, duration):
         self.now += duration
@@ -243,36 +248,72 @@ class History:
             self.events.append((lineage[0].session, "its own turn"))
         return started
 
-    def approve(self, request, name):
+    def approve(self, request, name, for_session=False):
         if request.state != "pending" or not request.may_decide(name) or name in request.approved_by:
             return False
+        if for_session and (not request.reusable or request.for_session_by != request.approved_by):
+            return False
         request.approved_by.add(name)
+        request.for_session_by |= {name} if for_session else set()
         if request.satisfies(request.terms):
             request.state = "approved"
+            if request.for_session_by == request.approved_by:
+                self.reused |= dict.fromkeys(request.reusable, request)
         return True
 
     def reject(self, request, name):
-        if request.state not in ("pending", "approved") or not request.may_decide(name):
+        is_open, places = request.state in ("pending", "approved"), [p for p, r in self.reused.items() if r is request]
+        if not (is_open or places) or not request.may_decide(name):
             return False
-        request.state = "rejected"
+        request.state = "rejected" if is_open else request.state
+        for place in places:
+            del self.reused[place]
         return True
 
     def call(self, lineage, tool, arguments):
         """The reasons that the answer may give. The manual sets no order among the limits of one session."""
+        observed = {
+            each.profile for each in lineage if self.sections["profiles"][each.profile].get("mode") == "observe"
+        }
+        if observed and not self.as_a_trial().attempt(lineage, tool, arguments, ()) <= {"allowed", "approved"}:
+            return {
+                "observed" if each == "allowed" else each for each in self.attempt(lineage, tool, arguments, observed)
+            }
+        return self.attempt(lineage, tool, arguments, ())
+
+    def as_a_trial(self):
+        trial = copy(self)
+        trial.events, trial.spent, trial.requests = list(self.events), list(self.spent), list(map(copy, self.requests))
+        return trial
+
+    def attempt(self, lineage, tool, arguments, observed):
+        """The rules of the `observed` profiles stop nothing, but their budgets and limits are spent."""
         for scope in lineage:
             if not CONDITIONS[self.sections["profiles"][scope.profile].get("when", "true")]({}, scope):
                 return {"condition_failed"}
-        if not self.spend_budget(lineage, "calls"):
+        if not self.spend_budget(lineage, "calls", observed):
             return {"budget_exhausted"}
         if any(tool not in scope.tools for scope in lineage):
             return {"tool_not_granted"}
-        if judge(self.sections, lineage, tool, arguments) == DENY:
+        if judge(self.sections, [each for each in lineage if each.profile not in observed], tool, arguments) == DENY:
             return {"argument_not_allowed", "condition_failed", "forbidden", *self.unfilled(lineage, tool)}
 
-        asked, costs = [], {}
+        asked, costs, reusable, is_reused = [], {}, [], False
         for scope in lineage:
-            grants = grants_of(self.sections["profiles"][scope.profile], tool).values()
-            asked += [each.get("approval", {}) for each in grants if judge_grant(each, arguments, scope) == PENDING]
+            named = grants_of(self.sections["profiles"][scope.profile], tool)
+            grants, is_enforced = named.values(), scope.profile not in observed
+            for name, grant in named.items() if is_enforced else ():
+                terms, place = grant.get("approval", {}), (scope.session, tool, name)
+                if (
+                    "reuse" in terms
+                    and scope is lineage[0]
+                    and may_be(True, terms.get("when", "true"), arguments, scope)
+                ):
+                    if place in self.reused:
+                        grant, is_reused = {key: value for key, value in grant.items() if key != "approval"}, True
+                    else:
+                        reusable.append(place)
+                asked += [terms] if judge_grant(grant, arguments, scope) == PENDING else []
             denials = set()
             for place, limit in self.limits_of(scope, tool):
                 per = limit.get("per", "session")
@@ -296,17 +337,17 @@ class History:
                     costs[counter] = sum(Fraction(str(amount)) for amount in amounts if amount > 0)
                     if self.used(counter, limit.get("window")) + costs[counter] <= Fraction(str(limit["max"])):
                         continue
-                    if limit.get("otherwise") == "ask":
+                    if limit.get("otherwise") == "ask" and is_enforced:
                         asked += [each["approval"] for each in grants if "approval" in each] or [{}]
                     else:
                         denials.add("budget_exhausted")
-            if denials:
+            if denials and is_enforced:
                 return denials | self.unfilled(lineage, tool)
         asked = [filled(terms, lineage[0]) for terms in asked]
         if None in asked:
             return {"policy_error"}
 
-        reason = self.settle(lineage[0], tool, arguments, asked) if asked else "allowed"
+        reason = self.settle(lineage[0], tool, arguments, asked, reusable) if asked or is_reused else "allowed"
         if reason in ("allowed", "approved"):
             self.spent += [(counter, self.now, cost) for counter, cost in costs.items()]
         return {reason}
@@ -318,10 +359,12 @@ class History:
         ]
         return {"policy_error" for each in grants if filled(each.get("approval", {}), lineage[0]) is None}
 
-    def spend_budget(self, lineage, what):
+    def spend_budget(self, lineage, what, observed=()):
         for scope in lineage:
             budget = self.sections["profiles"][scope.profile].get("budget", {})
             events = [event for session, event in self.events if session == scope.session]
+            if scope.profile in observed:
+                budget = {key: value for key, value in budget.items() if key == "duration"}
             this_turn = list(takewhile(lambda event: event != "its own turn", reversed(events)))
             if (
                 events.count(what) >= budget.get(what, math.inf)
@@ -345,22 +388,26 @@ class History:
         since = self.now - seconds(window) if window else -math.inf
         return sum(amount for each, time, amount in self.spent if each == counter and time >= since)
 
-    def settle(self, scope, tool, arguments, asked):
+    def settle(self, scope, tool, arguments, asked, reusable):
         call = (scope.session, tool, arguments)
         for request in self.requests:
             if request.call != call or self.now >= request.expires:
                 continue
             if request.state == "rejected":
                 return "approval_rejected"
-            if request.state == "pending":
+            if request.state == "pending" and asked:
                 return "approval_required"
+            if request.state == "pending":
+                request.state = "void"
             if request.state == "approved":
                 request.state = "spent" if request.satisfies(asked) else "void"
                 if request.state == "spent":
                     return "approved"
+        if not asked:
+            return "approved"
         own = [request.state for request in self.requests if request.call[0] == scope.session]
         if own.count("pending") + own.count("approved") >= self.most_open:
             return "budget_exhausted"
         lifetime = min(seconds(terms.get("expires", "1h")) for terms in asked)
-        self.requests.append(Request(call, scope.principal, asked, self.now + lifetime))
+        self.requests.append(Request(call, scope.principal, asked, self.now + lifetime, reusable=reusable))
         return "approval_required"

@@ -54,6 +54,7 @@ def grant_from(random, **sums):
         approvers=[["alice", "bob", "carol"], ["carol", "Dan"], ["group:finance"], ["{principal.manager}", "carol"]],
         count=[1, 2],
         not_self=[True],
+        reuse=["session"],
         expires=["20s", "1m", "2h"],
     )
     grant = {"limits": limits_from(random, **sums)} | some(random, 0.35, approval=[terms])
@@ -69,7 +70,7 @@ def profile_from(random):
         "tools": tools | some(random, 0.3, **{"s/*": [grant_from(random)]}),
         "limits": limits_from(random, sum=["a"]),
         "budget": budget,
-    } | some(random, 0.15, when=["'staff' in principal.groups"])
+    } | some(random, 0.15, when=["'staff' in principal.groups"], mode=["observe"])
 
 
 class Both:
@@ -95,26 +96,23 @@ class Both:
         self.product.commit(judgement)
         reason, expected = judgement.verdict.reason, self.model.call(self.lineages[session], tool, arguments)
         self.check(reason in expected, session, tool, arguments, reason, expected)
-        return reason
+        return "reused" if judgement.verdict.reused and not judgement.verdict.request else reason
 
     def turn(self, session):
         started = succeeds(lambda: self.product.start_turn(self.policy, session, [], self.model.now))
         self.check(started == self.model.start_turn(self.lineages[session]), session, "turn", started)
         return f"turn {started}"
 
-    def approve(self, index, name):
-        request = list(self.product.requests.values())[index]
-        taken = succeeds(
-            lambda: self.product.put(request.approve(Approver(name, naive.GROUPS.get(name, ())), self.model.now))
-        )
-        self.check(taken == self.model.approve(self.model.requests[index], name), name, "approves", index, taken)
-        return f"approve {taken}"
+    def approve(self, index, name, for_session=False):
+        id, approver = list(self.product.requests)[index], Approver(name, naive.GROUPS.get(name, ()))
+        taken = succeeds(lambda: self.product.approve(self.policy, id, approver, for_session, self.model.now))
+        agree = taken == self.model.approve(self.model.requests[index], name, for_session)
+        self.check(agree, name, "approves", index, for_session, taken)
+        return f"{'approve for session' if for_session else 'approve'} {taken}"
 
     def reject(self, index, name):
-        request = list(self.product.requests.values())[index]
-        taken = succeeds(
-            lambda: self.product.put(request.reject(Approver(name, naive.GROUPS.get(name, ())), "", self.model.now))
-        )
+        id, approver = list(self.product.requests)[index], Approver(name, naive.GROUPS.get(name, ()))
+        taken = succeeds(lambda: self.product.reject(id, approver, self.model.now))
         self.check(taken == self.model.reject(self.model.requests[index], name), name, "rejects", index, taken)
         return f"reject {taken}"
 
@@ -184,7 +182,7 @@ def take_step(random, both, calls):
         case "wait":
             return both.wait(random.choice(WAITS))
         case "approve":
-            return both.approve(index, random.choice(PEOPLE))
+            return both.approve(index, random.choice(PEOPLE), for_session=random.random() < 0.4)
         case "reject":
             # A principal may also withdraw their own request. The service's handler allows that, and is not run here.
             return both.reject(index, random.choice(PEOPLE[1:]))
@@ -202,9 +200,13 @@ def test_the_product_agrees_with_the_naive_evaluator_over_whole_histories():
         seen.update(f"request {request.state}" for request in both.model.requests)
 
     expected = [
-        *("allowed", "approved", "approval_required", "approval_rejected", "budget_exhausted"),
+        *("allowed", "approved", "approval_required", "approval_rejected", "budget_exhausted", "observed", "reused"),
         *("tool_not_granted", "ticket_out_of_scope", "argument_not_allowed", "condition_failed", "policy_error"),
-        *(f"{step} {taken}" for step in ("turn", "approve", "reject") for taken in (True, False)),
+        *(
+            f"{step} {taken}"
+            for step in ("turn", "approve", "approve for session", "reject")
+            for taken in (True, False)
+        ),
         *(f"request {state}" for state in ("pending", "approved", "spent", "rejected", "expired")),
     ]
     assert [each for each in expected if not seen[each]] == []

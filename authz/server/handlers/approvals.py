@@ -4,10 +4,13 @@ from itertools import islice
 
 from authz.audit import queries
 from authz.client.wire import APPROVAL_STATES, OUTCOMES, timestamp
+from authz.core import reuse
 from authz.core.approvals import ApprovalRequest
+from authz.core.memory import Memory
 from authz.decision import locks, rights
 from authz.decision.caller import Caller
 from authz.decision.engine import Engine
+from authz.decision.reuse import load_for, why_ended
 from authz.decision.sessions import void_unusable_requests
 from authz.decision.unit_of_work import UnitOfWork, no_such_request
 from authz.formats import ijson
@@ -62,12 +65,14 @@ async def approve(engine: Engine, caller: Caller, request: pb.ApproveRequest) ->
         found = _begin_on(work, caller, request.id)
         if void_unusable_requests(work, [found]):
             return _whole(work, caller, work.requests[found.id])
-        approved = found.approve(rights.approver_of(caller), work.now)
+        memory, approver = load_for(work, [found]), rights.approver_of(caller)
+        approved = reuse.approve(work.authority.policy, memory, found, approver, request.for_session, work.now)
         if request.digest != found.digest:
             raise Refused(f"That is not what request {found.id} says. Look at it again before you approve.")
         work.put_request(approved)
         groups = sorted({group for each in found.ask.requirements for group in each.groups}.intersection(caller.groups))
-        work.record_approval(approved, "approved", actor=caller.actor, groups=groups)
+        work.record_approval(approved, "approved", actor=caller.actor, groups=groups, for_session=request.for_session)
+        work.remember(memory.changes)
         return _whole(work, caller, approved)
 
     approval = await engine.write(vote)
@@ -79,9 +84,12 @@ async def approve(engine: Engine, caller: Caller, request: pb.ApproveRequest) ->
 def reject(work: UnitOfWork, caller: Caller, request: pb.RejectRequest) -> pb.RejectResponse:
     found = _begin_on(work, caller, request.id)
     reason = prose(request.reason[: limits.KIB])
-    rejected = found.reject(rights.approver_of(caller), reason, work.now)
+    memory = load_for(work, [found])
+    rejected = reuse.reject(memory, found, rights.approver_of(caller), reason, work.now)
     work.put_request(rejected)
-    work.record_approval(rejected, "rejected", actor=caller.actor, reason=reason)
+    work.remember(memory.changes)
+    action = "rejected" if rejected.state is ApprovalState.REJECTED else "reuse_ended"
+    work.record_approval(rejected, action, actor=caller.actor, reason=reason)
     return pb.RejectResponse(approval=_whole(work, caller, rejected))
 
 
@@ -130,7 +138,7 @@ def _whole(work: UnitOfWork, caller: Caller, request: ApprovalRequest) -> pb.App
 
 def _messages(work: UnitOfWork, caller: Caller, requests: list[ApprovalRequest]) -> list[pb.Approval]:
     """All but the arguments and the previews."""
-    work.load_sessions(request.scope.session for request in requests)
+    load_for(work, requests)
     outcomes = outcomes_of(work, requests)
     return [_message(work, caller, request, outcomes.get(request.id)) for request in requests]
 
@@ -147,7 +155,12 @@ def _message(work: UnitOfWork, caller: Caller, request: ApprovalRequest, outcome
     if request.state_at(work.now) is ApprovalState.PENDING:
         message.why_not = rights.why_may_not_approve(caller, request, work.now)
         message.may_approve = not message.why_not
-    message.may_reject = rights.may_reject(caller, request, work.now)
+        why_only_once = reuse.why_not_offered(work.authority.policy, Memory(work.memory), request)
+        message.may_approve_for_session = message.may_approve and not why_only_once
+    if request.for_session:
+        message.for_session_ended = why_ended(work, request)
+        message.for_session = not message.for_session_ended
+    message.may_reject = rights.may_reject(caller, request, work.now, message.for_session)
     if session := work.sessions.get(request.scope.session):
         message.session_state = session_state(work, session)
     return message

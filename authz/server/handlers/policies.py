@@ -8,6 +8,7 @@ from authz.client.wire import timestamp
 from authz.decision.caller import Caller
 from authz.decision.engine import Engine
 from authz.decision.locks import ADMINISTRATION
+from authz.decision.reuse import end_lapsed
 from authz.decision.unit_of_work import UnitOfWork
 from authz.formats import ijson
 from authz.formats.text import quoted, visible
@@ -46,7 +47,10 @@ async def apply_policy(engine: Engine, caller: Caller, request: pb.ApplyPolicyRe
         work.record_operator(caller, "policy_apply", {"version": version + 1, "comment": comment, "digest": digest})
         return pb.ApplyPolicyResponse(version=version + 1, changed=True)
 
-    return await engine.write(put_in_force)
+    response = await engine.write(put_in_force)
+    if response.changed:
+        await engine.write(end_lapsed)
+    return response
 
 
 def get_policy(work: UnitOfWork, _: Caller, request: pb.GetPolicyRequest) -> pb.GetPolicyResponse:
@@ -67,7 +71,8 @@ def get_profile(work: UnitOfWork, _: Caller, request: pb.GetProfileRequest) -> p
         advice = did_you_mean(name, policy.profiles) or f" It has: {', '.join(policy.profiles) or 'none'}."
         raise ConfigError(f"The policy in force has no profile {quoted(name)}.{advice}")
     # A launcher of an earlier release refuses a key that it does not know. Only authz has a use for these.
-    profile = {key: value for key, value in policy.sections["profiles"][name].items() if key not in ("when", "mode")}
+    written = policy.sections["profiles"][name]
+    profile = {key: value for key, value in written.items() if key not in ("when", "mode", "other_tools")}
     return pb.GetProfileResponse(
         profile_json=ijson.dump(profile),
         tools=policy.tools_of(name),

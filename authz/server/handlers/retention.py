@@ -15,6 +15,7 @@ from authz.decision import locks
 from authz.decision.caller import Caller
 from authz.decision.engine import Engine
 from authz.decision.locks import ADMINISTRATION
+from authz.decision.reuse import end_lapsed
 from authz.decision.unit_of_work import UnitOfWork
 from authz.server.handlers.inputs import name_of
 from authz.server.handlers.sessions import session_state
@@ -48,6 +49,7 @@ async def prune_audit(engine: Engine, caller: Caller, request: pb.PruneAuditRequ
             session_tables.forget_sessions(work.tx, work.now - limits.SESSION_SECONDS - limits.APPROVAL_SECONDS)
         return removed
 
+    await engine.write(partial(end_lapsed, pruning_before=before))
     total = 0
     while removed := await engine.write(step):
         total += removed

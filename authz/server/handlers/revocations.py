@@ -7,6 +7,7 @@ from authz.decision import locks
 from authz.decision.caller import Caller
 from authz.decision.engine import Engine
 from authz.decision.locks import ADMINISTRATION
+from authz.decision.reuse import end_lapsed
 from authz.decision.sessions import unusable_requests, void_unusable_requests
 from authz.decision.unit_of_work import UnitOfWork
 from authz.formats.text import quoted
@@ -33,6 +34,8 @@ async def revoke(engine: Engine, caller: Caller, request: pb.RevokeRequest) -> p
     if target is RevocationTarget.CERTIFICATE:
         return pb.RevokeResponse()
     voided = await engine.write(_void_approvals)
+    if target is RevocationTarget.KEY:  # A session outlives a key, and what was approved under that key must not.
+        await engine.write(end_lapsed)
     sessions = await engine.read(None, lambda work: _report(work, target, value))
     return pb.RevokeResponse(sessions=sessions, voided_approvals=voided)
 

@@ -7,7 +7,7 @@ import msgspec
 
 from authz.audit import queries
 from authz.client.wire import REASONS, timestamp
-from authz.core import budgets, session_validity
+from authz.core import budgets, reuse, session_validity
 from authz.core.call import Lineage
 from authz.core.decide import check_issuers
 from authz.core.memory import LABELS, Memory, session_key
@@ -16,6 +16,7 @@ from authz.core.session_validity import KnownSession, Revocations, RevocationTar
 from authz.core.variables import check_may_act
 from authz.decision import locks, rights
 from authz.decision.caller import Caller
+from authz.decision.reuse import why_ended
 from authz.decision.sessions import admit_token, valid_line, void_unusable_requests
 from authz.decision.unit_of_work import UnitOfWork, no_such_session
 from authz.formats.fields import fingerprint
@@ -124,6 +125,10 @@ def describe_sessions(work: UnitOfWork, ids: Sequence[str], kid: str = "") -> li
     for request in approval_tables.read_of_trees(work.tx, {each.root for each in described}, work.now):
         if request.state is ApprovalState.PENDING and request.scope.session in messages:
             messages[request.scope.session].waiting += 1
+    work.load_requests(remembered := reuse.remembered_ids(work.memory))
+    for request in filter(None, map(work.requests.get, remembered)):
+        if request.scope.session in messages and not why_ended(work, request):
+            messages[request.scope.session].approved_for_session[request.id] = request.ask.tool
     return list(messages.values())
 
 
@@ -160,6 +165,7 @@ def _message(work: UnitOfWork, session: KnownSession, runtime: str) -> pb.Sessio
         state=session_state(work, session),
         principal=scope.principal,
         profile=scope.profile,
+        mode="observe" if scope.profile in work.authority.policy.observing else "enforce",
         issuer=scope.issuer,
         tickets=scope.tickets,
         tools=scope.tools,
