@@ -72,7 +72,7 @@ def _word(enum: Any, number: int) -> str | None:
 
 
 EFFECTS = EnumMap(Effect, pb.Effect)
-REASONS = EnumMap((reason for reason in Reason if reason is not Reason.OBSERVED), pb.Reason)
+REASONS = EnumMap[Reason]((reason for reason in Reason if reason is not Reason.OBSERVED), pb.Reason)
 # A tool server of an earlier release denies on a reason that it does not know. See `CheckResponse.observed`.
 REASONS.to_wire[Reason.OBSERVED] = pb.REASON_ALLOWED
 OUTCOMES = EnumMap(Outcome, pb.Outcome)

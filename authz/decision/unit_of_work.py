@@ -102,7 +102,8 @@ class UnitOfWork:
     def load_memory(self, scopes: Iterable[str] = ()) -> None:
         """Loads the memory of every loaded session, and of these further scopes."""
         own = {scope_of("session", id) for id in self.sessions}
-        self.memory = session_tables.read_memory(self.tx, own.union(scopes)) | self._changed_memory
+        self.memory = session_tables.read_memory(self.tx, own.union(scopes))
+        self.memory |= self._changed_memory
 
     def load_requests(self, ids: Collection[str]) -> None:
         self.requests |= approval_tables.read_requests(self.tx, set(ids).difference(self.requests))
