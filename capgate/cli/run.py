@@ -76,7 +76,7 @@ def _summary(record: pb.Session) -> str:
     text = f"capgate: session {record.id}: {record.allowed} allowed, {record.denied} denied, {record.pending} pending."
     if record.budgets:
         text += visible(f" Budget used: {', '.join(map(_budget, record.budgets))}.")
-    if record.pending:
+    if record.waiting:
         text += "\ncapgate: see what waits with `capgate approvals list`."
     return text
 

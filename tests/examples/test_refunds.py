@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.async_api import expect
 
-from tests.support.browser import phone_pages
+from tests.support.browser import chromium, phone_page
 from tests.support.cli import capgate, capgate_json
 from tests.support.programs import NODE_PEERS, ROOT, free_port, node_package, program
 from tests.support.waiting import eventually
@@ -69,7 +69,8 @@ async def news(page, text):
 
 async def test_a_large_refund_waits_for_the_employees_own_manager_and_runs_once_under_her_name(example):
     employees = "employee@corp.example"
-    async with phone_pages(3) as (employee, stranger, manager):
+    async with chromium() as browser:
+        employee, stranger, manager = [await phone_page(browser) for _ in range(3)]
         await sign_in(employee, example.helpdesk, "employee")
         await refund(employee, 50)
         await expect(employee.get_by_text(f"Refunded 50 on O-100 for {employees}")).to_be_visible()

@@ -1,12 +1,9 @@
 from contextlib import AsyncExitStack
 
 import pytest
-from playwright.async_api import async_playwright, expect
 
 from tests.operator.service import running_service
-from tests.support.programs import program
-
-expect.set_options(timeout=60_000)
+from tests.support.browser import chromium, phone_page
 
 
 @pytest.fixture(scope="module")
@@ -17,11 +14,8 @@ async def service(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 async def browser():
-    flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=program("chromium"), args=flags)
+    async with chromium() as browser:
         yield browser
-        await browser.close()
 
 
 @pytest.fixture
@@ -30,10 +24,9 @@ async def new_page(browser):
     async with AsyncExitStack() as stack:
 
         async def new_page(**options):
-            context = await browser.new_context(viewport={"width": 360, "height": 800}, **options)
-            stack.push_async_callback(context.close)
-            context.set_default_timeout(60_000)
-            return await context.new_page()
+            page = await phone_page(browser, **options)
+            stack.push_async_callback(page.context.close)
+            return page
 
         yield new_page
 

@@ -11,12 +11,15 @@ FLAGS = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOU
 
 
 @asynccontextmanager
-async def phone_pages(count):
-    """Pages 360 pixels wide that share no cookies."""
+async def chromium():
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=program("chromium"), args=FLAGS)
-        pages = [await browser.new_page(viewport={"width": 360, "height": 800}) for _ in range(count)]
-        for page in pages:
-            page.set_default_timeout(60_000)
-        yield pages
+        yield browser
         await browser.close()
+
+
+async def phone_page(browser, **options):
+    """A window 360 pixels wide, which shares no cookies with any other."""
+    context = await browser.new_context(viewport={"width": 360, "height": 800}, **options)
+    context.set_default_timeout(60_000)
+    return await context.new_page()
