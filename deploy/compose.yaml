@@ -70,7 +70,7 @@ services:
     <<: *restricted
     build: {context: .., dockerfile: deploy/Dockerfile}
     command: [make-certs.sh, /pki, tools, authz-1, authz-2]
-    volumes:
+    volumes: &all-certs
       - certs-ca:/pki/ca
       - certs-authz:/pki/authz
       - certs-tools:/pki/tools
@@ -79,6 +79,16 @@ services:
       - certs-admin:/pki/admin
       - certs-agent:/pki/agent
     network_mode: none
+
+  # Each day it renews what expires within 30 days. After a failure it is restarted, and tries again an hour later.
+  renew:
+    <<: *restricted
+    command: [sh, -c, "while sleep 1h && make-certs.sh /pki tools authz-1 authz-2; do sleep 23h; done"]
+    volumes: *all-certs
+    network_mode: none
+    depends_on:
+      certs: {condition: service_completed_successfully}
+    restart: unless-stopped
 
   postgres:
     image: postgres:15-bookworm

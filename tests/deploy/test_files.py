@@ -12,7 +12,12 @@ import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from authz.formats.certificates import parse_peer
+from authz.formats.roles import Role
+from authz.vocabulary import limits
+from capgate.operator.certificates import CertificateFolder
 from tests.deploy.compose import DEPLOY, compose_config
+from tests.support.cli import capgate
 from tests.support.programs import ROOT, program
 
 ROLES = {
@@ -61,7 +66,8 @@ def test_every_container_is_restricted_and_the_agent_reaches_only_the_tool_serve
     def holders(volume):
         return {name for name, each in services.items() if volume in [mount["source"] for mount in each["volumes"]]}
 
-    assert (holders("certs-ca"), holders("certs-admin")) == ({"certs"}, {"certs", "admin"})
+    assert (holders("certs-ca"), holders("certs-admin")) == ({"certs", "renew"}, {"certs", "renew", "admin"})
+    assert " ".join(services["certs"]["command"]) in services["renew"]["command"][-1]
     assert holders("launcher") == {"mint", "rotate", "launcher-service"}, "authz cannot mint"
 
 
@@ -113,6 +119,20 @@ def test_systemd_accepts_the_units_and_finds_them_hardened(tmp_path):
     subprocess.run(
         [analyze, "security", "--offline=true", "--threshold=20", *services], check=True, capture_output=True
     )
+
+
+def test_the_timers_commands_renew_every_certificate_that_is_due(tmp_path):
+    before = {}
+    for ca, role, hosts in [("internal", Role.TOOL_SERVER, []), ("front", Role.AUTHZ, ["tools.example"])]:
+        folder = CertificateFolder(tmp_path / "pki" / "ca" / ca)
+        folder.create_authority("capgate")
+        folder.issue(role, ["desk"], hosts, limits.DAY, tmp_path / "pki" / ca)
+        before[ca] = (tmp_path / "pki" / f"{ca}.pem").read_bytes()
+    unit = (DEPLOY / "systemd" / "capgate-renew.service").read_text()
+    for command in re.findall(r"^ExecStart=/opt/capgate/bin/capgate (.*)", unit, re.M):
+        capgate(tmp_path, *command.split())
+    for ca, pem in before.items():
+        assert parse_peer((tmp_path / "pki" / f"{ca}.pem").read_bytes()).expires > parse_peer(pem).expires + limits.DAY
 
 
 def test_the_image_is_built_from_pinned_versions_and_runs_as_no_root():
