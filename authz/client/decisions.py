@@ -68,6 +68,8 @@ class DecisionClient:
         effect, reason = EFFECTS.from_wire.get(answer.effect), REASONS.from_wire.get(answer.reason)
         if effect is None or reason is None or answer.id != id:
             return Decision.unavailable(id)
+        if answer.observed and reason is Reason.ALLOWED:
+            reason = Reason.OBSERVED
         return Decision(id, effect, reason, answer.message, answer.approval, answer.wait_seconds, answer.wants_result)
 
     async def report(self, id: str, outcome: Outcome, detail: str = "", result_json: bytes = b"") -> None:

@@ -11,6 +11,7 @@ from authz.decision.caller import Caller
 from authz.decision.engine import Engine
 from authz.server.admission import Admission, Context
 from authz.server.cleanup import clean_up_periodically
+from authz.server.notifier import Notifier
 from authz.server.service import AuthzService
 from authz.store import open_store
 
@@ -22,7 +23,10 @@ if TYPE_CHECKING:
 async def assembled(config: Config, identify: Callable[[Context], Caller]) -> AsyncIterator[AuthzService]:
     """A service that is yet to be given a port, and started."""
     admission, webhook = Admission(config, identify), _webhook_of(config)
+    notifier = Notifier(config) if config.data.get("notify") is not None else None
     engine = Engine(open_store(config), authz_settings(config).audience)
+    if notifier:
+        notifier.listen_to(engine)
     announcer = None
     if webhook:
         from authz.server.announcer import Announcer
@@ -37,6 +41,8 @@ async def assembled(config: Config, identify: Callable[[Context], Caller]) -> As
         if announcer:
             await announcer.close()
         await service.close()
+        if notifier:
+            await notifier.close()
 
 
 def _webhook_of(config: Config) -> "Webhook | None":

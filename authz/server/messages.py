@@ -86,6 +86,7 @@ def response_of(reply: Reply) -> WireResponse:
         approval=reply.approval,
         wait_seconds=reply.wait_seconds,
         wants_result=reply.wants_result,
+        observed=reply.reason is Reason.OBSERVED,
     )
 
 

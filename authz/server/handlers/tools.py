@@ -1,18 +1,22 @@
 """What a tool server reads between checks."""
 
+import hashlib
+from collections.abc import Hashable
 from contextlib import suppress
 
 from authz.client.wire import APPROVAL_STATES, REASONS, timestamp
 from authz.core.approvals import ApprovalRequest
 from authz.core.call import Lineage
-from authz.core.decide import check_issuers, is_granted
+from authz.core.decide import check_issuers, is_offered
 from authz.core.variables import check_may_act
 from authz.decision.caller import Caller
 from authz.decision.engine import Engine
 from authz.decision.sessions import admit_token, expiry_of
 from authz.decision.unit_of_work import UnitOfWork
 from authz.formats import ijson
+from authz.formats.cache import Cache
 from authz.formats.tools import instructions_among, server_of
+from authz.policy.policy import Policy
 from authz.server.handlers.inputs import name_of
 from authz.server.handlers.refusals import note_refusal
 from authz.store import approvals as approval_tables
@@ -26,10 +30,13 @@ from authz.vocabulary.reasons import Denial, Reason, denial_text
 _HELD_CALL_SECONDS = 2
 """How long a call that is held open has to spend its approval, before any tool server may."""
 
+_catalogs: Cache[Hashable, pb.ListToolsResponse] = Cache(32 * limits.MIB)
+"""Building one of 1,000 tools costs as much as 150 decisions. Sessions with the same tools share an entry."""
+
 
 async def list_tools(engine: Engine, caller: Caller, request: pb.ListToolsRequest) -> pb.ListToolsResponse:
     try:
-        return await engine.read(caller, lambda work: _listing(work, caller, request.token))
+        return await engine.read(caller, lambda work: _listing(work, caller, request))
     except Denial as denial:
         reason, message = denial.reason, denial_text(denial.reason, denial.cause)
 
@@ -46,27 +53,51 @@ async def list_tools(engine: Engine, caller: Caller, request: pb.ListToolsReques
     return pb.ListToolsResponse(reason=REASONS.to_wire[as_sent], message=message)
 
 
-def _listing(work: UnitOfWork, caller: Caller, raw_token: str) -> pb.ListToolsResponse:
+def _listing(work: UnitOfWork, caller: Caller, request: pb.ListToolsRequest) -> pb.ListToolsResponse:
     policy = work.authority.policy
-    token, lineage = _admit(work, raw_token)
-    served = (tool for tool in token.scope.tools if caller.serves(tool, token.scope.issuer))
-    granted = {tool for tool in served if is_granted(policy, lineage, tool)}
-    servers = sorted(set(map(server_of, granted)))
-    return pb.ListToolsResponse(
+    token, lineage = _admit(work, request.token)
+    response = pb.ListToolsResponse(
         reason=pb.REASON_ALLOWED,
-        tools=[
-            pb.PinnedTool(name=name, definition_json=ijson.dump(definition.pinned), digest=definition.digest)
-            for name, definition in policy.definitions.items()
-            if name in granted
-        ],
-        servers=servers,
-        instructions={name: text for name in servers if (text := instructions_among(policy.pins.get(name, {})))},
         session=token.scope.session,
         principal=token.scope.principal,
         tickets=lineage[0].tickets,
         token_expires=timestamp(expiry_of(token, policy)),
         policy_version=policy.version,
     )
+    catalog = _cached_catalog(work, caller, lineage)
+    if request.if_none_match == catalog.etag:
+        response.etag, response.not_modified = catalog.etag, True
+    else:
+        response.MergeFrom(catalog)
+    return response
+
+
+def _cached_catalog(work: UnitOfWork, caller: Caller, lineage: Lineage) -> pb.ListToolsResponse:
+    """The key holds all that `_catalog` depends on."""
+    grants = tuple((scope.profile, scope.tools) for scope in lineage)
+    key = (work.authority.epochs.policy, caller.acts_for(lineage[0].issuer), caller.servers, grants)
+    if (catalog := _catalogs.get(key)) is None:
+        catalog = _catalog(work.authority.policy, caller, lineage)
+        _catalogs.put(key, catalog, catalog.ByteSize() + sum(len(tool) for _, tools in grants for tool in tools))
+    return catalog
+
+
+def _catalog(policy: Policy, caller: Caller, lineage: Lineage) -> pb.ListToolsResponse:
+    """The part of a listing that says nothing of the session itself."""
+    served = (tool for tool in lineage[0].tools if caller.serves(tool, lineage[0].issuer))
+    offered = {tool for tool in served if is_offered(policy, lineage, tool)}
+    servers = sorted(set(map(server_of, offered)))
+    catalog = pb.ListToolsResponse(
+        tools=[
+            pb.PinnedTool(name=name, definition_json=ijson.dump(definition.pinned), digest=definition.digest)
+            for name, definition in policy.definitions.items()
+            if name in offered
+        ],
+        servers=servers,
+        instructions={name: text for name in servers if (text := instructions_among(policy.pins.get(name, {})))},
+    )
+    catalog.etag = hashlib.sha256(catalog.SerializeToString(deterministic=True)).hexdigest()[:32]
+    return catalog
 
 
 def get_policy_version(work: UnitOfWork, _: Caller, __: pb.GetPolicyVersionRequest) -> pb.GetPolicyVersionResponse:
