@@ -1,6 +1,7 @@
 import os
 import subprocess
 
+from tests.support.cli import capgate_json
 from tests.support.programs import node_package, peer_environment, program
 
 
@@ -17,9 +18,15 @@ def make_repository(folder):
 
 
 def path_with_servers():
-    """PATH, as it is once the servers of files-and-git are installed."""
+    """PATH, as it is once the examples' servers are installed."""
     node_programs = node_package("@modelcontextprotocol/server-filesystem").parents[1] / ".bin"
     return os.pathsep.join([os.environ["PATH"], str(node_programs), str(peer_environment("popular-servers"))])
+
+
+def changed_pins(folder):
+    """Pins every tool, and gives those that were pinned otherwise before."""
+    changes = capgate_json(folder, "pin", "--yes")["changes"]
+    return [change["tool"] for change in changes if change["pinned"]]
 
 
 def snapshot(folder):

@@ -8,7 +8,7 @@ from mcp import Client, StdioServerParameters
 
 import capgate
 from capgate.setup.examples import example
-from tests.examples.support import git, make_repository, path_with_servers, snapshot
+from tests.examples.support import changed_pins, git, make_repository, path_with_servers, snapshot
 from tests.support import cli
 from tests.support.programs import peer_environment
 from tests.support.waiting import eventually
@@ -32,6 +32,8 @@ def project(tmp_path_factory):
 async def editor(project):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", path_with_servers())
+        # The shipped lock file has only the granted tools. This adds the withheld ones, and must change none.
+        assert changed_pins(project.parent) == []
         async with capgate.session(profile="editor", config=project.parent / "capgate.yaml") as session:
             yield session
 

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from capgate.cli import cli
 from capgate.setup import examples as shipped
 from capgate.setup.examples import examples
-from tests.examples.support import make_repository, path_with_servers, snapshot
+from tests.examples.support import snapshot
 from tests.support.cli import capgate
 
 
@@ -21,14 +21,13 @@ def init(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", examples())
-def test_every_example_is_sound_and_covered_by_its_cases(name, init, tmp_path, monkeypatch):
+def test_every_example_is_sound_and_covered_by_its_cases(name, init, tmp_path):
     assert init("--example", name).exit_code == 0
-    if name == "files-and-git":
-        monkeypatch.setenv("PATH", path_with_servers())
-        make_repository(tmp_path / "project")
-    capgate(tmp_path, "pin", "--yes")
-    assert "0 errors, 0 warnings" in capgate(tmp_path, "policy", "check").stdout
-    capgate(tmp_path, "policy", "test", "--strict")
+    if not (tmp_path / "capgate.lock").exists():
+        capgate(tmp_path, "pin", "--yes")
+    for command in ("check", "test"):
+        done = CliRunner().invoke(cli, ["policy", command, "--strict"], catch_exceptions=False)
+        assert done.exit_code == 0, done.output
 
 
 @pytest.mark.parametrize("name", examples())
@@ -71,7 +70,7 @@ def test_a_dangling_link_is_not_written_through(init, tmp_path):
     ("arguments", "message"),
     [
         (["--example", "devbnch"], 'Did you mean "devbench"?'),
-        (["--example", "../setup"], "The examples are: desk"),
+        (["--example", "../setup"], "The examples are: browser, database, desk"),
         (["--example", "desk", "--from", "mcp.json"], "not both"),
         (["--from", "missing.json"], "missing.json: cannot be read"),
         (["--config", "."], "is a folder"),

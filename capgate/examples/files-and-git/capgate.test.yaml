@@ -1,4 +1,4 @@
-# Cases for `capgate policy test`. They try the policy alone. Links, wildcards and folders are the tool server's part.
+# Cases for `capgate policy test`. They start no server and run no tool.
 version: 1
 grant: {profile: editor}
 cases:
@@ -19,15 +19,20 @@ cases:
   - name: touches nothing else
     steps:
       - {call: files/read_text_file, args: {path: private/bank.txt}, expect: deny, reason: argument_not_allowed}
-      - {call: files/read_multiple_files, args: {paths: [public/hours.txt, .env]}, expect: deny, reason: argument_not_allowed}
-      - {call: files/read_text_file, args: {path: public/.env.local}, expect: deny, reason: argument_not_allowed}
+      - {call: files/read_multiple_files, args: {paths: [public/hours.txt, private/bank.txt]}, expect: deny, reason: argument_not_allowed}
       - {call: files/list_directory, args: {path: .}, expect: deny, reason: argument_not_allowed}
-      - {call: files/write_file, args: {path: public/.git/config, content: x}, expect: deny, reason: argument_not_allowed}
+      - {call: files/write_file, args: {path: private/new.txt, content: x}, expect: deny, reason: argument_not_allowed}
       - {call: files/move_file, args: {source: private/bank.txt, destination: public/b.txt}, expect: deny, reason: argument_not_allowed}
       - {call: files/move_file, args: {source: public/hours.txt, destination: private/b.txt}, expect: deny}
-      - {call: files/get_file_info, args: {path: .env}, expect: deny}
-      - {call: files/edit_file, args: {path: .env, edits: []}, expect: deny}
+      - {call: files/get_file_info, args: {path: private/bank.txt}, expect: deny}
+      - {call: files/edit_file, args: {path: private/bank.txt, edits: []}, expect: deny}
       - {call: files/create_directory, args: {path: private/new}, expect: deny}
+
+  - name: paths.deny holds under public/ too
+    steps:
+      - {call: files/read_text_file, args: {path: public/.env.local}, expect: deny, reason: argument_not_allowed}
+      - {call: files/write_file, args: {path: public/.git/config, content: x}, expect: deny, reason: argument_not_allowed}
+      - {call: git/git_add, args: {repo_path: ., files: [public/.env]}, expect: deny, reason: argument_not_allowed}
 
   - name: uses the one repository, within bounds
     steps:

@@ -1,14 +1,15 @@
 # The unmodified filesystem and git servers on one repository, of which the agent may touch only public/.
 #
+# Try the policy:
+#   $ capgate policy test
 # Install the two servers, and make the sample a repository:
 #   $ npm install --global @modelcontextprotocol/server-filesystem
 #   $ pipx install mcp-server-git
 #   $ git init project
 #   $ git -C project add .
 #   $ git -C project commit -m "Add the sample"
-# Record the tools' definitions, and try the policy:
-#   $ capgate pin --yes
-#   $ capgate policy test
+# Review how your versions of the tools differ from capgate.lock:
+#   $ capgate pin
 # Serve it to an MCP client on stdio, and approve its commits in another terminal:
 #   $ capgate mcp --profile editor
 #   $ capgate approvals watch
@@ -18,7 +19,11 @@ version: 1
 servers:
   files:
     command: [mcp-server-filesystem, ./project]
-    paths: {root: ./project, args: [path, paths, source, destination]}
+    paths:
+      root: ./project
+      args: [path, paths, source, destination]
+      # No tool may be given these, whatever a profile grants. git obeys a .git folder and a .gitattributes file.
+      deny: &off-limits ["**/.env*/**", "**/.git*/**"]
   git:
     command: [mcp-server-git, --repository, ./project]
     paths:
@@ -27,14 +32,14 @@ servers:
         - repo_path
         # git would expand `*k.txt` into private/, so a pattern is refused, and so is a folder.
         - {name: files, relative_to: repo_path, wildcards: true}
+      deny: *off-limits
 
 profiles:
   editor:
     tools:
       files/read_text_file:
         args:
-          # git obeys what stands in a .git folder or a .gitattributes file.
-          path: &public {path: ["public/**"], not_path: ["**/.env*/**", "**/.git*/**"]}
+          path: &public {path: ["public/**"]}
           head: any
           tail: any
       files/read_multiple_files:
