@@ -12,6 +12,7 @@ from authz.formats.ijson import JsonObject
 from authz.formats.times import format_duration
 from authz.identity.settings import IdentitySettings
 from authz.policy.model import Forbid, Issuer, Profile
+from authz.server.notifier import NotifySettings
 from authz.server.webhook import WebhookSettings
 from authz.store import AuditSettings
 from authz.telemetry.settings import TelemetrySettings
@@ -52,7 +53,8 @@ class ConfigDocument(Model):
     authz: AuthzSettings | None = _section("Where authz is, and this process's credentials. Left out: embedded.")
     store: str | None = _section("sqlite:PATH or postgresql://USER@HOST/DATABASE.")
     audit: AuditSettings | None = _section("How the audit log is written.")
-    webhook: WebhookSettings | None = _section("Where new requests for approval are announced.")
+    webhook: WebhookSettings | None = _section("Where requests for approval, and their ends, are announced.")
+    notify: NotifySettings | None = _section("How a person is told of a new request for approval.")
     telemetry: TelemetrySettings | None = _section("Metrics and traces.")
 
 

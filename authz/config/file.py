@@ -18,7 +18,7 @@ T = TypeVar("T")
 VERSION = 1
 DEFAULT_CONFIG = Path("capgate.yaml")
 SECTIONS = (
-    *("version", "include", "env_file", "authz", "store", "audit", "telemetry", "webhook"),
+    *("version", "include", "env_file", "authz", "store", "audit", "telemetry", "webhook", "notify"),
     *("servers", "http", "signer", "model"),
     *("identity", "launcher", "console"),
     *POLICY_SECTIONS,

@@ -9,7 +9,7 @@ from authz.formats.tools import GET_PROMPT, READ_RESOURCE, is_reserved
 from capgate.setup.denied_files import path_constraints
 from capgate.setup.entries import Server
 from capgate.setup.paths import path_arguments
-from capgate.setup.treatment import Treatment, grantable, is_deferred_only, treatment
+from capgate.setup.treatment import Treatment, grantable, is_deferred_only, may_reuse_approval, treatment
 from capgate.yamltext import inline, string_literal
 from tool_server.files.kinds import ArgumentKind, kind_of
 
@@ -31,6 +31,7 @@ _HEADER = f"""\
 # - A tool is allowed if its server calls it read-only and each argument is harmless (a number, a choice, an id) or a
 #   path that `paths` bounds. "Read-only" is the server's own claim, which nothing checks.
 # - Any other call waits {APPROVAL_WAIT_SECONDS} seconds for you to approve it, in `capgate approvals watch`.
+#   Where its grant has `reuse: session`, you can approve that tool for the rest of the session.
 # - Delete the tools that you do not need, and narrow the rest with `args:`. Then run `capgate policy check`.
 
 version: 1
@@ -101,6 +102,8 @@ def _grant(server: Server, name: str) -> Iterator[str]:
         yield from _why_it_asks(treated, _RESERVED_BOUNDS.get(name) if reserved else None, denied)
         yield from [f"{tool}:", *bounds]
         terms = ["deferred: true" if is_deferred_only(definition) else f"wait: {APPROVAL_WAIT_SECONDS}s"]
+        if may_reuse_approval(server, name):
+            terms.append("reuse: session")
         if treated.only_if_given:
             given = " || ".join(f"{string_literal(argument)} in args" for argument in treated.unbounded)
             terms.append("when: '" + given.replace("'", "''") + "'")

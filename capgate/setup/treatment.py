@@ -58,6 +58,15 @@ def is_deferred_only(definition: JsonObject) -> bool:
     return bool((definition.get("_meta") or {}).get(DEFERRED_ONLY))
 
 
+def may_reuse_approval(server: Server, name: str) -> bool:
+    """Whether a person may approve the tool for a whole session. The client's own "always ask" is kept as it is."""
+    definition = server.tools[name]
+    annotations = definition.get("annotations")
+    is_destructive = isinstance(annotations, dict) and annotations.get("destructiveHint") is True
+    is_always_asked = first_source(server.switches.tools_asked, server.client_name, name)
+    return not (is_destructive or is_always_asked or is_deferred_only(definition))
+
+
 def _of_read_only(server: Server, definition: JsonObject) -> Treatment:
     schema = definition["inputSchema"]
     if not has_plain_fields(schema):

@@ -66,7 +66,9 @@ async def test_the_next_server_joins_an_edited_config(tmp_path):
     write_json(tmp_path / "mcp.json", {"mcpServers": {"db": stub("hidden-1")}})
     pasted = init()["entries"][0]["json"]["mcpServers"]
     config = tmp_path / "capgate.yaml"
-    edited = config.read_text().replace("db/echo:\n        approval: {wait: 45s}", "db/echo: {}   # Mine, é.")
+    edited = config.read_text().replace(
+        "db/echo:\n        approval: {wait: 45s, reuse: session}", "db/echo: {}   # Mine, é."
+    )
     config.write_bytes(before := f"{edited}\n# The end.".replace("\n", "\r\n").encode())
     config.chmod(0o640)
     old = Config(config).data
@@ -90,11 +92,13 @@ async def test_the_next_server_joins_an_edited_config(tmp_path):
     modes = [stat.S_IMODE(path.stat().st_mode) for path in (config, tmp_path / ".capgate/secrets.env")]
     assert modes == [0o640, 0o600]
     tools = Config(config).data["profiles"]["desktop"]["tools"]
-    assert tools == old["profiles"]["desktop"]["tools"] | {"wiki/env": {"approval": {"wait": "45s"}}}
+    assert tools == old["profiles"]["desktop"]["tools"] | {
+        "wiki/env": {"approval": {"wait": "45s", "reuse": "session"}}
+    }
 
     assert init("--add")["files"] == []
     assert config.read_bytes() == after
-    config.write_bytes(after.replace(b"wiki/env:\r\n        approval: {wait: 45s}", b"wiki/env: {}"))
+    config.write_bytes(after.replace(b"wiki/env:\r\n        approval: {wait: 45s, reuse: session}", b"wiki/env: {}"))
     async with client_in(tmp_path) as client:
         assert "hidden-2" in str(await client.call_tool("wiki_env", {}))
         assert not (await client.call_tool("echo", {})).is_error

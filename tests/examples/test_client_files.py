@@ -221,7 +221,7 @@ def test_what_a_server_says_stays_text(name, description):
     data, _ = parse_yaml(text, "capgate.yaml")
     assert all(line.isprintable() for line in text.split("\n"))
     assert data["servers"] == {"s": {"command": [description]}}
-    assert data["profiles"]["p"]["tools"] in ({}, {f"s/{name}": {"approval": {"wait": "45s"}}})
+    assert data["profiles"]["p"]["tools"] in ({}, {f"s/{name}": {"approval": {"wait": "45s", "reuse": "session"}}})
     assert "*" not in "".join(data["profiles"]["p"]["tools"])
 
 
@@ -278,7 +278,9 @@ def test_a_read_only_tool_asks_unless_its_arguments_are_known_to_be_harmless(nam
     tool = {"name": "get", "inputSchema": inputs, "annotations": {"readOnlyHint": True}}
     server = Server("s", {"url": "https://wiki.example"}, tools={"get": tool})
     data, _ = parse_yaml(config_text([server], {"p": [server]}, None), "capgate.yaml")
-    assert data["profiles"]["p"]["tools"] == {"s/get": {} if is_allowed else {"approval": {"wait": "45s"}}}
+    assert data["profiles"]["p"]["tools"] == {
+        "s/get": {} if is_allowed else {"approval": {"wait": "45s", "reuse": "session"}}
+    }
 
 
 def test_a_path_in_a_remote_repository_is_not_made_a_local_one():

@@ -116,11 +116,17 @@ def test_no_server_starts_beside_the_config_and_paths_are_in_force(project):
     assert set(servers["browser"]["paths"]["args"]) == {"filename", "paths"}
 
 
+def test_only_a_tool_that_does_not_call_itself_destructive_can_be_approved_for_the_session(project):
+    grants = grants_in(project[0])["desktop"]
+    assert grants["notes/create_directory"]["approval"]["reuse"] == "session"
+    assert "reuse" not in grants["notes/write_file"]["approval"]
+
+
 def test_the_draft_and_the_output_say_why_a_tool_asks_and_how_to_bound_it(project, tmp_path):
     folder, done = project
     assert 'py/fetch asks because "url" takes a URL.' in done.stderr
     text = (folder / "capgate.yaml").read_text()
-    advice, grant, _ = text.partition("      py/fetch:\n        approval: {expires: 1h}\n")
+    advice, grant, _ = text.partition("      py/fetch:\n        approval: {expires: 1h, reuse: session}\n")
     bound = [line.replace("#", " ").replace("HOST", "wiki.example") for line in advice.splitlines()[-2:]]
     (tmp_path / "capgate.yaml").write_text(text.replace(grant, "\n".join(["      py/fetch:", *bound, ""])))
     (tmp_path / "capgate.lock").write_bytes((folder / "capgate.lock").read_bytes())
