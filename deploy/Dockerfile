@@ -1,4 +1,4 @@
-# From the project's root: docker build --file deploy/Dockerfile --tag capgate:0.1.0 .
+# From the project's root: docker build --file deploy/Dockerfile --tag capgate:0.2.0 .
 ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS build

@@ -3,7 +3,7 @@
 name: capgate
 
 x-restricted: &restricted
-  image: capgate:0.1.0
+  image: capgate:0.2.0
   pull_policy: never
   user: "10001:10001"
   init: true

@@ -1,5 +1,7 @@
 """Tool names and definitions, as both the tool server and authz know them."""
 
+from collections.abc import Iterable
+
 from authz.formats.ijson import JsonObject
 
 Pins = dict[str, dict[str, JsonObject]]
@@ -43,3 +45,9 @@ def instructions_among(definitions: dict[str, JsonObject]) -> str:
     definition = definitions.get(INSTRUCTIONS, {})
     text = definition.get("instructions")
     return text if isinstance(text, str) and is_reserved(INSTRUCTIONS, definition) else ""
+
+
+def is_about_a_remote_store(arguments: Iterable[str]) -> bool:
+    """A guess from the names of a tool's arguments. The paths of such a tool are not files on this machine."""
+    stores = {"owner", "repo", "bucket", "projectid", "driveid", "siteid", "vault", "namespace"}
+    return any(name.lower().replace("_", "").replace("-", "") in stores for name in arguments)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from authz.formats.schemas import schema_fault
 from authz.formats.text import quoted
-from authz.formats.tools import INSTRUCTIONS, server_of
+from authz.formats.tools import INSTRUCTIONS, is_about_a_remote_store, server_of
 from authz.lint import shapes
 from authz.lint.arguments import constraints_under, grant_faults, listed_values, redact_faults, sum_faults
 from authz.lint.conditions import attribute_names, check_condition
@@ -229,6 +229,7 @@ class RuleCheck:
         unlisted = {
             name: tool.name
             for tool in tools
+            if listed or not is_about_a_remote_store(tool.shape.fields)
             for name, shape in shapes.field_names(tool.shape)
             if name not in listed and _is_path_like(name, shape, bool(listed)) and self._lets_through(tool, name)
         }

@@ -4,13 +4,12 @@ from collections.abc import Container
 from typing import Any
 
 from authz.formats.ijson import JsonObject
-from authz.formats.tools import tools_among
+from authz.formats.tools import is_about_a_remote_store, tools_among
 from capgate.setup.entries import Server
 from tool_server.files.kinds import ArgumentKind, kind_of, words_of
 
 _PATH_FORMATS = ("path", "file-path", "directory-path")
 _ENDS_OF_A_MOVE = {"source", "destination"}
-_OF_A_REMOTE_STORE = {"owner", "repo", "bucket", "project id", "drive id", "site id", "vault", "namespace"}
 _MAY_BE_REMOTE = {"repo", "repository"}
 _SECRET_FILES = [
     *(f"**/{name}" for name in (".env", ".env.*", ".netrc", ".npmrc", ".pypirc", ".git-credentials", "*.pem")),
@@ -40,7 +39,7 @@ def found_paths(server: Server) -> JsonObject | None:
         return None
     tools = tools_among(server.tools).values()
     # `paths` makes a value absolute, which would garble a path inside a repository on GitHub or a bucket.
-    remote = {name for tool in tools if _is_about_a_remote_store(tool) for name in path_arguments(tool)}
+    remote = {name for tool in tools if is_about_a_remote_store(_properties(tool)) for name in path_arguments(tool)}
     arguments = dict.fromkeys(name for tool in tools for name in path_arguments(tool) if name not in remote)
     entries = [
         _path_entry(name, [tool for tool in tools if name in path_arguments(tool)], arguments) for name in arguments
@@ -66,10 +65,6 @@ def _path_entry(name: str, tools: list[JsonObject], declared: Container[str]) ->
     shared = set.intersection(*(set(path_arguments(tool)) for tool in tools))
     bases = [each for each in shared if each in declared and kind_of(each) is ArgumentKind.WORKPLACE]
     return {"name": name, "relative_to": bases[0]} if len(bases) == 1 else name
-
-
-def _is_about_a_remote_store(definition: JsonObject) -> bool:
-    return any(" ".join(words_of(name)) in _OF_A_REMOTE_STORE for name in _properties(definition))
 
 
 def _properties(definition: JsonObject) -> JsonObject:

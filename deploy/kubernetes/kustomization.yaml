@@ -15,7 +15,7 @@ resources:
 
 # Add `newName`, to say where you pushed the image.
 images:
-  - {name: capgate, newTag: 0.1.0}
+  - {name: capgate, newTag: 0.2.0}
 
 configMapGenerator:
   - name: replicas

@@ -190,6 +190,12 @@ def test_every_error_comes_at_once_with_its_line(tmp_path):
     assert lines[-1] == "10 errors, 0 warnings."
 
 
+def test_a_path_in_a_remote_store_is_not_taken_for_a_file(tmp_path):
+    pins = {"hub": server(get=record("path", owner=TEXT, repo=TEXT, path=TEXT))}
+    write(tmp_path, with_tools("hub/get: {}"), "version: 1\nservers: {hub: {command: [hub-mcp]}}\n", pins)
+    assert policy_json(tmp_path, "check") == []
+
+
 def test_paths_entries_are_held_against_the_tools(tmp_path):
     write(tmp_path, with_tools("files/read_*: {}"), SERVERS.replace("[path, paths]", "[path, pahts]"))
     error, warning = policy_json(tmp_path, "check", status=1)
