@@ -9,6 +9,7 @@ from authz.formats import ijson
 from authz.formats.ijson import JsonObject
 from authz.vocabulary import limits
 from authz.vocabulary.reasons import Denial, Outcome, Reason
+from tool_server.files.long_work import LongWork
 from tool_server.files.resolver import FileGuard
 from tool_server.files.screen import Screen
 from tool_server.hooks import TokenSource
@@ -25,6 +26,7 @@ class TargetServer(NamedTuple):
     source: Source
     files: FileGuard | None
     screen: Screen | None
+    long_work: LongWork
 
 
 class AgentClient(NamedTuple):

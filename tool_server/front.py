@@ -51,6 +51,8 @@ class Front(Server[Any]):
     def __init__(self, toolbox: Toolbox, tokens: TokenSource | None = None) -> None:
         """With no `tokens`, each request brings its own."""
         super().__init__("capgate", version=_release())
+        # Without this, the SDK would list every server's tools before each call.
+        self.get_tool_input_schema = lambda name: toolbox.granted.schema_with_headers(name)
         self._toolbox = toolbox
         self._resources = Resources(toolbox)
         self._prompts = Prompts(toolbox)
@@ -111,7 +113,7 @@ class Front(Server[Any]):
             result: JsonObject = {"content": [{"type": "text", "text": self._notice}]}
         else:
             result = await self._toolbox.call_tool(self._caller_of(ctx), params.name, params.arguments, _progress(ctx))
-        return _in_revision(result, ctx.protocol_version in MODERN_PROTOCOL_VERSIONS)
+        return in_revision(result, ctx.protocol_version in MODERN_PROTOCOL_VERSIONS)
 
     def _is_notice(self, name: str) -> bool:
         return name == NOTICE_TOOL and bool(self._notice) and name not in self._toolbox.granted.tools
@@ -142,7 +144,7 @@ class Front(Server[Any]):
         name = (ctx.params or {}).get("name")
         refusal = Denial(Reason.INVALID_ARGUMENTS, "A call needs a name, and a JSON object as its arguments.")
         result = await self._toolbox.refuse_call(self._caller_of(ctx), name if isinstance(name, str) else "", refusal)
-        return _in_revision(result, ctx.protocol_version in MODERN_PROTOCOL_VERSIONS)
+        return in_revision(result, ctx.protocol_version in MODERN_PROTOCOL_VERSIONS)
 
     def _answer_unreadable(self, message: Unreadable, outgoing: MessageWriter) -> None:
         """A call is denied through the guard, so that the log has it. Any other message gets an error."""
@@ -152,7 +154,7 @@ class Front(Server[Any]):
         async def deny(id: str | int, caller: AgentClient) -> None:
             name = message.field("name")
             result = await self._toolbox.refuse_call(caller, name if isinstance(name, str) else "", refusal_of(message))
-            outgoing.write(types.JSONRPCResponse(jsonrpc="2.0", id=id, result=_in_revision(result, self._stateless)))
+            outgoing.write(types.JSONRPCResponse(jsonrpc="2.0", id=id, result=in_revision(result, self._stateless)))
 
         if is_call and id is not None and self._caller:
             self._background.start(deny(id, self._caller))
@@ -209,7 +211,7 @@ async def _served(ctx: Context, answering: Awaitable[_Answer]) -> _Answer:
         raise MCPError(code, str(refusal), with_decision({}, decision)["_meta"]) from None
 
 
-def _in_revision(result: JsonObject, is_modern: bool) -> JsonObject:
+def in_revision(result: JsonObject, is_modern: bool) -> JsonObject:
     """The revisions of MCP with a handshake know no `resultType`, and only objects as structured content."""
     if is_modern:
         result["resultType"] = "complete"

@@ -53,6 +53,11 @@ class GrantedTools:
             if server_of(each.name) in self._settings and _is_reserved(each)
         }
 
+    @cached_property
+    def own_upstreams(self) -> int:
+        """How many processes or connections the session has to itself."""
+        return sum(not (self._settings[name].builtin or self._settings[name].pool) for name in self.servers)
+
     @property
     def actor(self) -> Actor:
         return Actor(self.listing.principal, tuple(self.listing.tickets), self.listing.session)
@@ -71,6 +76,12 @@ class GrantedTools:
     def definition(self, name: str) -> JsonObject:
         pinned: JsonObject = json.loads(self.tools[name].definition_json)
         return pinned | {"name": name}
+
+    def schema_with_headers(self, name: str) -> JsonObject | None:
+        """The tool's input schema, if it may ask for arguments to be repeated in HTTP headers."""
+        if name not in self.tools or b"x-mcp-header" not in self.tools[name].definition_json:
+            return None
+        return self.definition(name).get("inputSchema")
 
     def _heading(self, server: str) -> str:
         prefix = self._settings[server].prefix

@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from authz.client import Connection, Decision, DecisionClient
 from authz.client.wire import REASONS
@@ -19,21 +19,23 @@ from authz.vocabulary.ids import new_decision_id
 from authz.vocabulary.reasons import Denial, Effect, Reason, denial_text
 from tool_server.approval_wait import ApprovalWaits
 from tool_server.call import CallResult, IncomingCall, TargetServer
-from tool_server.file_checks import resolve_files, screen_refusal
-from tool_server.granted_tools import TOKEN_REFUSED, renewal
+from tool_server.file_checks import PathLock, resolve_files, screen_refusal
+from tool_server.granted_tools import TOKEN_REFUSED, TokenRefused, list_granted, renewal
 from tool_server.outcomes import Outcomes
 from tool_server.results import data_of, error_result
 from tool_server.sameness import are_same
 from tool_server.source import LiveDefinition, Prepared, Ran, claims_read_only
 from tool_server.tasks import Tasks
-from tool_server.tracing import check_span
+from tool_server.tracing import client_span, trace_context
 from tool_server.upstream.errors import LoginNeeded
 from tool_server.uris import plain_uri
 
 log = logging.getLogger(__name__)
 
-_SCREENED_AT_ONCE_BYTES = limits.KIB
-"""Larger arguments are screened in a thread, so that they do not hold up other sessions."""
+_LONG_ARGUMENTS_BYTES = 64 * limits.KIB
+_BRIEF_WAIT_SECONDS = 0.1
+"""A write that has waited longer for its files does not run if its token was revoked meanwhile."""
+_DECIDED_ON = ("arguments_json", "files", "definition_digest", "resource_json", "preview_json")
 
 _WITHHELD = (
     "The tool ran, but its result is withheld, because the authorization service could not record it. "
@@ -43,6 +45,7 @@ _WITHHELD = (
 
 class CallGuard:
     def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._client = DecisionClient(connection)
         self.outcomes = Outcomes(self._client)
         self.waits = ApprovalWaits(connection)
@@ -74,16 +77,22 @@ class CallGuard:
         return answer
 
     async def _attempt(self, call: IncomingCall, resume: str = "") -> CallResult:
-        request = pb.CheckRequest(tool=call.tool, arguments_json=call.arguments_json, resume=resume, claim=call.claim)
-        async with AsyncExitStack() as path_lock:
-            ready = await self._prepare_or_refuse(call, request, path_lock)
+        request = _request_for(call, resume)
+        async with AsyncExitStack() as held:
+            lock = PathLock(held, defers_writes=True)
+            ready = await self._prepare_or_refuse(call, request, lock)
             if isinstance(ready, Denial):
-                await path_lock.aclose()
+                await held.aclose()
                 return CallResult.refused(await self._refuse(call, request, ready))
             decision = await self._check(call, request)
             if decision.effect is not Effect.ALLOW:
                 return CallResult.refused(decision)
-            ran = await self._run(call, ready, decision)
+            if lock.is_deferred and not call.abandoned:
+                ready = await self._prepare_under_lock(call, request, decision, held)
+            if isinstance(ready, Denial):
+                ran = Ran.not_at_all(ready.cause)
+            else:
+                ran = await self._run(call, ready, decision)
         if not decision.wants_result:
             self.outcomes.send(decision.id, ran)
             return CallResult(decision, ran.result, ran.outcome)
@@ -91,13 +100,38 @@ class CallGuard:
             committed = await self.outcomes.commit(decision.id, ran, data_of(ran.result))
         return CallResult(decision, ran.result if committed else error_result(_WITHHELD), ran.outcome)
 
+    async def _prepare_under_lock(
+        self, call: IncomingCall, allowed: pb.CheckRequest, decision: Decision, held: AsyncExitStack
+    ) -> Prepared | Denial:
+        """A write asks for the lock only once it is allowed. It runs if it is then still the call that was decided."""
+        request, started = _request_for(call), time.monotonic()
+        try:
+            ready = await self._prepare_or_refuse(call, request, PathLock(held, defers_writes=False))
+            if allowed.token and time.monotonic() > started + _BRIEF_WAIT_SECONDS:
+                await self._check_not_revoked(allowed.token)
+        except CapgateError as error:
+            return Denial(Reason.UNAVAILABLE, str(error))
+        except asyncio.CancelledError:
+            self.outcomes.send(decision.id, Ran.not_at_all("The call was cancelled while it waited for its files."))
+            raise
+        if isinstance(ready, Denial) or all(getattr(request, name) == getattr(allowed, name) for name in _DECIDED_ON):
+            return ready
+        return Denial(Reason.UNAVAILABLE, "A path in the call has come to lead to another file. Call again.")
+
+    async def _check_not_revoked(self, token: str) -> None:
+        try:
+            await list_granted(self._connection, token)
+        except TokenRefused as refused:
+            if refused.reason is not Reason.TOKEN_EXPIRED:  # It was current when the call was decided.
+                raise
+
     async def _prepare_or_refuse(
-        self, call: IncomingCall, request: pb.CheckRequest, held: AsyncExitStack
+        self, call: IncomingCall, request: pb.CheckRequest, lock: PathLock
     ) -> Prepared | Denial:
         if call.refusal or not call.target:
             return call.refusal or Denial(Reason.TOOL_NOT_GRANTED, "There is no such tool.")
         try:
-            return await self._prepare(call, call.target, request, held)
+            return await self._prepare(call, call.target, request, lock)
         except Denial as refusal:
             return refusal
         except LoginNeeded as error:
@@ -109,11 +143,13 @@ class CallGuard:
         return Denial(Reason.UNAVAILABLE, f'The server "{call.target.name}" is not available. Its log says why.')
 
     async def _prepare(
-        self, call: IncomingCall, target: TargetServer, request: pb.CheckRequest, held: AsyncExitStack
+        self, call: IncomingCall, target: TargetServer, request: pb.CheckRequest, lock: PathLock
     ) -> Prepared:
         """Fills in the request, so that it describes exactly the call that it returns."""
         name = request.tool.partition("/")[2]
-        arguments = ijson.parse_object(request.arguments_json, limits.ARGUMENTS_BYTES)
+        is_long = len(request.arguments_json) > _LONG_ARGUMENTS_BYTES
+        parsing = partial(ijson.parse_object, request.arguments_json, limits.ARGUMENTS_BYTES)
+        arguments = await target.long_work.run(parsing, is_long)
         live = definition = (await target.source.definitions()).get(name)
         if definition is None or bool(definition.reserved) != _is_pinned_as_reserved(name, call.pinned_json):
             raise Denial(Reason.TOOL_CHANGED, "Its server no longer offers this tool.")
@@ -127,15 +163,17 @@ class CallGuard:
         if target.settings.paths and not target.files:
             raise Unavailable("A variable in its `paths` was not set when this tool server started.")
         if target.files:
-            await held.enter_async_context(target.files.locked(shared=definition.read_only))
+            await lock.take(target, target.files, definition)
             if (await target.source.definitions()).get(name) != live:  # The wait may have been long.
                 raise Denial(Reason.TOOL_CHANGED, "This tool's definition has just changed.")
-            files, refusal = resolve_files(target.files, definition, arguments)
+            resolving = partial(resolve_files, target.files, definition, request.arguments_json)
+            arguments, files, refusal = await target.long_work.run(resolving, is_long)
             request.arguments_json = ijson.dump(arguments)
             request.files.CopyFrom(files)
             if refusal:
                 raise refusal
-        await _screen(target, definition, arguments, len(request.arguments_json))
+        if refusal := await target.long_work.run(partial(screen_refusal, target, definition, arguments), is_long):
+            raise refusal
         prepared = await target.source.prepare(definition, arguments)
         request.resource_json = ijson.dump(prepared.facts) if prepared.facts else b""
         request.preview_json = ijson.dump(prepared.preview) if prepared.preview else b""
@@ -153,7 +191,9 @@ class CallGuard:
 
     async def _check(self, call: IncomingCall, request: pb.CheckRequest) -> Decision:
         # If the client leaves during a check, we must still learn the answer, to report that nothing ran.
-        with _uninterrupted(call), check_span(request) as span:
+        with _uninterrupted(call), client_span("capgate check") as span:
+            request.traceparent = trace_context().get("traceparent", "")
+            self.outcomes.join_next_check()
             decision = await self._check_with_token(call, request)
             if span.is_recording():
                 span.set_attribute("capgate.tool", call.tool)
@@ -189,6 +229,10 @@ class CallGuard:
             return Ran.perhaps("The tool server failed while it ran.")
 
 
+def _request_for(call: IncomingCall, resume: str = "") -> pb.CheckRequest:
+    return pb.CheckRequest(tool=call.tool, arguments_json=call.arguments_json, resume=resume, claim=call.claim)
+
+
 def _is_pinned_as_reserved(name: str, pinned_json: bytes) -> bool:
     return is_reserved(name, None) and bool(pinned_json) and is_reserved(name, json.loads(pinned_json))
 
@@ -207,18 +251,6 @@ def _digest_to_check(live: LiveDefinition, pinned_json: bytes, arguments: ijson.
 @lru_cache(maxsize=1024)
 def _digest_of(definition_json: bytes) -> str:
     return ijson.digest(json.loads(definition_json or "null"))
-
-
-async def _screen(target: TargetServer, definition: LiveDefinition, arguments: ijson.JsonObject, size: int) -> None:
-    """Raises a Denial if an argument names one of Capgate's own files."""
-    if target.screen is None:
-        return
-    if size <= _SCREENED_AT_ONCE_BYTES:
-        refusal = screen_refusal(target, definition, arguments)
-    else:
-        refusal = await asyncio.to_thread(screen_refusal, target, definition, arguments)
-    if refusal:
-        raise refusal
 
 
 @contextmanager

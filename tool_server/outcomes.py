@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 
 from authz.client import DecisionClient
 from authz.vocabulary import limits
@@ -12,7 +13,9 @@ from tool_server.tasks import Tasks
 log = logging.getLogger(__name__)
 
 _GATHER_SECONDS = 0.02
-"""Outcomes wait this long and leave together, so that no result and no next check queues behind one."""
+"""After this long, the outcomes that have gathered leave with the next check, and share its commit."""
+_LATEST_SECONDS = 0.1
+"""If no check comes, they leave alone."""
 _RETRY_SECONDS = 1
 _GIVE_UP_SECONDS = limits.HOUR
 _FLUSH_SECONDS = 5
@@ -24,12 +27,20 @@ class Outcomes:
         self._sending = Tasks()
         self._closing = False
         self._gathered: list[tuple[str, Ran]] = []
+        self._first_gathered = 0.0
+        self._timer: asyncio.TimerHandle | None = None
 
     def send(self, decision: str, ran: Ran) -> None:
         """In the background, and again for as long as authz is away."""
         if not self._gathered:
-            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._send_gathered)
-        self._gathered.append((decision, ran))
+            self._first_gathered = time.monotonic()
+            self._timer = asyncio.get_running_loop().call_later(_LATEST_SECONDS, self._send_gathered)
+        self._gathered.append((decision, Ran({}, ran.outcome, ran.detail, ran.on_recorded)))  # A result may be large.
+
+    def join_next_check(self) -> None:
+        """Call it just before a check is sent."""
+        if self._gathered and time.monotonic() > self._first_gathered + _GATHER_SECONDS:
+            self._send_gathered()
 
     async def commit(self, decision: str, ran: Ran, result_json: bytes) -> bool:
         """Whether authz now holds the result. If not, the outcome alone follows, since no one will see the result."""
@@ -49,6 +60,8 @@ class Outcomes:
         await self._sending.close(_FLUSH_SECONDS)
 
     def _send_gathered(self) -> None:
+        if self._timer:
+            self._timer.cancel()
         gathered, self._gathered = self._gathered, []
         for decision, ran in gathered:
             self._sending.start(self._send_until_recorded(decision, ran))

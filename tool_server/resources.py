@@ -4,6 +4,7 @@ import asyncio
 import logging
 from typing import NamedTuple
 
+from authz.formats import ijson
 from authz.formats.ijson import JsonObject
 from authz.formats.tools import LIST_RESOURCES, READ_RESOURCE
 from authz.vocabulary.reasons import Denial, Reason
@@ -131,8 +132,10 @@ def _may_be_read(target: TargetServer, uri: str) -> bool:
         arguments = {"uri": plain_uri(uri)}
     except Denial:
         return False
-    if target.files and resolve_files(target.files, _READING, arguments).refusal:
-        return False
+    if target.files:
+        arguments, _, refusal = resolve_files(target.files, _READING, ijson.dump(arguments))
+        if refusal:
+            return False
     return screen_refusal(target, _READING, arguments) is None
 
 

@@ -20,7 +20,7 @@ _NAME = re.compile(r"[\w-][\w.-]*")
 _KINDS = ("builtin", "command", "url", "python")
 _ONLY_WITH = {
     "database": "builtin",
-    **dict.fromkeys(("cwd", "env", "sandbox"), "command"),
+    **dict.fromkeys(("cwd", "env", "sandbox", "pool"), "command"),
     **dict.fromkeys(("headers", "transport", "oauth", "credentials"), "url"),
 }
 
@@ -118,6 +118,8 @@ class ServerSettings(Model):
     env: dict[str, str] = {}
     """For `command`, or for the `credentials` helper."""
     sandbox: SandboxSetting = None
+    pool: Annotated[int, Field(ge=1)] | None = None
+    """All sessions share this many processes. Set it only if the server keeps nothing from one call to the next."""
     url: Text | None = None
     transport: Literal["http", "sse"] = "http"
     """`http` is Streamable HTTP, and `sse` is the older HTTP+SSE."""
@@ -151,6 +153,8 @@ class ServerSettings(Model):
             raise ValueError("The desk's paths are names in its database, not files. Remove `paths`.")
         if self.builtin and self.tell_caller:
             raise ValueError("The desk has no use for `tell_caller`. Remove it.")
+        if self.pool and self.tell_caller:
+            raise ValueError("The processes of a `pool` belong to no session, so `tell_caller` cannot work. Keep one.")
         if self.oauth and (self.credentials or "authorization" in map(str.lower, self.headers)):
             other = "`credentials`" if self.credentials else "the Authorization header"
             raise ValueError(f"Both `oauth` and {other} say who is signed in. Keep one.")

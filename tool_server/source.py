@@ -4,6 +4,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from authz.client import Decision
@@ -120,10 +121,13 @@ class Prepared:
 
 
 class Source(ABC):
-    on_change: Callable[[], None] | None = None
-    """Called when the definitions have changed."""
     warns = True
     """Whether to log a failure to start. A caller that reports the error itself turns this off."""
+
+    @cached_property
+    def change_listeners(self) -> set[Callable[[], None]]:
+        """Each is called when the definitions have changed."""
+        return set()
 
     @property
     def capabilities(self) -> JsonObject:

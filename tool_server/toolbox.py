@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -18,10 +19,8 @@ from authz.vocabulary.reasons import Denial, Reason
 from tool_server.call import AgentClient, CallResult, IncomingCall, NotServed, TargetServer, freeze
 from tool_server.granted_tools import GrantedTools, TokenRefused, fetch_grant
 from tool_server.hooks import TokenSource
-from tool_server.lockfile import pinned_tools, read_pins
 from tool_server.results import error_result, with_decision
 from tool_server.service import ToolService
-from tool_server.settings import agent_name
 from tool_server.source import Definitions, OnProgress
 from tool_server.tasks import Tasks
 from tool_server.withheld import notice_of, withheld_among
@@ -32,6 +31,8 @@ LISTING_SECONDS = 15
 """How long one slow server may hold up an answer that needs its list."""
 _COMPARING_SECONDS = 2
 """How long the list of tools waits to compare a server with its pins. A call is compared in any case."""
+_RELIST_SECONDS = 5
+"""A grant can also grow with no new token or policy, when the parent's token is renewed."""
 
 
 class ToolList(NamedTuple):
@@ -46,6 +47,7 @@ class Toolbox:
         self.change_listeners: set[Callable[[], None]] = set()
         self._service = service
         self._granted = granted
+        self._listed_for, self._listed_at = "", 0.0
         self._announced_version = granted.listing.policy_version
         self._targets: dict[str, TargetServer] = {}
         self._starting = Tasks()
@@ -56,6 +58,15 @@ class Toolbox:
     def granted(self) -> GrantedTools:
         return self._granted
 
+    def is_outdated(self) -> bool:
+        return self._granted.listing.policy_version < self._announced_version
+
+    def adopt(self, token: str, listing: pb.ListToolsResponse) -> None:
+        """Takes what authz has just listed for a token of this session."""
+        if (token, listing.policy_version) != (self._listed_for, self._granted.listing.policy_version):
+            self._granted = GrantedTools(listing, self._service.servers)
+            self._listed_for, self._listed_at = token, time.monotonic()
+
     def start_servers(self) -> None:
         """In the background, and only those that the session is granted."""
         for name in self._granted.servers:
@@ -64,6 +75,8 @@ class Toolbox:
     async def close(self) -> None:
         self._service.policy_listeners.discard(self._policy_is_at)
         await self._starting.close()
+        for target in self._targets.values():
+            target.source.change_listeners.discard(self._announce_change)
         await self._service.release(list(self._targets.values()), self.calls)
 
     async def list_tools(self, tokens: TokenSource) -> ToolList:
@@ -87,19 +100,27 @@ class Toolbox:
     async def call_tool(
         self, caller: AgentClient, name: str, arguments: Any, on_progress: OnProgress | None = None
     ) -> JsonObject:
+        answer = await self.answer(caller, name, arguments, on_progress)
+        return with_decision(answer.result, answer.decision)
+
+    async def answer(
+        self, caller: AgentClient, name: str, arguments: Any, on_progress: OnProgress | None
+    ) -> CallResult:
+        """Arguments that are bytes are taken as JSON, which the guard will parse."""
         try:
-            arguments_json = freeze(arguments)
+            arguments_json = arguments if isinstance(arguments, bytes) else freeze(arguments)
         except Denial as refusal:
-            return await self.refuse_call(caller, name, refusal)
+            return await self._answer(caller, name, b"", refusal, None)
         return await self._answer(caller, name, arguments_json, None, on_progress)
 
     async def refuse_call(self, caller: AgentClient, name: str, refusal: Denial) -> JsonObject:
         """For a call whose arguments could not be read. It still counts as an attempt, and is recorded."""
-        return await self._answer(caller, name, b"", refusal, None)
+        answer = await self._answer(caller, name, b"", refusal, None)
+        return with_decision(answer.result, answer.decision)
 
     async def servers_granting(self, caller: AgentClient, reserved_name: str) -> list[str]:
         """Raises NotServed if authz cannot say."""
-        if not self._granted.servers_with(reserved_name) or self._is_outdated():
+        if not self._granted.servers_with(reserved_name) or self.is_outdated():
             try:
                 with suppress(TokenRefused):  # The check will say so, and record it.
                     await self._fetch_grant(caller.tokens)
@@ -151,7 +172,7 @@ class Toolbox:
     def target(self, server: str) -> TargetServer:
         if server not in self._targets:
             self._targets[server] = self._service.target(server, self._granted.actor)
-            self._targets[server].source.on_change = self._announce_change
+            self._targets[server].source.change_listeners.add(self._announce_change)
         return self._targets[server]
 
     async def _answer(
@@ -161,15 +182,13 @@ class Toolbox:
         arguments_json: bytes,
         unreadable: Denial | None,
         on_progress: OnProgress | None,
-    ) -> JsonObject:
+    ) -> CallResult:
         try:
             tool, refusal = await self._route(caller.tokens, name)
         except CapgateError:
-            answer = CallResult.refused(Decision.unavailable(new_decision_id()))
-        else:
-            call = IncomingCall(tool, None, arguments_json, refusal or unreadable, caller, on_progress=on_progress)
-            answer = await self._guarded(call, self._granted.tools.get(name))
-        return with_decision(answer.result, answer.decision)
+            return CallResult.refused(Decision.unavailable(new_decision_id()))
+        call = IncomingCall(tool, None, arguments_json, refusal or unreadable, caller, on_progress=on_progress)
+        return await self._guarded(call, self._granted.tools.get(name))
 
     async def _answer_reserved(
         self,
@@ -192,9 +211,6 @@ class Toolbox:
         call.refusal = call.refusal or self._overload()
         return await self._service.guard.answer(call, self.calls)
 
-    def _is_outdated(self) -> bool:
-        return self._granted.listing.policy_version < self._announced_version
-
     def _overload(self) -> Denial | None:
         """Each call keeps its arguments in memory, and one that is held also polls authz."""
         if len(self.calls) < limits.QUEUED_CALLS_PER_TOKEN:
@@ -203,7 +219,7 @@ class Toolbox:
 
     async def _route(self, tokens: TokenSource, name: str) -> tuple[str, Denial | None]:
         """The tool's full name. One that authz does not list for this token is refused, under our best guess."""
-        if name not in self._granted.tools or self._is_outdated():
+        if self.is_outdated() or (name not in self._granted.tools and await self._may_have_grown(tokens)):
             with suppress(TokenRefused):  # The check will say so, and record it.
                 await self._fetch_grant(tokens)
         if tool := self._granted.tools.get(name):
@@ -224,16 +240,20 @@ class Toolbox:
         return None
 
     def _name_for_the_log(self, name: str) -> str:
-        servers = self._service.servers
-        with suppress(ConfigError):
-            for tool in pinned_tools(read_pins(self._service.config)):
-                if server_of(tool) in servers and agent_name(servers, tool) == name:
-                    return tool
-        return f"?/{visible(name[: limits.NAME_CHARACTERS])}"[: limits.NAME_CHARACTERS]
+        unknown = f"?/{visible(name[: limits.NAME_CHARACTERS])}"[: limits.NAME_CHARACTERS]
+        return self._service.pinned_names().get(name, unknown)
 
     async def _fetch_grant(self, tokens: TokenSource) -> GrantedTools:
+        token = await tokens.current()
         self._granted = await fetch_grant(self._service.connection, tokens, self._service.servers, self._granted)
+        self._listed_for, self._listed_at = token, time.monotonic()
         return self._granted
+
+    async def _may_have_grown(self, tokens: TokenSource) -> bool:
+        """Whether the grant is worth fetching again for an unknown name. It may hold a thousand definitions."""
+        if await tokens.current() != self._listed_for or time.monotonic() > self._listed_at + _RELIST_SECONDS:
+            return True
+        return await self._service.current_policy_version() != self._granted.listing.policy_version
 
     async def _live_definitions(self, server: str, fresh: bool) -> Definitions | None:
         """None for a server that is down, and may yet come back; no tools for one that is disabled."""

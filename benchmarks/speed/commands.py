@@ -11,7 +11,7 @@ from pathlib import Path
 from mcp import ClientSession, StdioServerParameters, stdio_client
 
 from benchmarks.speed.decisions import NO_FSYNC
-from benchmarks.speed.measure import Figures, percentiles
+from benchmarks.speed.measure import Figures, Plan, percentiles
 
 _SERVERS = Path(__file__).parent / "servers"
 _CAPGATE = str(Path(sys.executable).with_name("capgate"))
@@ -19,7 +19,7 @@ _MINIMAL = [sys.executable, str(_SERVERS / "minimal.py")]
 _CALLS = 400
 
 
-async def mcp_calls(folder: Path, figures: Figures, rounds: int) -> None:
+async def mcp_calls(folder: Path, figures: Figures, plan: Plan) -> None:
     commands = {
         "Direct": _MINIMAL,
         "Bare proxy": [sys.executable, str(_SERVERS / "proxy.py"), *_MINIMAL],
@@ -29,16 +29,16 @@ async def mcp_calls(folder: Path, figures: Figures, rounds: int) -> None:
     async with AsyncExitStack() as stack:
         clients = {name: await stack.enter_async_context(_client(command)) for name, command in commands.items()}
         for client in clients.values():
-            await _call(client)
-        for _ in range(rounds):
+            await _call(client, plan.count(_CALLS))
+        for _ in range(plan.rounds):
             for name, client in clients.items():
-                figures.add(name, **await _call(client))
+                figures.add(name, **await _call(client, plan.count(_CALLS)))
 
 
-async def starts(folder: Path, figures: Figures, rounds: int) -> None:
+async def starts(folder: Path, figures: Figures, plan: Plan) -> None:
     subprocess.run([_CAPGATE, "init", "--example", "desk"], cwd=folder, check=True, capture_output=True)
     desk = [_CAPGATE, "mcp", "--config", str(folder / "capgate.yaml"), "--profile", "support"]
-    for round in range(2 * rounds + 1):
+    for round in range(2 * plan.rounds + 1):
         for name, command in {"Minimal server": _MINIMAL, "capgate mcp": desk}.items():
             started = time.perf_counter()
             async with _client(command):
@@ -72,9 +72,9 @@ async def _client(command: list[str]) -> AsyncIterator[ClientSession]:
         yield client
 
 
-async def _call(client: ClientSession) -> dict[str, float]:
+async def _call(client: ClientSession, calls: int) -> dict[str, float]:
     seconds = []
-    for _ in range(_CALLS):
+    for _ in range(calls):
         started = time.perf_counter()
         result = await client.call_tool("read", {"path": "public/a.txt"})
         seconds.append(time.perf_counter() - started)

@@ -7,11 +7,24 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from benchmarks.speed.contender import Ask, Contender, program
 from benchmarks.speed.workload import Call
 
 Prepared = list[tuple[Ask, list[bool] | None]]
+
+
+class Plan(NamedTuple):
+    rounds: int
+    effort: float
+    """The share of the usual calls and seconds that one round takes."""
+
+    def count(self, usual: int) -> int:
+        return max(20, round(usual * self.effort))
+
+    def seconds(self, usual: float) -> float:
+        return usual * self.effort
 
 
 class Figures:
@@ -30,7 +43,7 @@ def prepared(contender: Contender, prepare: Callable[[list[Call]], Ask], request
 
 
 def percentiles(seconds: Sequence[float]) -> dict[str, float]:
-    cuts = statistics.quantiles(seconds, n=100)
+    cuts = statistics.quantiles(seconds, n=100, method="inclusive")
     return {"p50_us": cuts[49] * 1e6, "p99_us": cuts[98] * 1e6}
 
 

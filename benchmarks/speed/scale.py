@@ -19,7 +19,7 @@ from authz.vocabulary.ids import new_decision_id
 from authz.vocabulary.reasons import Effect, Reason
 from benchmarks.speed import measure
 from benchmarks.speed.decisions import NO_FSYNC, warm_up
-from benchmarks.speed.measure import Figures, prepared
+from benchmarks.speed.measure import Figures, Plan, prepared
 from benchmarks.speed.ours import Capgate
 from benchmarks.speed.workload import SESSIONS, Workload
 from tests.support.tokens import claims_of
@@ -27,7 +27,7 @@ from tests.support.tokens import claims_of
 _RECORDS_PER_SESSION = 100
 
 
-async def scale(folder: Path, figures: Figures, rounds: int) -> None:
+async def scale(folder: Path, figures: Figures, plan: Plan) -> None:
     async with AsyncExitStack() as stack:
         contenders = []
         for times in (1, 10):
@@ -38,9 +38,9 @@ async def scale(folder: Path, figures: Figures, rounds: int) -> None:
             stack.push_async_callback(each.stop)
             await warm_up(each)
             contenders.append(each)
-        for _ in range(rounds):
+        for _ in range(plan.rounds):
             for each in contenders:
-                requests = prepared(each, each.prepare, each.workload.singles(2000))
+                requests = prepared(each, each.prepare, each.workload.singles(plan.count(2000)))
                 figures.add(each.name, **await measure.latency(requests))
                 figures.add(each.name, memory_mb=each.process.memory_info().rss / 1e6)
                 figures.add(each.name, session_list_ms=await _list_a_session(each))

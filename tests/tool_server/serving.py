@@ -1,10 +1,11 @@
 """`capgate serve tools` and an upstream on HTTP, as real processes."""
 
+import asyncio
 import re
 import socket
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +14,9 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from tests.support.cli import CAPGATE
+from tests.support.programs import node_package
 from tests.support.waiting import eventually
+from tool_server.tasks import Tasks
 
 ACCEPT = {"accept": "application/json, text/event-stream"}
 HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
@@ -56,6 +59,29 @@ class Served:
             Client(streamable_http_client(self.url, http_client=http), mode=mode, **options) as client,
         ):
             yield client
+
+    async def run_conformance_suite(self, token, relay_socket, *options):
+        """What it prints. The suite sends no Authorization header, so a relay on this socket adds one."""
+        suite = node_package("@modelcontextprotocol/conformance") / "dist" / "index.js"
+        header = f"Authorization: Bearer {token}\r\n".encode()
+
+        async def copy(reader, writer):
+            with suppress(ConnectionError), closing(writer):
+                while data := await reader.read(2**16):
+                    writer.write(re.sub(rb"(?<= /mcp HTTP/1\.1\r\n)", header, data))
+
+        async def connect(client_reader, client_writer):
+            reader, writer = await asyncio.open_connection("127.0.0.1", httpx2.URL(self.url).port)
+            copying.start(copy(client_reader, writer))
+            copying.start(copy(reader, client_writer))
+
+        copying, relay = Tasks(), await asyncio.start_server(connect, sock=relay_socket)
+        arguments = [suite, "server", "--url", f"http://127.0.0.1:{relay_socket.getsockname()[1]}/mcp", *options]
+        run = await asyncio.create_subprocess_exec("node", *arguments, stdout=-1, stderr=-2, cwd=self.log.parent)
+        printed = (await run.communicate())[0].decode()
+        relay.close()
+        await copying.close()
+        return printed
 
 
 @asynccontextmanager

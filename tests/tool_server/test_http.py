@@ -6,7 +6,7 @@ import re
 import socket
 import ssl
 import time
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import psutil
 import pytest
@@ -19,7 +19,7 @@ from authz.v1 import operator_pb2
 from authz.vocabulary import limits
 from authz.vocabulary.errors import ConfigError, Unavailable
 from tests.support.authz import running_authz
-from tests.support.programs import ROOT, free_port, node_package
+from tests.support.programs import ROOT, free_port
 from tests.support.tokens import SigningKey, claims_of
 from tests.support.waiting import eventually
 from tests.tool_server.harness import DESK, DESK_GRANTS, STUB, Site, desk_rows, received, write_config
@@ -27,7 +27,6 @@ from tests.tool_server.serving import ACCEPT, HELLO, UPSTREAM_KEY, http_client, 
 from tool_server.http.settings import HttpSettings
 from tool_server.lockfile import read_pins
 from tool_server.pinning import pin_new_servers
-from tool_server.tasks import Tasks
 
 SERVERS = DESK | {"stub": {"command": STUB}}
 GRANTS = DESK_GRANTS | {"stub/env": {}, "stub/until": {}, "stub/echo": {"approval": {"wait": "5m"}}}
@@ -190,7 +189,7 @@ async def test_two_hundred_sessions_at_once_each_see_only_their_own_ticket(serve
     async def read(index, ticket):
         call = rpc("tools/call", name="read_ticket", arguments={"ticket_id": ticket}) | {"id": ticket}
         answer = await served.post(tokens[index], call, mcp_session_id=sessions[index])
-        return json.loads(re.search("^data: (.*)", answer.text, re.M)[1])["result"]
+        return answer.json()["result"]
 
     own, others = await asyncio.gather(
         *(asyncio.gather(*(read(index, tickets[index - shift]) for index in range(200))) for shift in (0, 1))
@@ -239,34 +238,9 @@ async def test_a_change_of_policy_is_announced_in_both_eras(served):
         assert type(await anext(changes)).__name__ == "ToolsListChanged"
 
 
-@asynccontextmanager
-async def relay(served, token):
-    """The suite sends no Authorization header, so this adds one."""
-    port = int(served.url.split(":")[-1].removesuffix("/mcp"))
-
-    async def copy(reader, writer):
-        with suppress(ConnectionError), closing(writer):
-            while data := await reader.read(2**16):
-                writer.write(re.sub(rb"(?<= /mcp HTTP/1\.1\r\n)", f"Authorization: Bearer {token}\r\n".encode(), data))
-
-    async def connect(client_reader, client_writer):
-        reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        copying.start(copy(client_reader, writer))
-        copying.start(copy(reader, client_writer))
-
-    copying, server = Tasks(), await asyncio.start_server(connect, sock=served.relay_socket)
-    yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/mcp"
-    server.close()
-    await copying.close()
-
-
 async def test_the_tool_scenarios_of_the_conformance_suite(served):
-    suite = node_package("@modelcontextprotocol/conformance") / "dist" / "index.js"
     tools = [f"suite/{name}" for name in read_pins(served.site.config)["suite"]]
-    async with relay(served, await token_for(served, *tools)) as url:
-        arguments = [suite, "server", "--url", url, "--suite", "all"]
-        run = await asyncio.create_subprocess_exec("node", *arguments, stdout=-1, stderr=-2, cwd=served.site.folder)
-        output = (await run.communicate())[0].decode()
+    output = await served.run_conformance_suite(await token_for(served, *tools), served.relay_socket, "--suite", "all")
     failures = {name: int(failed) for name, failed in re.findall(r"^. (\S+): \d+ passed, (\d+) failed", output, re.M)}
     ours = {name for name in failures if name.startswith(("tools-", "json-schema", "server-initialize", "ping", "dns"))}
     assert len(ours) == 15, output

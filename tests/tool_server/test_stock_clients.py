@@ -1,12 +1,10 @@
 """Resources, prompts and odd definitions, as the official clients and the conformance suite meet them."""
 
-import asyncio
 import json
 import re
 import socket
 import subprocess
 import sys
-from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -19,7 +17,6 @@ from tests.support.programs import node_package
 from tests.tool_server.harness import everything_of, library, node_server, write_config
 from tests.tool_server.serving import serve_tools
 from tool_server.pinning import pin_new_servers
-from tool_server.tasks import Tasks
 
 MCP = [*CAPGATE, "mcp", "--profile", "support"]
 SUITE = {"suite": {"command": [sys.executable, str(Path(__file__).with_name("conformance_server.py"))]}}
@@ -146,27 +143,7 @@ async def test_the_python_client_on_stdio_with_no_handshake(tmp_path):
 
 
 async def test_the_conformance_suite_reads_resources_and_gets_prompts(served):
-    suite = node_package("@modelcontextprotocol/conformance") / "dist" / "index.js"
-    port, copying = int(served.url.split(":")[-1].removesuffix("/mcp")), Tasks()
-
-    async def copy(reader, writer):
-        """The suite sends no Authorization header, so this adds one."""
-        with suppress(ConnectionError), closing(writer):
-            while data := await reader.read(2**16):
-                header = f"Authorization: Bearer {served.token}\r\n".encode()
-                writer.write(re.sub(rb"(?<= /mcp HTTP/1\.1\r\n)", header, data))
-
-    async def connect(client_reader, client_writer):
-        reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        copying.start(copy(client_reader, writer))
-        copying.start(copy(reader, client_writer))
-
-    relay = await asyncio.start_server(connect, sock=socket.create_server(("127.0.0.1", 0)))
-    arguments = [suite, "server", "--url", f"http://127.0.0.1:{relay.sockets[0].getsockname()[1]}/mcp"]
-    run = await asyncio.create_subprocess_exec("node", *arguments, stdout=-1, stderr=-2, cwd=served.folder)
-    printed = (await run.communicate())[0].decode()
-    relay.close()
-    await copying.close()
+    printed = await served.run_conformance_suite(served.token, socket.create_server(("127.0.0.1", 0)))
     failures = dict(re.findall(r"^. ((?:resources|prompts)-\S+): \d+ passed, (\d+) failed", printed, re.M))
     assert len(failures) == 11, printed
     assert {name for name in failures if failures[name] != "0"} == {"resources-subscribe", "resources-unsubscribe"}

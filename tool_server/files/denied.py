@@ -7,6 +7,7 @@ from pathlib import PurePath
 from authz.formats.globs import Pattern, Segments, could_match, folded_pattern, pattern_of, split_glob
 from authz.vocabulary import limits
 from authz.vocabulary.reasons import Denial, Reason
+from tool_server.files.long_work import checkpoint
 from tool_server.files.names import is_within
 
 
@@ -47,6 +48,7 @@ def _names_below(path: str) -> Iterator[str]:
         return
     with os.scandir(path) as entries:
         for entry in entries:
+            checkpoint()
             yield entry.name
             if entry.is_dir(follow_symlinks=False):
                 yield from (f"{entry.name}/{name}" for name in _names_below(entry.path))

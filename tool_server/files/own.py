@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from authz.config.file import Config
+from tool_server.files.long_work import checkpoint
 from tool_server.files.names import folded_path
 from tool_server.files.private import STATE_FOLDER, private_paths, trusted_paths
 
@@ -58,7 +59,9 @@ class OwnFiles:
     def _every_file(self) -> Iterator[Path]:
         for path in self._paths:
             yield path
-            yield from (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
+            for file in (Path(folder, name) for folder, _, names in os.walk(path) for name in names):
+                checkpoint()
+                yield file
 
 
 def _is_in_a_state_folder(path: str) -> bool:

@@ -18,6 +18,7 @@ from authz.vocabulary import limits
 from authz.vocabulary.reasons import Denial, Reason
 from tool_server.files.denied import DeniedPaths
 from tool_server.files.disk import Disk
+from tool_server.files.long_work import checkpoint
 from tool_server.files.names import folded, is_within
 from tool_server.settings import PathArgument, Paths, Servers
 
@@ -51,9 +52,13 @@ class FileGuard:
             yield
 
     def resolve(self, arguments: JsonObject, writes: bool) -> Denial | None:
-        """Replaces each path in place. It goes on after a refusal, so that authz can still judge them all."""
+        """Replaces each path in place. It goes on after a refusal, so that authz can still judge them all.
+
+        Raises a Denial if there are too many.
+        """
         refusals: list[Denial] = []
         changed: list[str] = []
+        disk_view = _DiskView()
         self._disk.own.refresh()
         for argument in self._arguments:
             base = arguments.get(argument.relative_to or "") if argument.relative_to else None
@@ -64,7 +69,7 @@ class FileGuard:
                     return None
                 if isinstance(value, list):
                     return [resolve_one(item, argument, start) for item in value]
-                value, fault = self._resolve(value, start, argument, writes)
+                value, fault = self._resolve(value, start, argument, writes, disk_view)
                 if fault:
                     refusals.append(Denial(Reason.ARGUMENT_NOT_ALLOWED, f"Argument {quoted(argument.name)} {fault}."))
                 elif argument.name not in self._bases and (writes or argument.wildcards):
@@ -78,12 +83,15 @@ class FileGuard:
     def resolve_readable(self, argument: str, value: str) -> str:
         """For a path that is only read, and is not in one of `paths.args`. Raises a Denial."""
         self._disk.own.refresh()
-        path, fault = self._resolve(value, self._roots[0], PathArgument(name=argument), writes=False)
+        path, fault = self._resolve(value, self._roots[0], PathArgument(name=argument), False, _DiskView())
         if fault:
             raise Denial(Reason.ARGUMENT_NOT_ALLOWED, f"Argument {quoted(argument)} {fault}.")
         return str(path)
 
-    def _resolve(self, value: Any, start: str, argument: PathArgument, writes: bool) -> tuple[Any, str | None]:
+    def _resolve(
+        self, value: Any, start: str, argument: PathArgument, writes: bool, disk_view: "_DiskView"
+    ) -> tuple[Any, str | None]:
+        disk_view.count_path()
         if not isinstance(value, str):
             return value, "must be a path"
         if len(value) > limits.PATH_CHARACTERS or _CONTROL.search(value):
@@ -96,17 +104,19 @@ class FileGuard:
             path.encode()
             if self._denied.includes(path) or self._denied.includes(os.path.normpath(Path(start, home))):
                 return path, "is a path that `paths.deny` withholds from this server"
-            return path, self._fault(value, path, argument, writes)
+            return path, self._fault(value, path, argument, writes, disk_view)
         except (OSError, ValueError, RuntimeError):
             return value, _OUT_OF_REACH
 
-    def _fault(self, written: str, path: str, argument: PathArgument, writes: bool) -> str | None:
+    def _fault(
+        self, written: str, path: str, argument: PathArgument, writes: bool, disk_view: "_DiskView"
+    ) -> str | None:
         root = next((root for root in self._roots if is_within(path, root)), None)
         if root is None or self._disk.own.includes(path):
             return _OUT_OF_REACH
         if argument.wildcards and (written.startswith(":") or _WILDCARD.search(path, len(root))):
             return "holds a wildcard. Name each file"
-        if _AMBIGUOUS.search(path) or _CONTROL.search(path) or _is_mistakable(path, root):
+        if _AMBIGUOUS.search(path) or _CONTROL.search(path) or disk_view.is_mistakable(path, root):
             return "is spelt so that the server could take it for another file"
         if argument.name in self._bases or not (writes or argument.wildcards):
             return None
@@ -136,17 +146,39 @@ def roots_of(config: Config, paths: Paths) -> list[str]:
     return [os.path.realpath(config.resolve(config.expand(root))) for root in paths.root]
 
 
-def _is_mistakable(path: str, root: str) -> bool:
-    """Whether a link is left in it (a loop), or a name that does not exist is another spelling of one that does."""
-    folder = Path(root)
-    for name in Path(path).parts[len(folder.parts) :]:
-        if (folder / name).is_symlink():
-            return True
-        if not (folder / name).exists():
-            wanted = folded(name)
-            return folder.is_dir() and any(folded(entry.name) == wanted for entry in folder.iterdir())
-        folder /= name
-    return False
+class _DiskView:
+    """What one call has looked up. A folder is listed once, however many of the call's paths lie in it."""
+
+    def __init__(self) -> None:
+        self._paths = 0
+        self._folded_names: dict[Path, set[str]] = {}
+
+    def count_path(self) -> None:
+        checkpoint()
+        self._paths += 1
+        if self._paths > limits.CHECKED_ITEMS:
+            raise Denial(Reason.TOO_LARGE, f"The call names over {limits.CHECKED_ITEMS:,} paths. Send fewer at a time.")
+
+    def is_mistakable(self, path: str, root: str) -> bool:
+        """Whether a link is left in it (a loop), or a name that does not exist is another spelling of one that does."""
+        folder = Path(root)
+        for name in Path(path).parts[len(folder.parts) :]:
+            checkpoint()
+            if (folder / name).is_symlink():
+                return True
+            if not (folder / name).exists():
+                return folder.is_dir() and folded(name) in self._names_in(folder)
+            folder /= name
+        return False
+
+    def _names_in(self, folder: Path) -> set[str]:
+        if folder not in self._folded_names:
+            names = self._folded_names[folder] = set()
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    checkpoint()
+                    names.add(folded(entry.name))
+        return self._folded_names[folder]
 
 
 def _has_contents(path: str) -> bool:

@@ -22,6 +22,7 @@ from authz.system import platform
 from authz.vocabulary import limits
 from authz.vocabulary.reasons import Denial, Reason
 from tool_server.files.kinds import ArgumentKind, kind_of, words_of
+from tool_server.files.long_work import checkpoint
 from tool_server.files.names import folded
 from tool_server.files.own import OwnFiles
 from tool_server.files.spellings import as_json, parts_of, readings
@@ -257,6 +258,7 @@ class _Search:
                     yield place
 
     def _spend(self, steps: int) -> None:
+        checkpoint()
         self._steps += steps
         if self._steps > _STEPS:
             raise Denial(Reason.TOO_LARGE, "The arguments hold too many possible paths to check. Send fewer at a time.")

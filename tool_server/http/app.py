@@ -1,22 +1,29 @@
 """The ASGI application: the health routes, the metadata, and the gate before /mcp."""
 
-from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
-from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response
-from starlette.types import Message, Receive, Scope, Send
+from contextlib import suppress
 
+import mcp_types as types
+from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from authz.client import Decision
 from authz.config.listener import Listener
 from authz.vocabulary import limits
-from authz.vocabulary.errors import CapgateError, NotPermitted
-from tool_server.call import AgentClient
-from tool_server.front import CALLER, refusal_of
-from tool_server.granted_tools import TokenRefused
-from tool_server.http.bearers import Bearer, verify_bearer
+from authz.vocabulary.errors import CapgateError, NotPermitted, Unavailable
+from authz.vocabulary.reasons import Denial, Reason
+from tool_server.granted_tools import TOKEN_REFUSED, TokenRefused
+from tool_server.http.bearers import verify_bearer
+from tool_server.http.budgets import SMALL_BYTES, OverBudget
 from tool_server.http.exchange import TokenExchange
+from tool_server.http.plain_calls import PlainCall, plain_call
 from tool_server.http.resource import ProtectedResource
-from tool_server.http.sessions import HttpSession, HttpSessions, Outlasting
+from tool_server.http.sdk_route import record_refusal, serve_by_sdk
+from tool_server.http.sessions import Admitted, HttpSessions
 from tool_server.http.settings import HttpSettings
-from tool_server.lines import EDGE_BYTES, Unreadable
+from tool_server.http.short_route import ShortRoute
+from tool_server.http.transfer import BODY_BYTES, BodyTooLarge, Transfer
 from tool_server.service import ToolService
 
 
@@ -40,17 +47,17 @@ class App:
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope)
-        entry = await self._admit(request) if scope["path"] in ("/mcp", "/mcp/") else self._open_route(scope["path"])
-        if isinstance(entry, Response):
-            await entry(scope, receive, send)
+        if scope["path"] not in ("/mcp", "/mcp/"):
+            await self._open_route(scope["path"])(scope, receive, send)
             return
-        is_call = request.method == "POST" and request.headers.get("mcp-method") != "subscriptions/listen"
-        self.calls_in_flight += is_call
-        try:
-            await _AdmittedRequest(*entry, receive, send).serve(scope)
-        finally:
-            self.calls_in_flight -= is_call
+        with Transfer(scope, receive, send) as transfer, suppress(ClientDisconnect):
+            is_call = scope["method"] == "POST" and transfer.headers.get("mcp-method") != "subscriptions/listen"
+            self.calls_in_flight += is_call
+            try:
+                if refusal := await self._admit_and_serve(transfer):
+                    await refusal(scope, receive, send)
+            finally:
+                self.calls_in_flight -= is_call
 
     async def close(self) -> None:
         await self.sessions.close()
@@ -68,23 +75,19 @@ class App:
             return PlainTextResponse("draining\n" if self.draining else "authz gives no answer\n", 503)
         return PlainTextResponse("ok\n")
 
-    async def _admit(self, request: Request) -> tuple[HttpSession, Bearer] | Response:
-        if refusal := await self._security.validate_request(request):
+    async def _admit_and_serve(self, transfer: Transfer) -> Response | None:
+        """Gives the refusal that is still to be sent, if there is one."""
+        if refusal := await self._security.validate_request(Request(transfer.scope)):
             advice = "http.hosts" if refusal.status_code == 421 else "http.origins"
             text = f"{bytes(refusal.body).decode()}. If it is one of yours, list it under {advice}.\n"
             return PlainTextResponse(text, refusal.status_code)
-        credentials = request.headers.getlist("authorization")
+        credentials = transfer.headers.getlist("authorization")
         scheme, _, token = credentials[0].partition(" ") if len(credentials) == 1 else ("", "", "")
         if scheme.lower() != "bearer" or not (token := token.strip()):
             what = "the identity provider's access token, or a Capgate token," if self._resource else "a Capgate token"
             return self._unauthorized(f"Send {what} as `Authorization: Bearer TOKEN`.")
         try:
-            bearer, listing = await verify_bearer(
-                self._service.connection, self._tokens, token[: limits.TOKEN_BYTES + 1]
-            )
-            if self.draining:
-                return _busy("This tool server is shutting down.")
-            return await self.sessions.enter(bearer, listing), bearer
+            return await self._serve(transfer, token[: limits.TOKEN_BYTES + 1])
         except TokenRefused as error:
             return self._unauthorized(str(error), "invalid_token")
         except NotPermitted as error:
@@ -93,52 +96,70 @@ class App:
         except CapgateError as error:
             return _busy(str(error))
 
+    async def _serve(self, transfer: Transfer, token: str) -> Response | None:
+        """authz verifies the token of every request. For a call with a token that we know, the check itself does."""
+        known = None if self.draining else await self._recall(token)
+        admitted = known or await self._verify(token)
+        session = admitted.session
+        try:
+            await transfer.read_body(session.requests, session.answers)
+            if call := plain_call(transfer, session):
+                session.answers.check(SMALL_BYTES)
+                await self._serve_call(transfer, token, admitted, call)
+            else:
+                await serve_by_sdk(transfer, await self._verify(token) if known else admitted)
+        except BodyTooLarge:
+            cause = f"A request may take {BODY_BYTES:,} bytes and hold {limits.ARGUMENT_VALUES:,} values."
+            return await self._turn_away(transfer, token, 413, Denial(Reason.TOO_LARGE, cause))
+        except OverBudget as error:
+            cause = f"{error} Read the answers to earlier calls, and then send this one again."
+            return await self._turn_away(transfer, token, 429, Denial(Reason.UNAVAILABLE, cause))
+        return None
+
+    async def _serve_call(self, transfer: Transfer, token: str, admitted: Admitted, call: PlainCall) -> None:
+        route = ShortRoute(transfer, admitted.session, call)
+        decision = await route.run(admitted.caller(transfer))
+        if decision and not decision.approval and not transfer.has_answered:
+            if decision == Decision.unavailable(decision.id):
+                raise Unavailable("The authorization service gave no answer.")
+            if decision.reason in TOKEN_REFUSED:
+                # This raises the refusal, unless the provider's token can be exchanged for a better one.
+                renewed = await self._verify(token)
+                if renewed.session is admitted.session and renewed.bearer.token != admitted.bearer.token:
+                    await route.run(renewed.caller(transfer))
+                elif renewed.session is not admitted.session:
+                    await serve_by_sdk(transfer, renewed)
+                    return
+        await route.respond()
+
+    async def _turn_away(self, transfer: Transfer, token: str, status: int, refusal: Denial) -> Response:
+        message = transfer.edges(too_large=True)
+        await record_refusal(transfer, await self._verify(token), message, refusal)
+        error = {"code": types.INVALID_REQUEST, "message": f"Nothing was done. {refusal.cause}"}
+        body = {"jsonrpc": "2.0", "id": message.field("id"), "error": error}
+        return JSONResponse(body, status, {"Retry-After": "1"} if status == 429 else None)
+
+    async def _recall(self, token: str) -> Admitted | None:
+        if self._tokens and self._tokens.knows(token):
+            token = (await self._tokens.current(token)).token
+        return self.sessions.recall(token)
+
+    async def _verify(self, token: str) -> Admitted:
+        try:
+            bearer, listing = await verify_bearer(self._service.connection, self._tokens, token)
+        except TokenRefused:
+            self.sessions.forget(token)
+            raise
+        if self.draining:
+            raise Unavailable("This tool server is shutting down.")
+        return await self.sessions.enter(bearer, listing)
+
     def _unauthorized(self, description: str, error: str = "") -> Response:
         """RFC 6750: a request that brought no credential gets no error code."""
         parameters = {"realm": "capgate", "error": error} | (self._resource.challenge if self._resource else {})
         challenge = ", ".join(f'{name}="{value}"' for name, value in parameters.items() if value)
         body = {"error": error or "unauthorized", "error_description": description}
         return JSONResponse(body, 401, {"WWW-Authenticate": f"Bearer {challenge}"})
-
-
-class _AdmittedRequest:
-    """One admitted request, as the session's MCP server gets it."""
-
-    def __init__(self, session: HttpSession, bearer: Bearer, receive: Receive, send: Send) -> None:
-        self._session = session
-        self._caller = AgentClient(bearer, lambda: self._connected, Outlasting(bearer, session))
-        self._receive = receive
-        self._send = send
-        self._connected = True
-        self._head = self._tail = b""
-
-    async def serve(self, scope: Scope) -> None:
-        scope[CALLER] = self._caller
-        try:
-            await self._session.mcp.handle_request(scope, self.receive, self.send)
-        finally:
-            self._connected = False
-
-    async def receive(self) -> Message:
-        message = await self._receive()
-        body = message.get("body", b"")
-        self._head += body[: EDGE_BYTES - len(self._head)]
-        self._tail = (self._tail + body[-EDGE_BYTES:])[-EDGE_BYTES:]
-        self._connected = self._connected and message["type"] != "http.disconnect"
-        return message
-
-    async def send(self, message: Message) -> None:
-        if message.get("status") in (400, 413) and self._connected:
-            await self._audit_turned_away(too_large=message["status"] == 413)
-        await self._send(message)
-
-    async def _audit_turned_away(self, too_large: bool) -> None:
-        """A call that the transport could not take never reached the guard, but was attempted all the same."""
-        if too_large and not self._head:
-            await self.receive()
-        call = Unreadable(self._head, self._tail, too_large)
-        if call.field("method") == "tools/call":
-            await self._session.toolbox.refuse_call(self._caller, str(call.field("name") or ""), refusal_of(call))
 
 
 def _busy(description: str) -> Response:

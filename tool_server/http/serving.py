@@ -32,6 +32,7 @@ async def serve(
         listener.socket,
         tls=listener.tls,
         head_bytes=2 * limits.TOKEN_BYTES,
+        head_seconds=BEHIND_PROXY_KEEP_ALIVE_SECONDS,
         keep_alive_seconds=BEHIND_PROXY_KEEP_ALIVE_SECONDS,
         grace_seconds=_LAST_SECONDS,
         log_bad_requests=True,

@@ -11,13 +11,13 @@ import mcp_types as types
 from mcp.shared.inbound import find_invalid_x_mcp_header, mcp_param_headers, x_mcp_header_map
 from mcp_types.version import LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
 from opentelemetry import trace
-from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted
 from tool_server.settings import ServerSettings
 from tool_server.source import Actor, Definitions, OnProgress, definitions_of
 from tool_server.tasks import Tasks
+from tool_server.tracing import client_span, trace_context
 from tool_server.upstream.capabilities import with_reserved
 from tool_server.upstream.connection import NO_ENVELOPE, Connection, Envelope, with_meta
 from tool_server.upstream.errors import AnswerLost, ErrorAnswer, NotTaken, Rejected, RequestFailed, SessionGone
@@ -25,8 +25,6 @@ from tool_server.upstream.messages import object_at
 from tool_server.upstream.transport import Transport
 
 log = logging.getLogger(__name__)
-_tracer = trace.get_tracer("capgate.tool_server")
-_TRACE_CONTEXT = TraceContextTextMapPropagator()
 
 CALLER_KEY = "capgate/caller"
 _CLIENT = {"name": "capgate", "version": "1"}
@@ -161,12 +159,8 @@ class Link:
             who = {"principal": caller.principal, "tickets": list(caller.tickets), "session": caller.session}
             meta[CALLER_KEY] = who | {"decision": envelope.decision}
         name = f"MCP send {method} {params.get('name', '')}".rstrip()
-        # An error's text may quote a credential, so the span does not get it.
-        with _tracer.start_as_current_span(
-            name, kind=trace.SpanKind.CLIENT, record_exception=False, set_status_on_exception=False
-        ) as span:
-            span.set_attribute("mcp.method.name", method)
-            _TRACE_CONTEXT.inject(meta)
+        with client_span(name, {"mcp.method.name": method}) as span:
+            meta |= trace_context()
             try:
                 params = with_meta(params, meta) if meta else params
                 return await self._connection.request(method, params, envelope, on_progress)

@@ -222,8 +222,9 @@ class Upstream(Source):
     def _listed(self, definitions: Definitions) -> None:
         changed = self._failure is not None if self._known is None else definitions != self._known
         self._known = definitions
-        if changed and self.on_change:
-            self.on_change()
+        if changed:
+            for listener in list(self.change_listeners):
+                listener()
 
 
 def _transport(

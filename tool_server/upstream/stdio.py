@@ -1,6 +1,7 @@
 """An upstream that is a process of ours."""
 
 import asyncio
+import errno
 import subprocess
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -10,7 +11,7 @@ from authz.config.file import Config
 from authz.formats import ijson
 from authz.formats.ijson import JsonObject
 from authz.system import platform
-from authz.vocabulary.errors import ConfigError
+from authz.vocabulary.errors import ConfigError, Unavailable
 from tool_server.hooks import Command, ProcessHook
 from tool_server.lines import LineReader, Unreadable
 from tool_server.pipes import reading, writing
@@ -22,6 +23,7 @@ from tool_server.upstream.programs import command_of
 from tool_server.upstream.stderr import ServerLog
 from tool_server.upstream.transport import Transport
 
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 _EXIT_SECONDS = 1
 """How long a server gets to exit: once its stdin is closed, and again after SIGTERM."""
 
@@ -36,6 +38,8 @@ class _Pipes(Connection):
         self._background.start(self._read(LineReader(stdout)))
 
     async def _send(self, message: JsonObject, envelope: Envelope) -> None:
+        with suppress(OSError):
+            await self._stdin.drain()  # Otherwise cancelled calls would pile up before a server that does not read.
         if self._stdin.is_closing():
             self.ended.set()
             raise Unreachable("had stopped")
@@ -122,6 +126,10 @@ class StdioTransport(Transport):
                 **platform.DETACHED,
             )
         except (OSError, ValueError) as error:
+            if isinstance(error, OSError) and error.errno in _SHORTAGES:
+                raise Unavailable(
+                    f"The tool server has run short: {error.strerror}. Raise its limits, or set `pool`."
+                ) from None
             cause = error.strerror if isinstance(error, OSError) else error
             raise ConfigError(f"Its program cannot be run: {cause}. Check `command` and `env`.") from None
 

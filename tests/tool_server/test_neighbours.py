@@ -1,0 +1,237 @@
+"""One session cannot hurt the others, and a call that skips the SDK's server is held to the same rules."""
+
+import asyncio
+import json
+
+import httpx2
+import pytest
+from mcp_types import CLIENT_CAPABILITIES_META_KEY, PROTOCOL_VERSION_META_KEY
+
+from authz.v1 import operator_pb2
+from tests.support.cli import CAPGATE
+from tests.support.tokens import claims_of
+from tests.support.waiting import eventually
+from tests.tool_server import serving
+from tests.tool_server.harness import STUB, reason, received, text
+from tests.tool_server.serving import ACCEPT, HELLO, rpc
+from tests.tool_server.test_http import audit, deployment
+
+MIB = 2**20
+PUBLIC = {"args": {"path": {"path": ["public/**"]}}, "other_args": "any"}
+SERVERS = {
+    "stub": {"command": STUB},
+    "files": {"command": STUB, "prefix": "files_", "paths": {"root": "project", "args": ["path"]}},
+    "shared": {"command": STUB, "prefix": "shared_", "pool": 2},
+}
+GRANTS = {"stub/*": {}, "shared/env": {}, "files/look": PUBLIC, "files/echo": PUBLIC}
+MODERN = {PROTOCOL_VERSION_META_KEY: "2026-07-28", CLIENT_CAPABILITIES_META_KEY: {}}
+
+
+@pytest.fixture(scope="module")
+async def served(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("neighbours")
+    (folder / "project/public").mkdir(parents=True)
+    routed = {"type": "object", "properties": {"value": {"type": "string", "x-mcp-header": "Region"}}}
+    (folder / "tools.json").write_text(json.dumps({"routed": {"inputSchema": routed}}))
+    async with deployment(folder, SERVERS, GRANTS) as it:
+        yield it
+
+
+class Agent:
+    """A session, with a client of a handshake revision."""
+
+    @classmethod
+    async def granted(cls, served, *tools):
+        self = cls()
+        self.served, self.token = served, await served.authz.mint(tools=list(tools))
+        self.session, self.calls = await served.handshake(self.token), 0
+        return self
+
+    def request(self, name, **arguments):
+        self.calls += 1
+        return rpc("tools/call", name=name, arguments=arguments) | {"id": self.calls}
+
+    def post(self, message):
+        return self.served.post(self.token, message, mcp_session_id=self.session)
+
+    def post_stateless(self, message, **headers):
+        message["params"]["_meta"] = MODERN
+        usual = {
+            "mcp_protocol_version": "2026-07-28",
+            "mcp_method": "tools/call",
+            "mcp_name": message["params"]["name"],
+        }
+        return self.served.post(self.token, message, **usual | headers)
+
+    async def call(self, name, **arguments):
+        return (await self.post(self.request(name, **arguments))).json()["result"]
+
+    async def send_and_never_read(self, message):
+        url, body = httpx2.URL(self.served.url), json.dumps(message)
+        headers = ACCEPT | {"host": url.netloc.decode(), "authorization": f"Bearer {self.token}"}
+        headers |= {"mcp-session-id": self.session, "content-type": "application/json", "content-length": len(body)}
+        _, writer = await asyncio.open_connection(url.host, url.port)
+        lines = ["POST /mcp HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items()), "", body]
+        writer.write("\r\n".join(lines).encode())
+        return writer
+
+    async def has_been_decided(self, count):
+        return len(await audit(self.served, self.token)) == count
+
+    async def outcomes(self):
+        records = await self.served.authz.audit(kinds=["outcome"], session=claims_of(self.token)["sid"])
+        return [record["outcome"] for record in records]
+
+    async def revoke(self):
+        request = operator_pb2.RevokeRequest(target="TARGET_SESSION", value=claims_of(self.token)["sid"])
+        await self.served.authz.operator.Revoke(request)
+
+
+def was_sent(served, value):
+    return any(call["arguments"].get("value") == value for call in received(served.site.folder))
+
+
+async def test_invariant_revoked_means_now_for_a_token_that_has_just_worked(served):
+    agent = await Agent.granted(served, "stub/echo")
+    assert reason(await agent.call("echo")) == "allowed"
+    await agent.revoke()
+    for _ in range(2):
+        answer = await agent.post(agent.request("echo", value="revoked"))
+        assert answer.status_code == 401 and "invalid_token" in answer.headers["www-authenticate"]
+    assert not was_sent(served, "revoked")
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"mcp_param_region": "eu"}, 200),
+        ({}, 400),
+        ({"mcp_param_region": "us"}, 400),
+        ({"mcp_param_region": "eu", "mcp_name": "echo"}, 400),
+        ({"mcp_param_region": "eu", "mcp_method": "ping"}, 400),
+        ({"mcp_param_region": "eu", "mcp_protocol_version": "2099-01-01"}, 400),
+        ({"mcp_param_region": "eu", "content_type": "text/plain"}, 400),
+        ({"mcp_param_region": "eu", "accept": "text/html"}, 406),
+    ],
+)
+async def test_a_stateless_call_must_agree_with_its_headers(served, headers, status):
+    agent, before = await Agent.granted(served, "stub/routed"), len(received(served.site.folder))
+    answer = await agent.post_stateless(agent.request("routed", value="eu"), **headers)
+    assert (answer.status_code, len(received(served.site.folder)) - before) == (status, status == 200)
+
+
+async def test_progress_turns_the_answer_into_events(served):
+    agent = await Agent.granted(served, "stub/until")
+    request = agent.request("until", value="project")
+    request["params"]["_meta"] = {"progressToken": "p"}
+    lines = (await agent.post(request)).text.splitlines()
+    progress, answer = (json.loads(line[5:]) for line in lines if line.startswith("data:"))
+    assert progress["params"] == {"progressToken": "p", "progress": 1, "total": 2, "message": "half"}
+    assert reason(answer["result"]) == "allowed"
+
+
+@pytest.mark.parametrize("how", ["notification", "DELETE", "hanging up"])
+async def test_a_call_is_cancelled(served, how):
+    agent = await Agent.granted(served, "stub/until")
+    request = agent.request("until", value=f"never, by {how}")
+    call = asyncio.create_task(agent.post_stateless(request) if how == "hanging up" else agent.post(request))
+    await eventually(lambda: was_sent(served, f"never, by {how}"))
+    if how == "notification":
+        await agent.post({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}})
+        assert (await call).json()["error"]["message"] == "Request cancelled"
+    elif how == "DELETE":
+        headers = {"authorization": f"Bearer {agent.token}", "mcp-session-id": agent.session}
+        await served.http.delete(served.url, headers=headers)
+        assert "error" in (await call).json() and (await agent.post(request)).status_code == 404
+    else:
+        call.cancel()
+    assert await eventually(agent.outcomes) == ["unknown"]
+
+
+async def test_a_client_that_reads_no_results_gets_no_more_large_ones_until_it_hangs_up(served):
+    offender, honest = [await Agent.granted(served, "stub/big", "stub/echo") for _ in range(2)]
+    stalled = [await offender.send_and_never_read(offender.request("big", value=20 * MIB)) for _ in range(3)]
+
+    async def results_are_waiting():
+        return len(await offender.outcomes()) == len(stalled)
+
+    await eventually(results_are_waiting)
+    assert "earlier results have not been read" in text(await offender.call("big", value=20 * MIB))
+    assert len(text(await honest.call("big", value=20 * MIB))) == 20 * MIB
+    for writer in stalled:
+        writer.transport.abort()
+
+    async def is_served_again():
+        return not (await offender.call("big", value=20 * MIB)).get("isError")
+
+    await eventually(is_served_again)
+
+
+async def test_large_calls_under_way_are_bounded_by_their_bytes(served):
+    offender, honest = [await Agent.granted(served, "stub/until", "stub/echo") for _ in range(2)]
+    padding = "x" * 7 * MIB
+    requests = [offender.request("until", value="large-calls-end", files=padding) for _ in range(5)]
+    calls = [asyncio.create_task(offender.post(request)) for request in requests]
+    await eventually(lambda: offender.has_been_decided(len(calls)))
+    assert reason(await honest.call("echo")) == "allowed"
+    (served.site.folder / "large-calls-end").touch()
+    answers = await asyncio.gather(*calls)
+    assert {answer.status_code for answer in answers} == {200, 429}
+    assert all("This session has" in answer.text for answer in answers if answer.status_code == 429)
+    (served.site.folder / "received.jsonl").unlink()
+
+
+async def test_a_body_with_too_many_values_is_refused_unparsed(served):
+    agent, lists = await Agent.granted(served, "stub/echo"), [[]] * 300_000
+    assert reason(await agent.call("echo", value=lists)) == "too_large"
+    assert (await agent.post(rpc("ping", value=lists))).status_code == 413
+
+
+async def test_many_paths_are_checked_as_few_are(served):
+    agent, crowded = await Agent.granted(served, "files/look"), served.site.folder / "project/public/crowded"
+    crowded.mkdir()
+    for number in range(3000):
+        (crowded / f"file-{number}").touch()
+    missing = [f"public/crowded/no-{number}" for number in range(200)]
+    assert reason(await agent.call("files_look", path=missing)) == "allowed"
+    assert reason(await agent.call("files_look", path=[*missing, "public/crowded/FILE-7"])) == "argument_not_allowed"
+    assert reason(await agent.call("files_look", path=["public/a"] * 10_001)) == "too_large"
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "a new link", "a revocation"])
+async def test_only_an_allowed_write_waits_for_a_slow_read_and_it_runs_only_as_decided(served, meanwhile):
+    reader, writer = [await Agent.granted(served, "files/look", "files/echo") for _ in range(2)]
+    folder, written = served.site.folder, f"written after {meanwhile}"
+    slow = asyncio.create_task(reader.call("files_look", path="public/a", value=meanwhile))
+    await eventually(lambda: was_sent(served, meanwhile))
+    assert reason(await writer.call("files_echo", path="private/a")) == "argument_not_allowed"
+    assert reason(await reader.call("files_look", path="public/b")) == "allowed"
+
+    write = asyncio.create_task(writer.call("files_echo", path=f"public/{meanwhile}", value=written))
+    await eventually(lambda: writer.has_been_decided(2))
+    await asyncio.wait([write], timeout=0.3)
+    assert not was_sent(served, written)
+    if meanwhile == "a new link":
+        (folder / "project/public" / meanwhile).symlink_to("../private/a")
+    elif meanwhile == "a revocation":
+        await writer.revoke()
+    (folder / meanwhile).touch()
+    await asyncio.gather(slow, write)
+    assert was_sent(served, written) == (meanwhile == "nothing")
+    assert await eventually(writer.outcomes) == ["done" if meanwhile == "nothing" else "not_run"]
+
+
+async def test_sessions_share_the_processes_of_a_pool(served):
+    agents = [await Agent.granted(served, "shared/env") for _ in range(5)]
+    assert len({json.loads(text(await agent.call("shared_env")))["PID"] for agent in agents}) == 2
+
+
+async def test_a_session_for_which_there_are_no_descriptors_gets_503_with_the_cause(tmp_path, monkeypatch):
+    monkeypatch.setattr(serving, "CAPGATE", ["sh", "-c", 'ulimit -n 150 && exec "$@"', "sh", *CAPGATE])
+    async with deployment(tmp_path, {"stub": {"command": STUB}}, {"stub/echo": {}}) as served:
+        first = await Agent.granted(served, "stub/echo")
+        for _ in range(50):
+            if (answer := await served.post(await served.authz.mint(), rpc("initialize", **HELLO))).is_error:
+                break
+        assert answer.status_code == 503 and "150 open files" in answer.text
+        assert reason(await first.call("echo")) == "allowed"

@@ -1,0 +1,38 @@
+"""Every request but a plain call goes to the session's MCP server, on the SDK's transport."""
+
+from starlette.types import Message
+
+from authz.vocabulary import limits
+from authz.vocabulary.reasons import Denial
+from tool_server.front import CALLER, refusal_of
+from tool_server.http.sessions import Admitted
+from tool_server.http.transfer import BodyTooLarge, Transfer
+from tool_server.lines import Unreadable
+
+
+async def serve_by_sdk(transfer: Transfer, admitted: Admitted) -> None:
+    """The token must have been verified for this very request. Raises BodyTooLarge."""
+    # The SDK builds every value of a body, on the shared loop. This count is never too low.
+    if sum(map(transfer.body.count, b",[{")) > 2 * limits.ARGUMENT_VALUES:
+        raise BodyTooLarge
+    session, message = admitted.session, transfer.edges(too_large=False)
+
+    async def send(answer: Message) -> None:
+        if answer.get("status") == 400 and transfer.connected:
+            await record_refusal(transfer, admitted, message, refusal_of(message))
+        elif answer.get("status") == 202 and message.field("method") == "notifications/cancelled":
+            session.cancel(transfer.headers.get("mcp-session-id", ""), message.field("requestId"))
+        await transfer.send(answer)
+
+    transfer.scope[CALLER] = admitted.caller(transfer)
+    try:
+        await session.mcp.handle_request(transfer.scope, transfer.receive, send)
+    finally:
+        transfer.connected = False
+        session.tend_running_calls()
+
+
+async def record_refusal(transfer: Transfer, admitted: Admitted, message: Unreadable, refusal: Denial) -> None:
+    """A call that the transport could not take never reached the guard, but was attempted all the same."""
+    if message.field("method") == "tools/call":
+        await admitted.session.toolbox.refuse_call(admitted.caller(transfer), str(message.field("name") or ""), refusal)

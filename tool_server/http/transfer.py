@@ -1,0 +1,105 @@
+"""The bytes of one request and of its answer, which count against the session's budgets while they are in memory."""
+
+import asyncio
+from contextlib import ExitStack
+
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
+from starlette.types import Message, Receive, Scope, Send
+
+from authz.vocabulary import limits
+from tool_server.http.budgets import Budget
+from tool_server.lines import Unreadable
+
+BODY_BYTES = limits.ARGUMENTS_BYTES + limits.MIB
+_LEAST_BYTES = 16 * limits.KIB
+"""What a request counts for even with no body, so that a session's open connections are bounded too."""
+_PIECE_BYTES = 256 * limits.KIB
+_STALL_SECONDS = 30
+"""How long a client may take over one piece of a long body or answer."""
+
+
+class BodyTooLarge(Exception):
+    pass
+
+
+class Transfer(ExitStack):
+    """Leaving it gives the request's bytes back to the budget."""
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        super().__init__()
+        self.scope = scope
+        self.headers = Headers(scope=scope)
+        self.connected = True
+        self.has_answered = False
+        self.body = b""
+        """If the body was refused, this is its beginning."""
+        self._receive = receive
+        self._send = send
+        self._answers: Budget | None = None
+        self._is_replayed = False
+
+    async def read_body(self, requests: Budget, answers: Budget) -> None:
+        """Raises BodyTooLarge, OverBudget or ClientDisconnect. A body that is refused is not read to its end."""
+        self._answers = answers
+        message = await self._next_piece()
+        self.body = message["body"]
+        pieces, size, reserved = [self.body], len(self.body), 0
+        expected = max(int(self.headers.get("content-length", 0)), _LEAST_BYTES)
+        while True:
+            if (needed := max(size, expected)) > BODY_BYTES:
+                raise BodyTooLarge
+            if needed > reserved:
+                requests.check(needed)
+                self.enter_context(requests.holding(needed - reserved))
+                reserved = needed
+            if not message.get("more_body"):
+                break
+            message = await self._next_piece()
+            pieces.append(message["body"])
+            size += len(pieces[-1])
+        self.body = b"".join(pieces)
+
+    def edges(self, too_large: bool) -> Unreadable:
+        return Unreadable.of(self.body, too_large)
+
+    async def receive(self) -> Message:
+        """For the SDK: the body once more, and then the end of the connection."""
+        if self._is_replayed:
+            await self.disconnection()
+            return {"type": "http.disconnect"}
+        self._is_replayed = True
+        return {"type": "http.request", "body": self.body}
+
+    async def disconnection(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self.connected = False
+
+    async def send(self, message: Message) -> None:
+        """A long body goes in pieces, since the server would buffer it whole and we could not tell if it is read."""
+        self.has_answered = True
+        body = message.get("body", b"")
+        if len(body) <= _PIECE_BYTES or self._answers is None:
+            await self._send(message)
+            return
+        with self._answers.holding(len(body)):
+            try:
+                for start in range(0, len(body), _PIECE_BYTES):
+                    async with asyncio.timeout(_STALL_SECONDS):
+                        await self._send({**message, "body": body[start : start + _PIECE_BYTES], "more_body": True})
+                    await asyncio.sleep(0)  # A client that reads as fast as we write must not have the loop to itself.
+            except TimeoutError:
+                self.scope["state"]["transport"].abort()
+            await self._send({**message, "body": b""})
+
+    async def _next_piece(self) -> Message:
+        try:
+            async with asyncio.timeout(_STALL_SECONDS):
+                message = await self._receive()
+        except TimeoutError:
+            self.scope["state"]["transport"].abort()
+            message = await self._receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        return message
