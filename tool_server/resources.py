@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from functools import partial
 from typing import NamedTuple
 
 from authz.formats import ijson
@@ -60,7 +61,8 @@ class Resources:
         for server, listing in listings.items():
             rivals = [self._claims[other] for other in readable if other != server]
             target = self._toolbox.target(server)
-            shown += await asyncio.to_thread(_shown_entries, target, listing[key], _IDENTIFIERS[key], rivals)
+            showing = partial(_shown_entries, target, listing[key], _IDENTIFIERS[key], rivals)
+            shown += await target.long_work.run(showing, is_long=True)
         return shown
 
     async def read(self, caller: AgentClient, uri: str, on_progress: OnProgress | None) -> JsonObject:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import closing
 
 import httpx2
 import pytest
@@ -185,6 +186,23 @@ async def test_a_body_with_too_many_values_is_refused_unparsed(served):
     agent, lists = await Agent.granted(served, "stub/echo"), [[]] * 300_000
     assert reason(await agent.call("echo", value=lists)) == "too_large"
     assert (await agent.post(rpc("ping", value=lists))).status_code == 413
+
+
+@pytest.mark.parametrize("start", [b"", b"Transfer-Encoding: chunked\r\n\r\n0\r\n"], ids=["headers", "trailers"])
+async def test_headers_with_no_end_are_cut_off(served, start):
+    url, token = httpx2.URL(served.url), await served.authz.mint(tools=[])
+    _, writer = await asyncio.open_connection(url.host, url.port)
+    writer.write(f"POST /mcp HTTP/1.1\r\nHost: {url.host}\r\nAuthorization: Bearer {token}\r\n".encode() + start)
+    with closing(writer), pytest.raises((ConnectionError, RuntimeError)):
+        for _ in range(1000):
+            writer.write(b"X: " + b"x" * 65_536 + b"\r\n")
+            await writer.drain()
+
+
+async def test_an_offer_to_upgrade_to_http2_is_ignored(served):
+    agent = await Agent.granted(served, "stub/echo")
+    answer = await agent.post_stateless(agent.request("echo"), connection="Upgrade, HTTP2-Settings", upgrade="h2c")
+    assert reason(answer.json()["result"]) == "allowed"
 
 
 async def test_many_paths_are_checked_as_few_are(served):

@@ -5,7 +5,6 @@ to be long, it is dropped and done again in a thread.
 """
 
 import asyncio
-import math
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -14,7 +13,8 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _ON_THE_LOOP_SECONDS = 0.002
-_deadline = ContextVar("deadline", default=math.inf)
+"""Of CPU time, so that a busy machine does not make short work look long."""
+_deadline = ContextVar("deadline", default=0.0)
 
 
 class _TakesLong(Exception):
@@ -23,7 +23,7 @@ class _TakesLong(Exception):
 
 def checkpoint() -> None:
     """Call it in every loop whose length the caller or the disk decides."""
-    if time.perf_counter() > _deadline.get():
+    if (deadline := _deadline.get()) and time.thread_time() > deadline:
         raise _TakesLong
 
 
@@ -36,7 +36,7 @@ class LongWork:
     async def run(self, work: Callable[[], T], is_long: bool = False) -> T:
         """`work` must be safe to break off and to repeat."""
         if not is_long:
-            previous = _deadline.set(time.perf_counter() + _ON_THE_LOOP_SECONDS)
+            previous = _deadline.set(time.thread_time() + _ON_THE_LOOP_SECONDS)
             try:
                 return work()
             except _TakesLong:

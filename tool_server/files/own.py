@@ -5,6 +5,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 
 from authz.config.file import Config
@@ -70,6 +71,7 @@ def _is_in_a_state_folder(path: str) -> bool:
     return bool(found and _stat(Path(path[: len(above)] + found, ".gitignore")))
 
 
+@lru_cache(maxsize=1024)
 def _spelling(path: str) -> str:
     return folded_path(path).rstrip(os.sep) + os.sep
 

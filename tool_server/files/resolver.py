@@ -68,6 +68,8 @@ class FileGuard:
                 if value is None:
                     return None
                 if isinstance(value, list):
+                    if len(value) > limits.CHECKED_ITEMS:
+                        raise Denial(Reason.TOO_LARGE, f"A list may name {limits.CHECKED_ITEMS:,} paths. Send fewer.")
                     return [resolve_one(item, argument, start) for item in value]
                 value, fault = self._resolve(value, start, argument, writes, disk_view)
                 if fault:
@@ -91,7 +93,7 @@ class FileGuard:
     def _resolve(
         self, value: Any, start: str, argument: PathArgument, writes: bool, disk_view: "_DiskView"
     ) -> tuple[Any, str | None]:
-        disk_view.count_path()
+        checkpoint()
         if not isinstance(value, str):
             return value, "must be a path"
         if len(value) > limits.PATH_CHARACTERS or _CONTROL.search(value):
@@ -150,14 +152,7 @@ class _DiskView:
     """What one call has looked up. A folder is listed once, however many of the call's paths lie in it."""
 
     def __init__(self) -> None:
-        self._paths = 0
         self._folded_names: dict[Path, set[str]] = {}
-
-    def count_path(self) -> None:
-        checkpoint()
-        self._paths += 1
-        if self._paths > limits.CHECKED_ITEMS:
-            raise Denial(Reason.TOO_LARGE, f"The call names over {limits.CHECKED_ITEMS:,} paths. Send fewer at a time.")
 
     def is_mistakable(self, path: str, root: str) -> bool:
         """Whether a link is left in it (a loop), or a name that does not exist is another spelling of one that does."""

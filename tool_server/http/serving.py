@@ -36,6 +36,7 @@ async def serve(
         keep_alive_seconds=BEHIND_PROXY_KEEP_ALIVE_SECONDS,
         grace_seconds=_LAST_SECONDS,
         log_bad_requests=True,
+        fast_parser=True,
     ):
         claimer.start()
         try:

@@ -15,8 +15,9 @@ BODY_BYTES = limits.ARGUMENTS_BYTES + limits.MIB
 _LEAST_BYTES = 16 * limits.KIB
 """What a request counts for even with no body, so that a session's open connections are bounded too."""
 _PIECE_BYTES = 256 * limits.KIB
+_BODY_SECONDS = 2 * limits.MINUTE
 _STALL_SECONDS = 30
-"""How long a client may take over one piece of a long body or answer."""
+"""How long a client may take over one piece of a long answer."""
 
 
 class BodyTooLarge(Exception):
@@ -42,23 +43,13 @@ class Transfer(ExitStack):
     async def read_body(self, requests: Budget, answers: Budget) -> None:
         """Raises BodyTooLarge, OverBudget or ClientDisconnect. A body that is refused is not read to its end."""
         self._answers = answers
-        message = await self._next_piece()
-        self.body = message["body"]
-        pieces, size, reserved = [self.body], len(self.body), 0
-        expected = max(int(self.headers.get("content-length", 0)), _LEAST_BYTES)
-        while True:
-            if (needed := max(size, expected)) > BODY_BYTES:
-                raise BodyTooLarge
-            if needed > reserved:
-                requests.check(needed)
-                self.enter_context(requests.holding(needed - reserved))
-                reserved = needed
-            if not message.get("more_body"):
-                break
-            message = await self._next_piece()
-            pieces.append(message["body"])
-            size += len(pieces[-1])
-        self.body = b"".join(pieces)
+        requests.check(_LEAST_BYTES)
+        self.enter_context(requests.holding(_LEAST_BYTES))
+        deadline = asyncio.get_running_loop().call_later(_BODY_SECONDS, self._hang_up)
+        try:
+            await self._read_within(requests)
+        finally:
+            deadline.cancel()
 
     def edges(self, too_large: bool) -> Unreadable:
         return Unreadable.of(self.body, too_large)
@@ -78,10 +69,10 @@ class Transfer(ExitStack):
 
     async def send(self, message: Message) -> None:
         """A long body goes in pieces, since the server would buffer it whole and we could not tell if it is read."""
-        self.has_answered = True
         body = message.get("body", b"")
         if len(body) <= _PIECE_BYTES or self._answers is None:
             await self._send(message)
+            self.has_answered = True
             return
         with self._answers.holding(len(body)):
             try:
@@ -90,16 +81,25 @@ class Transfer(ExitStack):
                         await self._send({**message, "body": body[start : start + _PIECE_BYTES], "more_body": True})
                     await asyncio.sleep(0)  # A client that reads as fast as we write must not have the loop to itself.
             except TimeoutError:
-                self.scope["state"]["transport"].abort()
+                self._hang_up()
             await self._send({**message, "body": b""})
 
-    async def _next_piece(self) -> Message:
-        try:
-            async with asyncio.timeout(_STALL_SECONDS):
-                message = await self._receive()
-        except TimeoutError:
-            self.scope["state"]["transport"].abort()
-            message = await self._receive()
-        if message["type"] == "http.disconnect":
-            raise ClientDisconnect
-        return message
+    async def _read_within(self, requests: Budget) -> None:
+        body, reserved, has_more = bytearray(), _LEAST_BYTES, True
+        announced = int(self.headers.get("content-length", 0))
+        while has_more:
+            if (message := await self._receive())["type"] == "http.disconnect":
+                raise ClientDisconnect
+            piece, has_more = message.get("body", b""), message.get("more_body", False)
+            self.body = self.body or piece
+            body += piece
+            if (needed := max(len(body), announced)) > BODY_BYTES:
+                raise BodyTooLarge
+            if needed > reserved:
+                requests.check(needed)
+                self.enter_context(requests.holding(needed - reserved))
+                reserved = needed
+        self.body = bytes(body)
+
+    def _hang_up(self) -> None:
+        self.scope["state"]["transport"].abort()
