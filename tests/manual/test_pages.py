@@ -22,7 +22,7 @@ from tests.support import model
 from tests.support.postgres import USER, sql
 from tests.support.programs import NODE_PEERS, node_package, path_with_node_package, program
 
-FOLLOWED = set()
+FOLLOWED = {"docs/writing-a-policy.md"}  # It has a test file of its own.
 PROMPT = "[q]uit: "
 WIKI = """
 from mcp.server import MCPServer
