@@ -8,6 +8,12 @@ cases:
       - {call: github/get_issue, args: &issue {<<: *shop, issue_number: 7}, expect: allow}
       - {call: github/get_pull_request_files, args: &pull {<<: *shop, pull_number: 8}, expect: allow}
 
+  - name: reads files, and no path leads out of the repository
+    steps:
+      - {call: github/get_file_contents, args: &file {<<: *shop, path: src/cart.py}, expect: allow}
+      - {call: github/get_file_contents, args: {<<: *shop, path: ../../payroll/contents/README.md}, expect: deny}
+      - {call: github/get_file_contents, args: {<<: *shop, path: "%2e%2e/%2e%2e/payroll"}, expect: deny}
+
   - name: sets the listed labels, and changes nothing else
     steps:
       - {call: github/update_issue, args: &label {<<: *issue, labels: [bug]}, expect: allow}
@@ -26,6 +32,7 @@ cases:
       - {call: github/list_issues, args: *shop, expect: deny}
       - {call: github/get_issue, args: *issue, expect: deny}
       - {call: github/get_pull_request_files, args: *pull, expect: deny}
+      - {call: github/get_file_contents, args: *file, expect: deny}
       - {call: github/update_issue, args: *label, expect: deny}
       - {call: github/add_issue_comment, args: *comment, expect: deny}
 

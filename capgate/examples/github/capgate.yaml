@@ -1,4 +1,4 @@
-# One GitHub repository: the agent reads its issues and pull requests, sets labels, and asks before it posts.
+# One GitHub repository: the agent reads its code, issues and pull requests, sets labels, and asks before it posts.
 #
 # Try the policy:
 #   $ capgate policy test
@@ -32,6 +32,10 @@ profiles:
         args: {<<: *repository, issue_number: any}
       github/get_pull_request_files:
         args: {<<: *repository, pull_number: any}
+      github/get_file_contents:    # The server puts the path into a URL as it is. `path` refuses a `../` to another repository.
+        args:
+          <<: *repository
+          path: {path: ["**"], pattern: '[\w./-]+'}
 
       github/update_issue:         # It cannot retitle, rewrite or close an issue. The new labels replace the old ones.
         args:
@@ -44,5 +48,5 @@ profiles:
 
       # Withheld, among others, since `owner` and `repo` do not bound them:
       #   search_code, search_issues            name repositories inside a query
-      #   get_file_contents, create_branch      put a path or a branch into a URL as it is, `../` included
+      #   create_branch, push_files             put a branch into a URL as it is, `../` included
       #   create_repository, fork_repository    make another repository
