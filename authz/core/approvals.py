@@ -212,9 +212,11 @@ class ApprovalRequest(msgspec.Struct, frozen=True, kw_only=True):
         )
 
     def _not_theirs(self, approver: Approver) -> Refused:
-        named = sorted({name for each in self.ask.requirements for name in each.approvers} - {approver.name})
-        who = f"one of {visible(', '.join(named))}" if named else "someone other than its principal"
-        return Refused(f"{quoted(approver.name)} may not decide {self.id}. It needs {who}.")
+        refusal = f"{quoted(approver.name)} may not decide {self.id}."
+        if any(msgspec.structs.replace(each, not_self=False).admits(approver, "") for each in self.ask.requirements):
+            return Refused(f"{refusal} It was made in their own name, so it needs someone other than its principal.")
+        named = sorted({name for each in self.ask.requirements for name in each.approvers})
+        return Refused(f"{refusal} It needs one of {visible(', '.join(named))}.")
 
     def why_stale(self, ask: ApprovalTerms) -> str:
         """Why this request does not cover the same call as it stands now, or nothing if it does."""

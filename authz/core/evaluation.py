@@ -1,5 +1,6 @@
 """The checks that `decide` runs. Each raises a Denial, notes a need for approval, or passes."""
 
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from decimal import Decimal
@@ -17,7 +18,7 @@ from authz.policy import model
 from authz.policy.cel_cost import TooMuchWork, Work
 from authz.policy.checks import HOLDS, MISFIT, Setting, ValueCheck
 from authz.policy.conditions import Condition, ConditionError
-from authz.policy.placeholders import Lacking
+from authz.policy.placeholders import Lacking, Template
 from authz.policy.policy import BoundGrant, NameTree, Policy, ToolRules
 from authz.policy.readings import Readings
 from authz.policy.rules import ArgumentRule, ForbidRule, GrantRule, LimitRule
@@ -26,6 +27,9 @@ from authz.token.claims import Scope
 from authz.vocabulary import limits
 from authz.vocabulary.errors import Location
 from authz.vocabulary.reasons import Denial, Reason
+
+_OWN_PLACEHOLDER = re.compile(r"\{(?:ticket|principal|context\.[\w.-]+)\}")
+"""Those that stand for what the session was given. A principal's attributes are not the agent's to learn."""
 
 
 class Evaluation:
@@ -121,7 +125,7 @@ class Evaluation:
     def check_limit(self, scope: Scope, rules: ToolRules, rule: LimitRule) -> None:
         limit, at = rule.limit, rule.location
         if (key := budgets.limit_key(rule, scope, self.lineage[0])) is None:
-            cause = f"This tool has a limit per {limit.per}, so it needs a session with exactly one."
+            cause = _needs_one_value(limit.per, self.lineage[0] if limit.per == "ticket" else scope)
             if limit.per == "ticket":
                 raise self._deny(Reason.TICKET_OUT_OF_SCOPE, cause, at, "one_ticket", list(self.lineage[0].tickets))
             raise self._deny(Reason.POLICY_ERROR, cause, at, "one_value", scope.context)
@@ -202,6 +206,7 @@ class Evaluation:
                 if fit is MISFIT or not rule.asks:
                     hint = check.kind.hint(value, setting) if check.kind.hint else ""
                     cause = f"The argument {quoted(name)} must {check.demand}. {hint}".rstrip()
+                    cause += _placeholders_in(check.demand, setting.scope)
                     raise self._refuse(rule, check, cause, check.name, value)
                 failed.append(value)
             if failed:
@@ -312,7 +317,7 @@ class Evaluation:
         try:
             requirement = Requirement.of(terms, self.policy.with_attributes(scope))
         except Lacking as lacking:
-            cause = f"This call needs approval, and there is no one to ask. {lacking}"
+            cause = f"This call needs approval, and its approvers cannot be named. {lacking}"
             raise self._deny(Reason.POLICY_ERROR, cause, at, "approvers", terms.approvers) from None
         self.note(at, check, "ask", value)
         self.needs.append(ApprovalNeed(rule_name(at), why, terms, requirement, binding))
@@ -320,6 +325,25 @@ class Evaluation:
     def _deny(self, reason: Reason, cause: str, at: Location, check: str, value: Any, detail: str = "") -> Denial:
         self.note(at, check, "fail", value)
         return Denial(reason, cause, rule_name(at), detail)
+
+
+def _needs_one_value(per: str, scope: Scope) -> str:
+    if per == "ticket":
+        what, count = "ticket", len(scope.tickets)
+    else:
+        key = per.removeprefix("context.")
+        what, count = f"value for the context key {quoted(key)}", len(scope.context.get(key, ()))
+    return f"This tool has a limit per {per}, so the session needs exactly one {what}. It has {count or 'none'}."
+
+
+def _placeholders_in(demand: str, scope: Scope) -> str:
+    """A sentence for each placeholder that the demand shows, with what it stands for."""
+    sentences = []
+    for placeholder in dict.fromkeys(_OWN_PLACEHOLDER.findall(demand)):
+        with suppress(Lacking, ValueError):
+            values = Template(placeholder).values(scope)
+            sentences.append(f" Here {placeholder} is {quoted(values[0] if len(values) == 1 else values)}.")
+    return "".join(sentences)
 
 
 def _check_size(name: str, rule: ArgumentRule, items: list[Any]) -> None:

@@ -11,7 +11,6 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
@@ -28,7 +27,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("capgate.notify")
 
-REQUEST_FIELDS = ("id", "tool", "principal", "session", "profile", "tickets", "deferred", "created", "expires")
+_FIELDS = ("id", "tool", "principal", "session", "profile", "tickets", "deferred", "created", "expires")
 _TITLE = "Capgate: a call waits for approval"
 _TIMEOUT_SECONDS = 10
 _CLOSE_SECONDS = 2
@@ -52,7 +51,7 @@ class Notifier:
 
     def __init__(self, config: Config) -> None:
         settings = config.section("notify", NotifySettings)
-        self._desktop, self._folder = settings.desktop, Path(config.path).parent
+        self._desktop, self._folder = settings.desktop, config.folder
         self._command = [config.expand(word) for word in settings.command or ()]
         self._thread = ThreadPoolExecutor(1, "notify")
 
@@ -71,7 +70,7 @@ class Notifier:
             f"An agent acting for {approval.principal} asks to call {approval.tool}. "
             f"Review it with: capgate approvals approve {approval.id}"
         )
-        request = {name: whole[name] for name in REQUEST_FIELDS}
+        request = {name: whole[name] for name in _FIELDS}
         event = {"type": "approval.requested", "version": 1, "text": text, "approval": request}
         for command in filter(None, (self._desktop and desktop_command(text), self._command)):
             self._thread.submit(self._run, command, text, json.dumps(event))

@@ -3,17 +3,20 @@
 import asyncio
 import sys
 import threading
+from collections.abc import AsyncIterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 
 import click
 
 from authz.client import embedded
 from authz.client.connection import Connection
+from authz.client.settings import configured_endpoint
 from authz.client.wire import APPROVAL_STATES, plain
 from authz.config.file import Config
 from authz.formats.ijson import JsonObject
 from authz.formats.text import visible
+from authz.server.notifier import Notifier
 from authz.system import platform
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary.approval_states import ApprovalState
@@ -57,7 +60,7 @@ class _Keyboard:
 
 
 async def watch_requests(config: Config) -> None:
-    async with embedded.connect(config) as connection:
+    async with embedded.connect(config) as connection, _notifying(config, connection):
         me = (await connection.operator.GetCaller(pb.GetCallerRequest())).name
         click.echo(f"Waiting for requests, as {visible(me)}. Ctrl-C ends this.", err=True)
         keyboard, reachable = _Keyboard(), True
@@ -76,6 +79,34 @@ async def watch_requests(config: Config) -> None:
                     click.echo(f"{error} Still trying.", err=True)
                 reachable = False
             await asyncio.sleep(_POLL_SECONDS)
+
+
+@asynccontextmanager
+async def _notifying(config: Config, connection: Connection) -> AsyncIterator[None]:
+    """An embedded authz notifies by itself. A shared one is on another machine, so here `watch` does it."""
+    if config.data.get("notify") is None or configured_endpoint(config) is None:
+        yield
+        return
+    notifier = Notifier(config)
+    task = asyncio.create_task(_notify_of_new_requests(notifier, connection))
+    try:
+        yield
+    finally:
+        task.cancel()
+        await notifier.close()
+
+
+async def _notify_of_new_requests(notifier: Notifier, connection: Connection) -> None:
+    """It has a loop of its own, since a prompt may wait for a long time."""
+    notified: set[str] = set()
+    while True:
+        with suppress(Unavailable):
+            waiting = (await connection.operator.ListApprovals(_PENDING)).approvals
+            for each in waiting:
+                if each.id not in notified and not _why_passed_over(plain(each)):
+                    notifier.notify(each)
+            notified = {each.id for each in waiting}
+        await asyncio.sleep(_POLL_SECONDS)
 
 
 async def _prompt_for(config: Config, connection: Connection, keyboard: _Keyboard, id: str) -> bool:

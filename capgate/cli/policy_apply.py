@@ -1,20 +1,21 @@
 """capgate policy apply, and history"""
 
 import sys
+from contextlib import suppress
 
 import click
 
 from authz.client.embedded import connect
 from authz.client.policy import apply_policy
 from authz.client.settings import configured_endpoint
-from authz.client.wire import plain
+from authz.client.wire import plain, seconds_of
 from authz.config.file import VERSION, Config
 from authz.formats.text import visible
 from authz.formats.tools import server_of
 from authz.policy.policy import Policy
 from authz.system import platform
 from authz.v1 import operator_pb2 as pb
-from authz.vocabulary.errors import ConfigError, Problem, Refused
+from authz.vocabulary.errors import ConfigError, NotPermitted, Problem, Refused, Unavailable
 from capgate.cli.options import config_option, config_path_option, coroutine, json_option
 from capgate.cli.output import print_json, print_table
 from capgate.cli.policy_view import edit_json, print_edits, print_findings
@@ -56,10 +57,10 @@ def apply(
 
     edits = list(differences(old.sections, new.sections))
     pins = list(changes(old.pins, {server: {} for server in old.pins} | new.pins))
-    if not as_json:
-        print_edits(edits)
-        for change in pins:
-            click.echo(f"{visible(change.tool)}: {change.kind} definition")
+    # With --json too, so that a CI job's log shows what it took away.
+    print_edits(edits, err=as_json)
+    for change in pins:
+        click.echo(f"{visible(change.tool)}: {change.kind} definition", err=as_json)
     differs, version = bool(edits or pins) or not old.version, old.version
     if differs and not dry_run:
         if not yes and sys.stdin.isatty():
@@ -77,7 +78,7 @@ def apply(
         click.echo(f"Version {version} is in force.")
     else:
         click.echo("Nothing was applied." if differs else f"No changes. Version {version} is in force.")
-    if not (differs or as_json) and config.data.get("servers"):
+    if config.data.get("servers") and (not differs or platform.run(_has_older_session(config))):
         message = "`servers` is not a part of the policy. A change there takes effect when the client is restarted."
         click.echo(message, err=True)
     if earlier and version != old.version and configured_endpoint(config) is None:
@@ -110,6 +111,16 @@ async def _old_and_new(config: Config, written: Policy | None, earlier: int) -> 
     async with connect(config) as connection:
         versions = await Versions.read(connection)
         return await versions.get(versions.newest), written or await versions.get(earlier)
+
+
+async def _has_older_session(config: Config) -> bool:
+    """Whether a live session began before the file was last saved, and so may run with other `servers`."""
+    with suppress(NotPermitted, Unavailable):
+        async with connect(config) as connection:
+            listed = (await connection.operator.ListSessions(pb.ListSessionsRequest())).sessions
+        saved = config.path.stat().st_mtime
+        return any(each.state == pb.SESSION_STATE_OPEN and seconds_of(each.started) < saved for each in listed)
+    return False
 
 
 async def put_in_force(config: Config, policy: Policy, comment: str, replaces: int) -> int:

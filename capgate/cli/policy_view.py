@@ -24,13 +24,13 @@ def print_findings(file: YamlFile, findings: Iterable[Finding], err: bool = Fals
         click.secho(finding.describe(file), fg="yellow" if finding.severity == "warning" else None, err=err)
 
 
-def print_edits(edits: Iterable[Edit]) -> None:
+def print_edits(edits: Iterable[Edit], err: bool = False) -> None:
     for edit in edits:
-        click.secho(visible(rule_name(edit.location)), bold=True)
+        click.secho(visible(rule_name(edit.location)), bold=True, err=err)
         for sign, colour, value in (("-", "red", edit.before), ("+", "green", edit.after)):
             if value is not None:
                 for line in block(value) if value and isinstance(value, dict) else [inline(value)]:
-                    click.secho(f"  {sign} {line}", fg=colour)
+                    click.secho(f"  {sign} {line}", fg=colour, err=err)
 
 
 def edit_json(edit: Edit) -> JsonObject:

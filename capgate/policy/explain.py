@@ -35,7 +35,8 @@ async def explain_decision(recording: Recording, stage: Stage, id: str) -> Expla
     """Under the policy and the state of its time."""
     wanted, past = await recording.decision(id), LogReplay(recording.versions, stage)
     if wanted.session:
-        async for record in recording.records(Selection(principal=wanted.principal, until=wanted.time + 1)):
+        selection = Selection(principal=wanted.principal, since=wanted.time - 1, until=wanted.time + 1)
+        async for record in recording.records(selection):
             if isinstance(record, DecisionRecord) and record.id == id:
                 break
             await past.play(record)

@@ -1,17 +1,21 @@
 """Reading the audit log for the policy tools."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 
 from authz.audit import records
-from authz.audit.records import AnyRecord, DecisionRecord
+from authz.audit.records import AnyRecord, DecisionRecord, SessionRecord
 from authz.client import Connection
+from authz.client.wire import seconds_of
 from authz.core.call import Lineage
 from authz.formats.text import quoted
+from authz.policy.model import Limit
 from authz.policy.policy import Policy
 from authz.v1 import operator_pb2 as pb
+from authz.vocabulary import limits
 from authz.vocabulary.errors import NotFound, Refused
 from capgate.operator.records import audit_request
 from capgate.policy.versions import Versions
@@ -63,12 +67,47 @@ class Recording:
             principals.add(response.session.principal)
         # Only a limit per ticket or per context key ties one principal's sessions to another's.
         principal = principals.pop() if len(principals) == 1 else ""
-        if principal:
+        since = None
+        if principal or selection.sessions or selection.since:
             policies += tuple([await self.versions.get(each.version) for each in self.versions.listed])
-            if any(each.shared_scopes - {"principal"} for policy in policies for each in policy.profiles.values()):
+            rules = (rule for policy in policies for each in policy.profiles.values() for rule in each.all_limits)
+            shared = [rule.limit for rule in rules if rule.limit.per != "session"]
+            if any(limit.per != "principal" for limit in shared):
                 principal = ""
-        async for record in self._read(audit_request(_KINDS, until=selection.until, principal=principal)):
+            since = await self._first_needed(selection, principal, shared)
+        async for record in self._read(audit_request(_KINDS, since=since, until=selection.until, principal=principal)):
             yield record
+
+    async def _first_needed(self, selection: Selection, principal: str, shared: list[Limit]) -> float | None:
+        """The time from which to read: the start of each session that is selected or that spent from a `shared` limit.
+
+        None if the whole log is needed.
+        """
+        start = await self._start_of(selection.sessions) if selection.sessions else selection.since
+        if start is None or not all(limit.window for limit in shared):
+            return None
+        if selection.sessions and not shared:
+            return start
+        # An amount may count for a little longer than its window.
+        start -= max((2 * (limit.window or 0) for limit in shared), default=0)
+        active, begun = set[str](), set[str]()
+        request = audit_request(("decision", "session"), since=start, until=selection.until, principal=principal)
+        async for record in self._read(request):
+            active.add(record.session)
+            if isinstance(record, SessionRecord) and record.action == "started" and not record.parent:
+                begun.add(record.session)
+        return min(start, await self._start_of(active - begun - {""}) or start)
+
+    async def _start_of(self, sessions: Iterable[str]) -> float | None:
+        """When the oldest of their delegation trees began. A launcher's clock may be ahead of the log's."""
+        starts = []
+        for id in sessions:
+            with suppress(NotFound):  # A refused token may name a session that was never admitted.
+                while id:
+                    session = (await self._connection.operator.GetSession(pb.GetSessionRequest(session=id))).session
+                    starts.append(seconds_of(session.started) - 2 * limits.CLOCK_LEEWAY_SECONDS)
+                    id = session.parent
+        return max(0, min(starts)) if starts else None
 
     async def _read(self, request: pb.ListAuditRequest) -> AsyncIterator[AnyRecord]:
         async for page in self._connection.operator.ListAudit(request):

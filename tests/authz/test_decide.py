@@ -217,3 +217,20 @@ def test_the_trace_lists_each_check_up_to_the_one_that_failed():
 )
 def test_hazards(sections, found):
     assert len(list(find_hazards(Policy(sections, PINS)))) == found
+
+
+@pytest.mark.parametrize(
+    ("grant", "told"),
+    [
+        ("limits: [{max: 1, per: context.custmer}]", 'exactly one value for the context key "custmer". It has none.'),
+        ("limits: [{max: 1, per: ticket}]", "exactly one ticket. It has 2."),
+        ("approval: {approvers: ['{principal.manager}', 'group:finance']}", "its approvers cannot be named."),
+        ("args: {a: {equals: '{context.customer}'}}", 'Here {context.customer} is ["c1", "c2"].'),
+    ],
+)
+def test_a_denial_says_what_the_session_has_or_lacks(grant, told):
+    assert told in verdict_of(policy_of(grant), {"a": "x"}).cause
+
+
+def test_a_denial_does_not_show_the_values_that_a_placeholder_withholds():
+    assert "c2" not in verdict_of(policy_of("args: {a: {none_of: ['{context.customer}']}}"), {"a": "c1"}).cause

@@ -6,6 +6,7 @@ import pytest
 
 from authz.client.policy import apply_policy
 from authz.client.wire import plain
+from authz.core.approvals import ApprovalRequest, Approver
 from authz.v1 import decision_pb2
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary.errors import Refused
@@ -15,7 +16,7 @@ from capgate.policy.recording import Recording, Selection
 from capgate.policy.replay import replay
 from capgate.policy.staging import Stage
 from capgate.policy.suggest import suggest
-from tests.authz.deciding import from_yaml
+from tests.authz.deciding import NOW, from_yaml, policy_of, scope_of, verdict_of
 from tests.authz.in_process import in_process
 from tests.authz.sample import EXPORT, PINS
 from tests.support.authz import check_request
@@ -134,6 +135,14 @@ async def test_what_ends_an_approval_for_the_session_ends_it_for_good(authz, cha
     assert (await refund(authz, token, 2)).effect == ("allow" if holds else "pending")
 
 
+def test_someone_on_the_list_is_told_that_the_request_is_their_own():
+    ask = verdict_of(policy_of("approval: {approvers: ['group:finance'], not_self: true}"), {}).ask
+    request = ApprovalRequest(id="a-1", ask=ask, scope=scope_of(), root="", kid="", created=NOW, digest="")
+    for groups, told in ((["finance"], "in their own name"), ([], "one of group:finance")):
+        with pytest.raises(Refused, match=told):
+            request.approve(Approver("alice", groups), NOW)
+
+
 async def test_observing_runs_what_the_profile_would_stop_and_the_tools_read_it_back(authz):
     token = await authz.mint("trial", sid="s-1")
     calls = [
@@ -147,6 +156,8 @@ async def test_observing_runs_what_the_profile_would_stop_and_the_tools_read_it_
         # This is what a tool server of the first release must find, or it would not run the call.
         answer = await authz.connection.decisions.Check(check_request(token, tool, arguments))
         assert (answer.effect, answer.reason) == (decision_pb2.EFFECT_ALLOW, decision_pb2.REASON_ALLOWED)
+    listed = await authz.connection.decisions.ListTools(decision_pb2.ListToolsRequest(token=token))
+    assert "web/fetch" in {tool.name for tool in listed.tools}
     records = await authz.audit()
     assert [(each["reason"], each.get("would")) for each in records] == [
         ("observed" if would else "allowed", would) for _, _, would in calls
@@ -167,6 +178,16 @@ async def test_observing_runs_what_the_profile_would_stop_and_the_tools_read_it_
     suggested = (await suggest(recording, stage, Selection())).policy()
     flips = (await replay(recording, stage, suggested, Selection())).flips
     assert {flip.reason for flip in flips} == {"budget_exhausted", "approval_required"}
+
+
+async def test_the_policy_tools_read_from_the_start_of_the_sessions_that_matter(authz):
+    await refund(authz, token := await authz.mint("strict", sid="s-long"), 1)
+    await refund(authz, token, 2)
+    _, last = await authz.audit()
+    recording, _ = await recorded(authz)
+    recording.versions.listed = recording.versions.listed[-1:]  # The sample policy before it has a shared limit.
+    for since, expected in ((last["time"] - 0.001, 3), (last["time"] + 1, 0)):
+        assert len([record async for record in recording.records(Selection(since=since))]) == expected
 
 
 async def test_observing_softens_nothing_but_the_profiles_own_rules(authz):
