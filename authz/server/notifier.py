@@ -72,7 +72,7 @@ class Notifier:
         )
         request = {name: whole[name] for name in _FIELDS}
         event = {"type": "approval.requested", "version": 1, "text": text, "approval": request}
-        for command in filter(None, (self._desktop and desktop_command(text), self._command)):
+        for command in filter(None, (desktop_command(text) if self._desktop else [], self._command)):
             self._thread.submit(self._run, command, text, json.dumps(event))
 
     async def close(self) -> None:
