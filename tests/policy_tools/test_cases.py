@@ -214,3 +214,30 @@ cases:
         tmp_path, "explain", "web/send", '{"to": "c"}', "--profile", "p", "--attributes", '{"team": "x"}'
     )
     assert explained["approvers"] == ["group:x"]
+
+
+def test_cases_approve_for_the_session_and_see_what_is_observed(tmp_path):
+    write_project(
+        tmp_path,
+        with_tools(
+            "web/search: {approval: {reuse: session}}",
+            "  q: {mode: observe, tools: {web/search: {approval: required}}}",
+        ),
+    )
+    (tmp_path / "capgate.test.yaml").write_text("""
+version: 1
+grant: {profile: p}
+cases:
+  - name: for the session
+    steps:
+      - {call: web/search, args: {query: a}, expect: pending}
+      - {approve: bob, for_session: true}
+      - {call: web/search, args: {query: b}, expect: allow, reason: approved}
+      - {reject: bob}
+      - {call: web/search, args: {query: c}, expect: pending}
+  - {name: held, grant: {profile: q}, call: web/search, args: {query: a}, expect: allow, would: pending}
+  - {name: denied, grant: {profile: q}, call: web/search, args: {query: a}, expect: allow, would: deny}
+  - {name: enforced, grant: {profile: q}, call: web/search, args: {query: a}, expect: pending}
+""")
+    for options, passed in (([], [True, True, False, False]), (["--enforce"], [True, False, False, True])):
+        assert [case["passed"] for case in policy_json(tmp_path, "test", *options, status=1)["cases"]] == passed
