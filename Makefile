@@ -46,10 +46,10 @@ stubs: .venv/installed
 	scripts/generate_stubs.sh
 
 # Other people's clients, servers and frameworks. Without them, the tests that need them are skipped.
-peers: tests/node/node_modules/.package-lock.json $(patsubst requirements/%.in,.venv-%/installed,$(wildcard requirements/*.in))
+peers: tests/node/node_modules/.package-lock.json $(patsubst %,.venv-%/installed,frameworks popular-servers released)
 
 # Needs opa and h2load on PATH, and PostgreSQL.
-benchmark: .venv-speed/installed benchmarks/speed/node_modules/.package-lock.json
+benchmark: .venv-speed/installed .venv-mcp-proxy/installed .venv-fastmcp/installed benchmarks/speed/node_modules/.package-lock.json
 	.venv-speed/bin/pip install --quiet --no-deps --editable .
 	.venv-speed/bin/python -m benchmarks.speed $(ARGS)
 

@@ -123,12 +123,18 @@ async def _record_first_use(config: Config, discoveries: list[Discovery]) -> Pin
     for error in (error for found in discoveries for error in found.errors.values()):
         log.warning("%s", error)
     definitions = {name: tools for found in discoveries for name, tools in found.definitions.items()}
+    servers = server_settings(config)
     if discoveries:
         async with editing_pins(config) as pins:
+            earlier = dict(pins)
             for name in sorted(definitions.keys() - pins.keys()):
+                # A newcomer must not take down the servers that already work.
+                if clashes := name_clashes(servers, pinned_tools(earlier | {name: definitions[name]})):
+                    log.warning('Server "%s" is left out. %s', name, clashes[0].message)
+                    continue
                 pins[name] = definitions[name]
                 log.info('Pinned the %d tools of server "%s" on first use.', len(tools_among(pins[name])), name)
-    servers, pins = server_settings(config), read_pins(config)
+    pins = read_pins(config)
     check_names(config, servers, pins)
     _mark_seen(config, servers.keys() & pins.keys())
     return pins

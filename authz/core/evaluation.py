@@ -204,7 +204,8 @@ class Evaluation:
                 if fit is HOLDS:
                     continue
                 if fit is MISFIT or not rule.asks:
-                    hint = check.kind.hint(value, setting) if check.kind.hint else ""
+                    # Of a path that the tool server refused, a hint would tell where it leads.
+                    hint = check.kind.hint(value, setting) if check.kind.hint and not self.call.refusal else ""
                     cause = f"The argument {quoted(name)} must {check.demand}. {hint}".rstrip()
                     cause += _placeholders_in(check.demand, setting.scope)
                     raise self._refuse(rule, check, cause, check.name, value)

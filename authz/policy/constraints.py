@@ -215,7 +215,7 @@ def _path_hint(value: Any, at: Setting) -> str:
         return ""
     if not (places := _places(value, at)) and not at.files:
         return (
-            "It is not under its server's `paths`, so it is read as a name: "
+            "Its server was not started with it under `paths`, so it is read as a name: "
             "one with no leading slash, no backslash, and no empty, . or .. segment."
         )
     if places and places[0].relative is None:

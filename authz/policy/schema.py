@@ -83,6 +83,8 @@ class PinnedDefinition:
             steps, holder = undeclared
             fields = f"only {quoted(list(holder.fields), 300)}" if holder.fields else "nothing"
             advice = f"Leave it out: {'that object' if steps[1:] else 'the tool'} takes {fields}."
+            if holder is self.shape and not holder.fields and holder.is_open:
+                advice = "Its schema declares none. If it does take some, its grant needs `other_args: any`."
             raise Denial(Reason.INVALID_ARGUMENTS, f"The tool has no argument {_name(steps)}. {advice}")
         if not fits:
             raise Denial(Reason.INVALID_ARGUMENTS, f"The arguments miss the tool's schema{self._fault(arguments)}.")

@@ -44,6 +44,12 @@ async def test_a_server_is_pinned_on_first_use_and_never_again(tmp_path):
     assert await pin_new_servers(config) == {}
 
 
+async def test_a_new_server_whose_tool_names_are_taken_is_left_out_and_the_others_stay(tmp_path, caplog):
+    before = await pin_new_servers(write_config(tmp_path, SERVERS, {}))
+    assert await pin_new_servers(write_config(tmp_path, SERVERS | {"twin": {"command": STUB}}, {})) == before
+    assert "`prefix: twin_`" in caplog.text
+
+
 async def test_the_lock_file_is_stable_and_hides_nothing(tmp_path):
     bound = {"type": "object", "properties": {"n": {"type": "integer", "maximum": 2**63 - 1}}}
     redefine(tmp_path, echo={"description": "Café\u202e\U000e0041\u2028", "inputSchema": bound})
