@@ -1,12 +1,18 @@
 """Approving for the session, and `mode: observe`, through a real service in this process."""
 
 import copy
+import sys
+import time
+from types import SimpleNamespace
 
 import pytest
+from prometheus_client import CollectorRegistry
 
 from authz.client.policy import apply_policy
-from authz.client.wire import plain
+from authz.client.wire import plain, timestamp
 from authz.core.approvals import ApprovalRequest, Approver
+from authz.server.metrics import Metrics
+from authz.server.notifier import desktop_command
 from authz.v1 import decision_pb2
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary.errors import Refused
@@ -20,6 +26,8 @@ from tests.authz.deciding import NOW, from_yaml, policy_of, scope_of, verdict_of
 from tests.authz.in_process import in_process
 from tests.authz.sample import EXPORT, PINS
 from tests.support.authz import check_request
+from tests.support.tokens import SigningKey
+from tests.support.waiting import eventually
 
 SECTIONS = from_yaml("""
 profiles:
@@ -133,6 +141,46 @@ async def test_what_ends_an_approval_for_the_session_ends_it_for_good(authz, cha
     holds = change == "another grant"
     assert (await authz.approval(id)).for_session == holds
     assert (await refund(authz, token, 2)).effect == ("allow" if holds else "pending")
+
+
+async def test_an_approval_for_the_session_does_not_outlive_the_key_of_its_request(authz):
+    await approve_for_session(authz, (await refund(authz, await authz.mint("coding", sid="s-1"), 1)).approval)
+    await authz.operator.Revoke(pb.RevokeRequest(target=pb.TARGET_KEY, value=authz.key.kid))
+    authz.key = SigningKey()
+    await authz.trust(authz.key)
+    assert (await refund(authz, await authz.mint("coding", sid="s-1"), 2)).effect == "pending"
+
+
+async def test_pruning_a_request_ends_its_approval_for_the_session(authz):
+    brief = {"billing/refund": {"approval": {"reuse": "session", "expires": "3s"}}}
+    await apply(authz, {"profiles": {"coding": {"tools": brief}}})
+    token = await authz.mint("coding")
+    id = (await approve_for_session(authz, (await refund(authz, token, 1)).approval)).id
+
+    async def has_expired():
+        return (await authz.approval(id)).state == decision_pb2.APPROVAL_STATE_EXPIRED
+
+    await eventually(has_expired)
+    assert (await refund(authz, token, 2)).effect == "allow"
+    await authz.operator.PruneAudit(pb.PruneAuditRequest(before=timestamp(time.time())))
+    assert (await refund(authz, token, 2)).effect == "pending"
+
+
+async def test_the_metric_counts_observed_calls_by_what_enforcing_would_answer(tmp_path):
+    async with in_process(tmp_path, "") as (authz, service):
+        await apply(authz, SECTIONS)
+        registry = CollectorRegistry()
+        Metrics(SimpleNamespace(registry=registry, gauge=lambda *_: None), service)
+        for amount in (5, 500):
+            await refund(authz, await authz.mint("trial"), amount)
+    labels = {"profile": "trial", "tool": "billing/refund", "effect": "deny", "reason": "argument_not_allowed"}
+    assert registry.get_sample_value("capgate_observed_total", labels) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="notify-send is for Linux")
+def test_a_desktop_notification_keeps_markup_and_escapes_as_text():
+    *_, end_of_options, _, body = desktop_command("-u <a href=x>\\074")
+    assert (end_of_options, body) == ("--", "-u &lt;a href=x&gt;\\\\074")
 
 
 def test_someone_on_the_list_is_told_that_the_request_is_their_own():
