@@ -6,7 +6,7 @@ An erased record's hash can no longer be computed, but its seal can, and so a ch
 """
 
 import hashlib
-import secrets
+import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -74,13 +74,13 @@ def append(tx: Transaction, new: Sequence[AnyRecord]) -> None:
     at, rows = Head(*tx.take_chain()), []
     for record in new:
         if not isinstance(record, OperatorRecord):
-            record.salt = secrets.token_hex(16)  # Without it, an erased value could be guessed from the hashes.
+            record.salt = os.urandom(16).hex()  # Without it, an erased value could be guessed from the hashes.
         body = records.encode(record)
         hash = link(at.hash, at.chain, at.seq + 1, body)
         at = Head(at.chain, at.seq + 1, hash, seal_after(at, hash, body))
         rows.append((position_of(at.chain, at.seq), *search_values(record), body.decode(), at.hash, at.seal))
-    tx.insert(_INTO, rows)
-    tx.run("UPDATE audit_chains SET seq = ?, hash = ?, seal = ? WHERE chain = ?", at.seq, at.hash, at.seal, at.chain)
+    move_head = "UPDATE audit_chains SET seq = ?, hash = ?, seal = ? WHERE chain = ?"
+    tx.insert_and_run(_INTO, rows, move_head, at.seq, at.hash, at.seal, at.chain)
 
 
 def read_chains(tx: Transaction) -> dict[int, Chain]:

@@ -126,8 +126,12 @@ def sessions_under_key(tx: Transaction, kid: str, since: float, limit: int) -> l
 
 def read_decisions(tx: Transaction, ids: list[str]) -> tuple[dict[str, DecisionRecord], dict[str, Outcome]]:
     """The decisions of these ids that exist, and the outcomes that were reported."""
+    return decisions_in(tx.rows("SELECT id, kind, result, body FROM audit WHERE id IN ?", ids) if ids else [])
+
+
+def decisions_in(rows: list[Row]) -> tuple[dict[str, DecisionRecord], dict[str, Outcome]]:
     decisions, outcomes = {}, {}
-    for id, kind, result, body in tx.rows("SELECT id, kind, result, body FROM audit WHERE id IN ?", ids) if ids else ():
+    for id, kind, result, body in rows:
         if kind == "decision":
             decisions[id] = cast("DecisionRecord", records.decode(body))
         elif kind == "outcome":

@@ -57,7 +57,7 @@ class Evaluation:
         self.costs: dict[Key, tuple[Decimal, int | None]] = {}
         """What the call spends if it is allowed, with each counter's window."""
         self.marks: list[str] = []
-        self._recalled: dict[str, set[str]] = {}
+        self._recalled: dict[str, list[frozenset[str]]] = {}
         self._work = Work()
         self._readings = Readings(self._work)
 
@@ -244,8 +244,9 @@ class Evaluation:
 
     def _remembers(self, fact: str, digest: str) -> bool:
         if fact not in self._recalled:
-            self._recalled[fact] = set().union(*(self.memory.recall(scope.session, fact) for scope in self.lineage))
-        return digest in self._recalled[fact]
+            sessions = (scope.session for scope in self.lineage)
+            self._recalled[fact] = [each for session in sessions for each in self.memory.digests_of(session, fact)]
+        return any(digest in digests for digests in self._recalled[fact])
 
     def _result_counts(self, when: Condition | None, scope: Scope) -> bool:
         """The call is allowed by now. A condition that fails only keeps its result from vouching for anything."""

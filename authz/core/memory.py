@@ -100,9 +100,6 @@ class Memory:
     def note_typed(self, session: str, digests: Sequence[str]) -> None:
         self._append(session, TYPED, digests, _PAGE_OF_WORDS)
 
-    def recall(self, session: str, fact: str) -> set[str]:
-        return set().union(*self.digests_of(session, fact))
-
     def digests_of(self, session: str, fact: str) -> list[frozenset[str]]:
         """The digests under the fact's own name, and those of each page. Joining the sets would take time."""
         return [frozenset(self.get(session_key(session, fact))), *self._pages(session, fact)]

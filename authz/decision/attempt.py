@@ -70,7 +70,7 @@ def without_tokens(text: str) -> str:
 
 
 def _holds_token(data: bytes, raw_token: str) -> bool:
-    return len(raw_token) >= _SHORTEST_TOKEN and raw_token.encode() in data
+    return len(data) >= len(raw_token) >= _SHORTEST_TOKEN and raw_token.encode() in data
 
 
 def _request_id(given: str) -> str:

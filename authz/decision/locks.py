@@ -35,19 +35,32 @@ def for_session(work: UnitOfWork, scope: Scope, parent: str | None) -> set[str]:
     return {for_tree(root), for_tree(scope.session), *budgets.scopes_of(work.authority.policy, lineage)}
 
 
-def for_batch(work: UnitOfWork, tokens: Tokens, claimed_ids: Collection[str], reports: Iterable[Report]) -> set[str]:
+def for_batch(work: UnitOfWork, tokens: Tokens, claimed_ids: Collection[str], reports: Collection[Report]) -> set[str]:
     """Loads the requests and sessions that it needs into the work. The reports' decisions must be there already."""
-    work.load_requests(claimed_ids)
-    claimed = [work.requests[id].scope for id in claimed_ids if id in work.requests]
-    # An outcome changes its session's memory only if a `seen_in` rule watches the result.
-    decisions = (work.decisions.get(report.id) for report in reports)
-    watching = [decision.session for decision in decisions if decision and decision.watched]
-    parents = [token.parent for token in tokens.signed.values() if token.parent]
-    work.load_sessions([*parents, *watching, *(scope.session for scope in claimed)])
-
-    names = {for_tree(work.sessions[id].root) for id in watching if id in work.sessions}
+    names: set[str] = set()
+    work.load_sessions([token.parent for token in tokens.signed.values() if token.parent])
     for token in tokens.signed.values():
         names |= for_session(work, token.scope, token.parent)
+    if reports:
+        names |= _for_reports(work, reports)
+    if claimed_ids:
+        names |= _for_claims(work, claimed_ids)
+    return names
+
+
+def _for_reports(work: UnitOfWork, reports: Iterable[Report]) -> set[str]:
+    """An outcome changes its session's memory only if a `seen_in` rule watches the result."""
+    decisions = (work.decisions.get(report.id) for report in reports)
+    watching = [decision.session for decision in decisions if decision and decision.watched]
+    work.load_sessions(watching)
+    return {for_tree(work.sessions[id].root) for id in watching if id in work.sessions}
+
+
+def _for_claims(work: UnitOfWork, claimed_ids: Collection[str]) -> set[str]:
+    work.load_requests(claimed_ids)
+    claimed = [work.requests[id].scope for id in claimed_ids if id in work.requests]
+    work.load_sessions(scope.session for scope in claimed)
+    names: set[str] = set()
     for scope in claimed:
         known = work.sessions.get(scope.session)
         names |= for_session(work, scope, known.parent if known else None)

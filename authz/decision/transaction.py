@@ -57,12 +57,9 @@ def _transact(engine: Engine, batch: Sequence[Question]) -> list[Reply]:
 
         # 3. Refresh. The policy, the keys and the revocations are read now, after the calls have arrived, so every
         #    revocation that had returned by then is seen. If the new policy needs other locks, the batch starts again.
-        work.refresh()
-        work.load_decisions(each.id for each in batch)
-        work.load_sessions(token.scope.session for token in tokens.signed.values())
+        work.refresh_and_load((each.id for each in batch), (token.scope.session for token in tokens.signed.values()))
         work.require_locks(locks.for_batch(work, tokens, claimed_ids, reports))
-        work.load_memory(work.locks)
-        work.load_live_requests()
+        work.load_remaining_state()
 
         replies = [_reply(engine, work, tokens, item) for item in items]
         engine.note_key_use(work, {token.kid for token in tokens.signed.values()})

@@ -27,6 +27,7 @@ from authz.store import announcements
 from authz.store import approvals as approval_tables
 from authz.store import sessions as session_tables
 from authz.store.base import Conflict, Transaction
+from authz.store.batch import read_batch
 from authz.token.claims import Scope
 from authz.token.verify import SignedToken, Verifier
 from authz.vocabulary.errors import NotFound
@@ -56,6 +57,7 @@ class UnitOfWork:
         self.refusals: list[str] = []
         """The reasons for which credentials were refused. The metrics count them."""
         self._reload = reload
+        self._sessions_with_state: set[str] = set()
         self._reported_requests: list[str] = []
         self._changed_sessions: dict[str, KnownSession] = {}
         self._changed_runtimes: dict[str, JsonObject] = {}
@@ -73,6 +75,31 @@ class UnitOfWork:
         self.authority = self._reload(self.tx)
         self.now = time.time()
         self.sessions, self.requests = {}, {}
+
+    def refresh_and_load(self, decision_ids: Iterable[str], session_ids: Iterable[str]) -> None:
+        """Like `refresh`, and the same statement loads what a batch of calls needs.
+
+        That is these decisions, and these sessions and those loaded before, with their memory and live requests.
+        """
+        sessions = {*self.sessions, *session_ids}
+        scopes = self.locks.union(scope_of("session", id) for id in sessions)
+        rows = read_batch(self.tx, list(filter(is_id, decision_ids)), sessions, scopes, self.now)
+        if rows.epochs != self.authority.epochs:
+            self.authority = self._reload(self.tx)
+        self.now = time.time()
+        self.decisions, self.outcomes = queries.decisions_in(rows.records)
+        self.sessions = session_tables.sessions_in(rows.sessions)
+        self.memory = session_tables.StoredMemory(self.tx, rows.memory)
+        self.requests = approval_tables.requests_in(rows.live_requests)
+        self._sessions_with_state = sessions
+
+    def load_remaining_state(self) -> None:
+        """Rarely there is any: a parent or a decision may have been committed while the batch waited for its locks."""
+        needed = {id for session in self.sessions.values() for id in (session.scope.session, *session.ancestors)}
+        if not needed <= self._sessions_with_state:
+            self.load_sessions(needed)
+            self.load_memory(self.locks)
+            self.load_live_requests()
 
     def require_locks(self, names: Iterable[str]) -> None:
         if not self.locks.issuperset(names):
@@ -94,7 +121,9 @@ class UnitOfWork:
 
     def load_sessions(self, ids: Iterable[str]) -> None:
         """Loads their ancestors too."""
-        found = session_tables.read_sessions(self.tx, set(ids).difference(self.sessions))
+        if not (missing := set(ids).difference(self.sessions)):
+            return
+        found = session_tables.read_sessions(self.tx, missing)
         self.sessions |= found
         if ancestors := {id for session in found.values() for id in session.ancestors if id not in self.sessions}:
             self.sessions |= session_tables.read_sessions(self.tx, ancestors)

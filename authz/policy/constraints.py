@@ -256,8 +256,9 @@ def _places(value: str, at: Setting) -> list[Place]:
         places = [file_place(value, at.files)]
     elif (as_spelt := identifier_place(value)) is None:
         return []
+    elif (trimmed := spellings.trimmed(value)) == value and "%" not in value:
+        return [as_spelt]
     else:
-        trimmed = spellings.trimmed(value)
         # Doubled and trailing slashes lead nowhere else, and an id may hold an encoded URL.
         decoded = re.sub("/+", "/", unquote(trimmed)).removesuffix("/")
         places = [as_spelt, *map(identifier_place, {trimmed, decoded} - {value})]

@@ -137,6 +137,7 @@ def matches_parts(parts: Sequence[str], text: str) -> bool:
     return True
 
 
+@functools.lru_cache(maxsize=4096)  # Every call is held against each grant that redacts.
 def matches_tool(pattern: str, tool: str) -> bool:
     """`wiki/get_*` or `*/delete_*`, against `server/tool`."""
     halves = zip(pattern.partition("/")[::2], tool.partition("/")[::2], strict=True)

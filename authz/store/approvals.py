@@ -11,7 +11,7 @@ from authz.vocabulary.approval_states import LIVE_STATES, OPEN_STATES, ApprovalS
 
 _decode = msgspec.json.Decoder(ApprovalRequest).decode
 _encode = msgspec.json.Encoder().encode
-_OPEN, _LIVE = (f"state IN {tuple(state.value for state in states)}" for states in (OPEN_STATES, LIVE_STATES))
+_OPEN, LIVE = (f"state IN {tuple(state.value for state in states)}" for states in (OPEN_STATES, LIVE_STATES))
 
 
 class Contents(NamedTuple):
@@ -24,13 +24,13 @@ class Contents(NamedTuple):
 
 
 def read_requests(tx: Transaction, ids: Collection[str]) -> dict[str, ApprovalRequest]:
-    return _by_id(tx.rows("SELECT id, body FROM approvals WHERE id IN ?", list(ids))) if ids else {}
+    return requests_in(tx.rows("SELECT id, body FROM approvals WHERE id IN ?", list(ids))) if ids else {}
 
 
 def read_live(tx: Transaction, roots: Collection[str], now: float) -> dict[str, ApprovalRequest]:
     """What a call in these delegation trees could wait for, spend, or be refused by."""
-    sql = f"SELECT id, body FROM approvals WHERE root IN ? AND expires > ? AND {_LIVE}"
-    return _by_id(tx.rows(sql, list(roots), now)) if roots else {}
+    sql = f"SELECT id, body FROM approvals WHERE root IN ? AND expires > ? AND {LIVE}"
+    return requests_in(tx.rows(sql, list(roots), now)) if roots else {}
 
 
 def read_of_trees(tx: Transaction, roots: Collection[str], unexpired_at: float = 0) -> list[ApprovalRequest]:
@@ -123,5 +123,5 @@ def oldest_waiting(tx: Transaction, now: float) -> float | None:
     return None if created is None else float(created)
 
 
-def _by_id(rows: list[Row]) -> dict[str, ApprovalRequest]:
+def requests_in(rows: list[Row]) -> dict[str, ApprovalRequest]:
     return {id: _decode(body) for id, body in rows}

@@ -33,6 +33,11 @@ class Transaction(ABC):
     def insert(self, into: str, rows: Sequence[Row], on_conflict: str = "") -> None:
         """`INSERT INTO {into} VALUES ... {on_conflict}`, in one round trip. No two rows may share a key."""
 
+    def insert_and_run(self, into: str, rows: Sequence[Row], sql: str, *parameters: Any) -> None:
+        """Both in one round trip. Neither may depend on what the other writes, and there must be some rows."""
+        self.insert(into, rows)
+        self.run(sql, *parameters)
+
     @abstractmethod
     def lock(self, names: Collection[str]) -> None:
         """Holds the names until the end. Call it once, before reading what they guard."""
@@ -76,3 +81,16 @@ class Store(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+
+def with_lists(sql: str, parameters: Sequence[Any], membership: str) -> tuple[str, list[Any]]:
+    """Puts the engine's own test of `membership` in place of each `IN ?`.
+
+    The usual list has one value, and becomes `= ?`. That spares SQLite a temporary table, and PostgreSQL a new plan.
+    """
+    values = list(parameters)
+    for index, value in enumerate(parameters):
+        if type(value) is list:
+            sql = sql.replace("IN ?", "= ?" if len(value) == 1 else membership, 1)
+            values[index] = value[0] if len(value) == 1 else value
+    return sql, values

@@ -2,8 +2,12 @@
 
 READ COMMITTED, with advisory locks taken in sorted order: a statement after the locks sees all that their last
 holder committed.
+
+Statements are merged to save round trips, and never pipelined: the server's idle time-out, which frees the locks of a
+paused replica, does not run in the middle of a pipeline.
 """
 
+import functools
 import hashlib
 import logging
 import re
@@ -17,14 +21,15 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from authz.store import schema
-from authz.store.base import Conflict, Row, Store, Transaction
+from authz.store.base import Conflict, Row, Store, Transaction, with_lists
 from authz.vocabulary import limits
 from authz.vocabulary.errors import ConfigError, Unavailable
 
 # The pool warns of every failed attempt to connect. We report the cause once, to the caller.
 logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
 
-_MAX_PARAMETERS = 65_535
+_ROWS_PER_INSERT = 2000
+"""A statement takes at most 65,535 parameters."""
 _POOL: dict[str, Any] = {
     "min_size": 0,
     "max_size": 16,
@@ -61,8 +66,11 @@ _END_STALLED = f"""
 class PostgresTransaction(Transaction):
     locks_rows = True
 
-    def __init__(self, connection: psycopg.Connection[Row]) -> None:
+    def __init__(self, connection: psycopg.Connection[Row], writes: bool) -> None:
         self.connection = connection
+        self._cursor = psycopg.RawCursor(connection)  # One for all statements, since it keeps its type adapters.
+        self._must_begin = writes
+        """BEGIN waits for the first statement, so that it can travel with the locks."""
 
     def rows(self, sql: str, *parameters: Any) -> list[Row]:
         return self._execute(sql, parameters).fetchall()
@@ -71,17 +79,16 @@ class PostgresTransaction(Transaction):
         return self._execute(sql, parameters).rowcount
 
     def insert(self, into: str, rows: Sequence[Row], on_conflict: str = "") -> None:
-        # One statement, not a pipeline: the server's idle time-out does not run in the middle of a pipeline.
-        if not rows:
-            return
-        per_statement, one_row = _MAX_PARAMETERS // len(rows[0]), f"({', '.join('?' * len(rows[0]))})"
-        for start in range(0, len(rows), per_statement):
-            some = rows[start : start + per_statement]
-            sql = f"INSERT INTO {into} VALUES {', '.join([one_row] * len(some))} {on_conflict}"
-            self._execute(sql, [value for row in some for value in row], prepare=None if len(some) < 4 else False)
+        for start in range(0, len(rows), _ROWS_PER_INSERT):
+            self._insert(f"INSERT INTO {into}", (), rows[start : start + _ROWS_PER_INSERT], on_conflict)
+
+    def insert_and_run(self, into: str, rows: Sequence[Row], sql: str, *parameters: Any) -> None:
+        self._insert(f"WITH other AS ({sql}) INSERT INTO {into}", parameters, rows[:_ROWS_PER_INSERT])
+        self.insert(into, rows[_ROWS_PER_INSERT:])
 
     def copy(self, into: str, rows: Iterable[Row]) -> None:
         """Any number of rows, in constant memory."""
+        self._begin()
         with self.connection.cursor().copy(f"COPY {into} FROM STDIN") as copy:
             for row in rows:
                 copy.write_row(row)
@@ -95,7 +102,9 @@ class PostgresTransaction(Transaction):
     def lock(self, names: Collection[str]) -> None:
         keys = {int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True) for name in names}
         if keys:
-            self.rows("SELECT pg_advisory_xact_lock(key) FROM unnest(?::bigint[]) AS key", sorted(keys))
+            # Statements that share a message take no parameters. These are integers of our own making.
+            listed = ",".join(map(str, sorted(keys)))
+            self._begin(f"SELECT pg_advisory_xact_lock(key) FROM unnest('{{{listed}}}'::bigint[]) AS key")
 
     def take_chain(self) -> Row:
         sql = "SELECT chain, seq, hash, seal FROM audit_chains ORDER BY chain LIMIT 1 FOR UPDATE SKIP LOCKED"
@@ -104,9 +113,20 @@ class PostgresTransaction(Transaction):
             raise Conflict("Every audit chain is being written to. Try again.")
         return free[0]
 
+    def _begin(self, then: str = "") -> None:
+        sql, self._must_begin = f"BEGIN; {then}" if self._must_begin else then, False
+        if sql:
+            self._cursor.execute(sql, prepare=False)
+
+    def _insert(self, start: str, parameters: Sequence[Any], rows: Sequence[Row], on_conflict: str = "") -> None:
+        values = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * len(rows))
+        all_parameters = [*parameters, *(value for row in rows for value in row)]
+        self._execute(f"{start} VALUES {values} {on_conflict}", all_parameters, None if len(rows) < 4 else False)
+
     def _execute(self, sql: str, parameters: Sequence[Any], prepare: bool | None = None) -> psycopg.Cursor[Row]:
-        native = sql.replace("IN ?", "= ANY(?)").replace("?", "%s")
-        return self.connection.execute(native, parameters, prepare=prepare)
+        self._begin()
+        sql, values = with_lists(sql, parameters, "= ANY(?)")
+        return self._cursor.execute(_numbered(sql), values, prepare=prepare)
 
 
 class PostgresStore(Store):
@@ -140,10 +160,9 @@ class PostgresStore(Store):
     @contextmanager
     def write(self) -> Iterator[PostgresTransaction]:
         with self._connection() as connection:
-            connection.execute("BEGIN", prepare=False)
-            yield PostgresTransaction(connection)
+            yield PostgresTransaction(connection, writes=True)
             try:
-                connection.execute("COMMIT", prepare=False)
+                connection.commit()
             except errors.IdleInTransactionSessionTimeout:
                 raise  # Certainly rolled back, so it may be tried again.
             except psycopg.Error as error:
@@ -152,7 +171,7 @@ class PostgresStore(Store):
     @contextmanager
     def read(self) -> Iterator[Transaction]:
         with self._connection() as connection:
-            yield PostgresTransaction(connection)
+            yield PostgresTransaction(connection, writes=False)
 
     def close(self) -> None:
         self.pool.close()
@@ -229,6 +248,12 @@ def _may_pass(error: psycopg.Error, connection: psycopg.Connection[Row]) -> bool
 def _is_of_no_more_use(connection: psycopg.Connection[Row], error: psycopg.Error) -> bool:
     """Its server has restarted, or has stopped being the primary."""
     return connection.broken or isinstance(error, errors.ReadOnlySqlTransaction)
+
+
+@functools.lru_cache(maxsize=256)
+def _numbered(sql: str) -> str:
+    first, *rest = sql.split("?")
+    return first + "".join(f"${number}{text}" for number, text in enumerate(rest, 1))
 
 
 def _in_dialect(statement: str) -> str:

@@ -41,7 +41,7 @@ class StoredMemory(dict[Key, Any]):
         return super().get(key, default)
 
 
-def session_of(body: str) -> KnownSession:
+def _decoded_session(body: str) -> KnownSession:
     """Every call reads its session's row, and one with 1,000 tools is slow to decode and to compare with a token."""
     if (session := _decoded.get(body)) is None:
         session = _decode(body)
@@ -52,7 +52,7 @@ def session_of(body: str) -> KnownSession:
 
 
 def read_sessions(tx: Transaction, ids: Collection[str]) -> dict[str, KnownSession]:
-    return _by_id(tx.rows("SELECT id, body FROM sessions WHERE id IN ?", list(ids))) if ids else {}
+    return sessions_in(tx.rows("SELECT id, body FROM sessions WHERE id IN ?", list(ids))) if ids else {}
 
 
 def newest_sessions(tx: Transaction, filters: Mapping[RevocationTarget, str]) -> Iterator[KnownSession]:
@@ -63,7 +63,9 @@ def newest_sessions(tx: Transaction, filters: Mapping[RevocationTarget, str]) ->
 def find_trees(tx: Transaction, target: RevocationTarget, value: str, since: float) -> dict[str, KnownSession]:
     """Every session of each delegation tree in which one matches, the newest first."""
     roots = f"SELECT root FROM sessions WHERE {_MATCHING[target]} AND began >= ?"
-    return _by_id(tx.rows(f"SELECT id, body FROM sessions WHERE root IN ({roots}) ORDER BY began DESC", value, since))
+    return sessions_in(
+        tx.rows(f"SELECT id, body FROM sessions WHERE root IN ({roots}) ORDER BY began DESC", value, since)
+    )
 
 
 def read_runtimes(tx: Transaction, ids: Collection[str]) -> dict[str, str | None]:
@@ -112,7 +114,7 @@ def unrecorded_trees(tx: Transaction, began_before: float) -> list[str]:
 
 def blank_trees(tx: Transaction, roots: Collection[str], now: float) -> None:
     """Leaves of each session only that it has ended. Were it deleted, one of its tokens could start it anew."""
-    sessions = _by_id(tx.rows("SELECT id, body FROM sessions WHERE root IN ?", list(roots)))
+    sessions = sessions_in(tx.rows("SELECT id, body FROM sessions WHERE root IN ?", list(roots)))
     for id, session in sessions.items():
         issuer, started = session.scope.issuer, session.scope.started
         scope = Scope(session=id, issuer=issuer, principal="", profile="", tickets=(), tools=(), started=started)
@@ -128,8 +130,8 @@ def forget_details(tx: Transaction, ids: Collection[str]) -> None:
     tx.run("DELETE FROM memory WHERE scope IN ?", [scope_of(kind, id) for id in ids for kind in _SCOPES_OF_A_SESSION])
 
 
-def _by_id(rows: list[Row]) -> dict[str, KnownSession]:
-    return {id: session_of(body) for id, body in rows}
+def sessions_in(rows: list[Row]) -> dict[str, KnownSession]:
+    return {id: _decoded_session(body) for id, body in rows}
 
 
 def _by_key(rows: Iterable[Row]) -> dict[Key, Any]:

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from authz.store import schema
-from authz.store.base import Row, Store, Transaction
+from authz.store.base import Row, Store, Transaction, with_lists
 from authz.system.sqlitefile import Emptied, Locked, Replaced, SqliteFile, enter_wal_mode
 from authz.vocabulary import limits
 from authz.vocabulary.errors import ConfigError, Unavailable
@@ -41,17 +41,8 @@ class SqliteTransaction(Transaction):
         return self.rows("SELECT chain, seq, hash, seal FROM audit_chains WHERE chain = 0")[0]
 
     def _execute(self, sql: str, parameters: Sequence[Any]) -> sqlite3.Cursor:
-        values = []
-        for value in parameters:
-            if type(value) is not list:
-                values.append(value)
-            elif len(value) == 1:  # The usual case, which spares SQLite a temporary table.
-                sql = sql.replace("IN ?", "= ?", 1)
-                values.append(value[0])
-            else:
-                sql = sql.replace("IN ?", "IN (SELECT value FROM json_each(?))", 1)
-                values.append(msgspec.json.encode(value).decode())
-        return self._connection.execute(sql, values)
+        sql, values = with_lists(sql, parameters, "IN (SELECT value FROM json_each(?))")
+        return self._connection.execute(sql, [_json(each) if type(each) is list else each for each in values])
 
 
 class SqliteStore(Store):
@@ -147,6 +138,10 @@ class SqliteStore(Store):
         if isinstance(error, Replaced):
             advice = "Every call is denied. End the sessions and services that use it, and then start them again."
         return Unavailable(f"The store {self.path} cannot be {action}: {error}. {advice}")
+
+
+def _json(values: list[Any]) -> str:
+    return msgspec.json.encode(values).decode()
 
 
 @functools.cache

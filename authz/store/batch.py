@@ -1,0 +1,36 @@
+"""All that a batch of calls reads under its locks, in one statement. On PostgreSQL that saves four round trips."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from authz.store.approvals import LIVE
+from authz.store.authority import Epochs
+from authz.store.base import Row, Transaction
+
+_SQL = f"""
+    SELECT 0, policy, keys, revocations, '' FROM epochs
+    UNION ALL SELECT 1, id, kind, result, body FROM audit WHERE id IN ?
+    UNION ALL SELECT 2, id, body, '', '' FROM sessions WHERE id IN ?
+    UNION ALL SELECT 3, scope, name, value, '' FROM memory WHERE scope IN ?
+    UNION ALL SELECT 4, id, body, '', '' FROM approvals WHERE root IN ? AND expires > ? AND {LIVE}
+"""
+_COLUMNS = (3, 4, 2, 3, 2)
+"""How many of each part's columns are its own. The rest are padding."""
+
+
+class BatchRows(NamedTuple):
+    epochs: Epochs
+    records: list[Row]
+    sessions: list[Row]
+    memory: list[Row]
+    live_requests: list[Row]
+
+
+def read_batch(
+    tx: Transaction, record_ids: Collection[str], sessions: Collection[str], scopes: Collection[str], now: float
+) -> BatchRows:
+    """The requests are those of the delegation trees whose roots are among `sessions`."""
+    parts: list[list[Row]] = [[] for _ in _COLUMNS]
+    for row in tx.rows(_SQL, list(record_ids), list(sessions), list(scopes), list(sessions), now):
+        parts[row[0]].append(row[1 : 1 + _COLUMNS[row[0]]])
+    return BatchRows(Epochs(*parts[0][0]), *parts[1:])
