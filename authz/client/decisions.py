@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from authz.client.connection import RECONNECT_SECONDS, RETRY_PAUSE_SECONDS, Connection, Replica
 from authz.client.queue_limit import QueueLimit
-from authz.client.stream import Request, Stream, settle
+from authz.client.stream import Request, Stream, is_large, send_alone, settle
 from authz.client.wire import EFFECTS, OUTCOMES, REASONS
 from authz.v1 import decision_pb2 as pb
 from authz.vocabulary import limits
@@ -97,7 +97,10 @@ class DecisionClient:
         patience = _PATIENCE_SECONDS if untried > 1 else self._connection.endpoint.timeout
         while True:
             replica, future = self._connection.next_replica(), loop.create_future()
-            self._stream_to(replica).send(request, size, future)
+            if is_large(request):
+                send_alone(replica, request, future)
+            else:
+                self._stream_to(replica).send(request, size, future)
             timer = loop.call_later(min(patience, deadline - loop.time()), settle, future, _LATE)
             try:
                 answer = await future

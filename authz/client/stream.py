@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from itertools import chain
-from typing import Any
+from typing import Any, TypeGuard
 
 import grpc
 
@@ -15,8 +15,28 @@ from authz.vocabulary.errors import CapgateError, Unavailable
 
 Request = pb.CheckRequest | pb.ReportOutcomeRequest
 
+_LARGE_ARGUMENTS_BYTES = 64 * limits.KIB
 _UNANSWERED_MESSAGES = 2
 """One is being committed, and one waits at the server. More would only make the batches smaller."""
+
+
+def is_large(request: Request) -> TypeGuard[pb.CheckRequest]:
+    """A large check travels alone, since the calls on a stream are answered in order and would wait for it."""
+    return isinstance(request, pb.CheckRequest) and len(request.arguments_json) > _LARGE_ARGUMENTS_BYTES
+
+
+def send_alone(replica: Replica, request: pb.CheckRequest, answer: asyncio.Future[Any]) -> None:
+    """Like `Stream.send`, by a call of its own, which is cancelled once nothing waits for it."""
+    call = DecisionServiceStub(replica.channel()).Check(request)
+
+    async def wait() -> None:
+        try:
+            settle(answer, await call)
+        except grpc.aio.AioRpcError as failure:
+            settle(answer, translate(failure, replica))
+
+    replica.track(wait())
+    answer.add_done_callback(lambda _: call.cancel())
 
 
 class Stream:

@@ -55,7 +55,8 @@ def dump(value: Any) -> bytes:
 def digest(value: Any) -> str:
     """SHA-256, in hex, of the canonical form. Raises ValueError for NaN, infinity or a lone surrogate."""
     try:
-        canonical = rfc8785.dumps(value)
+        # Python writes a string as the RFC does, and over ten times as fast as the library.
+        canonical = _encoder.encode(value).encode() if type(value) is str else rfc8785.dumps(value)
     except rfc8785.IntegerDomainError:
         # Real schemas have bounds such as 2^63 - 1. The RFC takes every number as a double.
         canonical = rfc8785.dumps(json.loads(dump(value), parse_int=float))
@@ -64,7 +65,10 @@ def digest(value: Any) -> str:
 
 def _count_values(data: bytes) -> int:
     """Before parsing, since millions of them would keep every other call waiting."""
-    outside_strings = b"".join(data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if (at_least := unescaped.count(b'"') // 4) > limits.ARGUMENT_VALUES:  # A value and its key have four quotes.
+        return at_least
+    outside_strings = b"".join(unescaped.split(b'"')[::2])
     return sum(map(outside_strings.count, b",[{"))
 
 

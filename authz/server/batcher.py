@@ -4,14 +4,17 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from authz.client.queue_limit import QueueLimit
+from authz.client.stream import is_large
 from authz.decision.caller import Caller
 from authz.decision.engine import Engine
 from authz.decision.transaction import decide_batch
 from authz.decision.values import Question, Receipt, Reply, no_decision
 from authz.server.messages import WireRequest, question_of
+from authz.server.pacing import Pacer
 from authz.v1 import decision_pb2 as pb
 from authz.vocabulary import limits
 
@@ -20,6 +23,7 @@ Observer = Callable[[Sequence[WireRequest], Sequence[Reply], int, int], None]
 
 _TURNS_TO_ACCEPT_A_CALL = 24
 _UNARY_CALLS_PER_BATCH = 32
+_SIGNATURE_CHARACTERS = 86
 
 
 class _Waiting(NamedTuple):
@@ -33,6 +37,7 @@ class Batcher:
         self.queue_limit = QueueLimit()
         self.observers: list[Observer] = []
         self._engine = engine
+        self._pacer = Pacer()
         self._queue: asyncio.Queue[_Waiting] = asyncio.Queue()
         self._threads = ThreadPoolExecutor(engine.store.writers, "batch")
         self._workers = [asyncio.create_task(self._commit_batches()) for _ in range(engine.store.writers)]
@@ -40,11 +45,15 @@ class Batcher:
     async def submit(self, requests: Sequence[WireRequest], caller: Caller, is_unary: bool = False) -> list[Reply]:
         """Gives a reply to each request, in order, after the commit. What finds no room in the queue is refused."""
         arrived = time.time_ns()
-        costs = [(getattr(request, "token", ""), request.ByteSize()) for request in requests]
+        costs = [(_sender_of(request), request.ByteSize()) for request in requests]
         admitted = [index for index, cost in enumerate(costs) if self.queue_limit.enter(*cost)]
+        # A message on a stream is never held back, since it may carry the calls of many sessions.
+        is_paced = is_unary and admitted and is_large(requests[0])
         try:
-            questions = [question_of(requests[index], caller) for index in admitted]
-            decided = dict(zip(admitted, await self._enqueue(questions, is_unary), strict=True))
+            self._pacer.note_calls(sender for sender, _ in costs)
+            async with self._pacer.turn(costs[0][0]) if is_paced else nullcontext():
+                questions = [question_of(requests[index], caller) for index in admitted]
+                decided = dict(zip(admitted, await self._enqueue(questions, is_unary), strict=True))
         finally:
             for index in admitted:
                 self.queue_limit.leave(*costs[index])
@@ -103,6 +112,11 @@ class Batcher:
             if not self._queue.empty():
                 return
             await asyncio.sleep(0)
+
+
+def _sender_of(request: WireRequest) -> str:
+    """The end of its token, which is the signature. A whole token may take 64 KiB, and is slow to hash."""
+    return request.token[-_SIGNATURE_CHARACTERS:] if isinstance(request, pb.CheckRequest) else ""
 
 
 def _overloaded(request: WireRequest) -> Reply:
