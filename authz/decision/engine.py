@@ -51,9 +51,9 @@ class Engine:
         """Writes the work's changes and commits them when the block ends. After an exception, nothing is kept."""
         try:
             with self.store.write() as tx:
-                work = UnitOfWork(tx, self.authority, self._reload, self.verifier)
+                work = UnitOfWork(tx, self.authority, self._reload, self.verifier, self.announced_events)
                 yield work
-                work.flush(self.announced_events)
+                work.flush()
         except Unavailable as error:
             self.has_failed_to_write |= not isinstance(error, Conflict)
             raise

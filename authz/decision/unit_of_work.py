@@ -39,7 +39,12 @@ class UnitOfWork:
     """Before writing, call `lock` and then `refresh`. Use what was read earlier only to choose the locks."""
 
     def __init__(
-        self, tx: Transaction, authority: Authority, reload: Callable[[Transaction], Authority], verifier: Verifier
+        self,
+        tx: Transaction,
+        authority: Authority,
+        reload: Callable[[Transaction], Authority],
+        verifier: Verifier,
+        announced_events: Collection[announcements.Event] = (),
     ) -> None:
         self.tx = tx
         self.authority = authority
@@ -57,6 +62,7 @@ class UnitOfWork:
         self.refusals: list[str] = []
         """The reasons for which credentials were refused. The metrics count them."""
         self._reload = reload
+        self._announced_events = announced_events
         self._sessions_with_state: set[str] = set()
         self._reported_requests: list[str] = []
         self._changed_sessions: dict[str, KnownSession] = {}
@@ -221,7 +227,7 @@ class UnitOfWork:
             OperatorRecord(**self._about(None), action=action, actor=caller.actor, detail=detail, **fields)
         )
 
-    def flush(self, announced_events: Collection[announcements.Event]) -> None:
+    def flush(self) -> None:
         """Writes every change, with one statement for each table. The engine then commits."""
         if self._changed_sessions:
             session_tables.put_sessions(self.tx, self._changed_sessions.values())
@@ -231,7 +237,8 @@ class UnitOfWork:
             session_tables.put_memory(self.tx, self._changed_memory)
         if self.changed_requests:
             approval_tables.put_requests(self.tx, self.changed_requests.values(), self.new_contents)
-            announcements.add(self.tx, (self.changed_requests[each.id] for each in self.new_contents), announced_events)
+            opened = (self.changed_requests[each.id] for each in self.new_contents)
+            announcements.add(self.tx, opened, self._announced_events)
             announcements.note_changes(self.tx, self.changed_requests.values())
         for approval in self._reported_requests:
             announcements.settle_at(self.tx, approval, self.now)
