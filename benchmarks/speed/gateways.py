@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks.speed.http_client import HttpClient
+from benchmarks.speed.http_client import CallFailed, HttpClient
 from tests.support.authz import running_authz
 from tests.support.programs import ROOT, free_port
 from tests.tool_server.harness import write_config
@@ -35,7 +35,7 @@ class Gateway:
         """Each in a session of its own, in which it has made one call."""
         clients = [HttpClient(self.port, token) for token in (self.tokens or [""] * count)[:count]]
         for client in clients:
-            await (await client.open()).call()
+            await _first_call(client)
             client.close()
         for client in clients:
             await client.connect()  # Only now, since a server may close a connection that is idle for five seconds.
@@ -81,6 +81,15 @@ def mcp_proxy(folder: Path) -> Any:
 def fastmcp_proxy(folder: Path) -> Any:
     port = free_port()
     return _running(folder, port, [_installed("fastmcp", "python"), _SERVERS / "fastmcp_proxy.py", port, *TRIVIAL])
+
+
+async def _first_call(client: HttpClient) -> None:
+    """It is not timed, and may meet an authz that is still loading a large policy."""
+    for _ in range(5):
+        with suppress(CallFailed):
+            await (await client.open()).call()
+            return
+    await (await client.open()).call()
 
 
 def _installed(environment: str, program: str) -> Path:

@@ -33,9 +33,12 @@ class HttpClient:
 
     async def open(self) -> Self:
         """Connects, and does the handshake."""
+        self._head, self._session = self._head.partition("MCP-Protocol-Version")[0], ""
         await self.connect()
         hello = {"protocolVersion": REVISION, "capabilities": {}, "clientInfo": {"name": "benchmark", "version": "1"}}
         await self.exchange(self._request(id=next(self._ids), method="initialize", params=hello))
+        if not self._session:
+            raise CallFailed("The handshake opened no session.")
         self._head += f"MCP-Protocol-Version: {REVISION}\r\nMcp-Session-Id: {self._session}\r\n"
         await self.exchange(self._request(method="notifications/initialized"))
         return self

@@ -1,5 +1,7 @@
 """How many bytes of requests and of unread answers one session, and all together, may keep in memory."""
 
+import asyncio
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,6 +13,7 @@ SESSION_ANSWER_BYTES = 64 * limits.MIB
 PROCESS_ANSWER_BYTES = 256 * limits.MIB
 SMALL_BYTES = 64 * limits.KIB
 """The process always has room for this much, so that large calls cannot crowd out ordinary ones."""
+_LARGE_BYTES_PER_SECOND = 2 * limits.MIB
 
 
 class OverBudget(Exception):
@@ -44,3 +47,17 @@ class Budget:
         self._used += size
         if self._process:
             self._process._add(size)
+
+
+class Pace:
+    """Spaces out a session's large calls, since checking one holds up the tool server and authz for everyone."""
+
+    def __init__(self) -> None:
+        self._turn = asyncio.Lock()
+        self._next = 0.0
+
+    async def wait(self, size: int) -> None:
+        if size > SMALL_BYTES:
+            async with self._turn:
+                await asyncio.sleep(self._next - time.monotonic())
+                self._next = time.monotonic() + size / _LARGE_BYTES_PER_SECOND

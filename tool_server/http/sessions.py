@@ -22,7 +22,7 @@ from tool_server.front import Front
 from tool_server.granted_tools import GrantedTools
 from tool_server.http import budgets
 from tool_server.http.bearers import Bearer
-from tool_server.http.budgets import Budget
+from tool_server.http.budgets import Budget, Pace
 from tool_server.http.settings import HttpSettings
 from tool_server.http.transfer import BODY_BYTES, Transfer
 from tool_server.service import ToolService
@@ -72,6 +72,7 @@ class HttpSession:
         )
         self.requests = Budget(budgets.SESSION_REQUEST_BYTES, requests)
         self.answers = Budget(budgets.SESSION_ANSWER_BYTES, answers)
+        self.pace = Pace()
         self.running: set[RunningCall] = set()
         self.known_tokens: list[str] = []
         self.newest = Bearer("", 0)

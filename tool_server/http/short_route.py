@@ -71,6 +71,7 @@ class ShortRoute:
     async def _ask_guard(self, caller: AgentClient) -> Decision:
         call = self._call
         on_progress = self._report_progress if "progressToken" in call.meta else None
+        await self._session.pace.wait(len(self._transfer.body))
         with call_span(call.name, call.meta) as span:
             answer = await self._session.toolbox.answer(caller, call.name, call.arguments, on_progress)
             if answer.result.get("isError"):
