@@ -3,9 +3,12 @@
 import asyncio
 import contextlib
 import socket
+from functools import partial
 
 import click
 
+from authz.client.embedded import connect
+from authz.client.settings import configured_endpoint
 from authz.config.file import Config
 from authz.formats.text import visible
 from authz.system import platform
@@ -14,8 +17,8 @@ from authz.v1 import operator_pb2 as pb
 from authz.vocabulary.errors import ConfigError, NotPermitted
 from capgate.cli.options import config_option
 from capgate.console.access import ROLES
-from capgate.console.authz_link import AuthzLink
 from capgate.console.one_time_link import HOST, OneTimeLink
+from capgate.operator.approving import see_through
 
 _LAST_SECONDS = 10
 """A decision that is on its way when Ctrl-C comes still gets its answer."""
@@ -35,11 +38,12 @@ def console(config: Config, port: int) -> None:
 
 
 async def _serve(config: Config, listener: socket.socket) -> None:
-    async with AuthzLink(config) as authz:
-        caller = await (await authz.connection()).operator.GetCaller(pb.GetCallerRequest())
+    async with connect(config) as authz:
+        caller = await authz.operator.GetCaller(pb.GetCallerRequest())
         if caller.role not in ROLES:
             raise NotPermitted(f"This certificate is a {caller.role}'s. Use an approver's, an auditor's or an admin's.")
-        gate = OneTimeLink(authz, caller, listener.getsockname()[1])
+        run_call = None if configured_endpoint(config) else partial(see_through, config, authz)
+        gate = OneTimeLink(authz, caller, listener.getsockname()[1], run_call)
         async with serving(gate.app(), listener, grace_seconds=_LAST_SECONDS):
             # The link is not handed to a browser: other users can read a process's arguments.
             click.echo(f"The console acts as {visible(caller.name)} ({caller.role}). This link works once:", err=True)

@@ -19,11 +19,11 @@ async def console(config: Config, listen: str | None) -> None:
 
     It never runs a tool: `capgate serve tools` runs the deferred calls that are approved.
     """
+    from authz.client.embedded import connect
     from authz.config.listener import Listener
     from authz.identity.provider import IdentityProvider
     from authz.identity.settings import identity_settings
     from authz.telemetry.settings import telemetry
-    from capgate.console.authz_link import AuthzLink
     from capgate.console.serving import serve
     from capgate.console.settings import console_settings
 
@@ -32,6 +32,5 @@ async def console(config: Config, listen: str | None) -> None:
     listener, stop = Listener.open(config, "console", settings, listen), asyncio.Event()
     platform.on_stop_signal(lambda _: stop.set())
     with listener.socket, telemetry(config, "capgate-console") as observing:
-        async with AuthzLink(config) as authz:
-            await authz.connection()  # A fault in the config of embedded authz stops the command here.
+        async with connect(config) as authz:
             await serve(authz, provider, settings, listener, observing, stop)

@@ -13,8 +13,7 @@ from starlette.types import ASGIApp
 
 from authz.vocabulary.errors import CapgateError, ConfigError, NotFound, NotPermitted, Refused
 from capgate.console.access import Gate, Page, for_visitors, protected
-from capgate.console.approval_pages import ApprovalPages
-from capgate.console.authz_link import AuthzLink
+from capgate.console.approval_pages import ApprovalPages, RunCall
 from capgate.console.oversight_pages import OversightPages
 from capgate.console.rendering import Link, Renderer, path_and_query, static_files
 
@@ -22,10 +21,10 @@ _STATUSES = {NotFound: 404, NotPermitted: 403, Refused: 409, ConfigError: 400}
 
 
 def console_app(
-    gate: Gate, renderer: Renderer, open_routes: Sequence[Route] = (), runs_calls_with: AuthzLink | None = None
+    gate: Gate, renderer: Renderer, open_routes: Sequence[Route] = (), run_call: RunCall | None = None
 ) -> ASGIApp:
-    """With `runs_calls_with`, approving a deferred call also runs it. That is for `capgate console`, when embedded."""
-    approvals, oversight = ApprovalPages(renderer, runs_calls_with), OversightPages(renderer)
+    """With `run_call`, approving a deferred call also runs it. That is for `capgate console`, when embedded."""
+    approvals, oversight = ApprovalPages(renderer, run_call), OversightPages(renderer)
 
     def route(path: str, page: Page, method: str = "GET") -> Route:
         return Route(gate.prefix + path, for_visitors(gate, page), methods=[method], name=page.__name__)

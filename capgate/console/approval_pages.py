@@ -1,5 +1,6 @@
 """The inbox, and the page on which a request is decided."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from starlette.exceptions import HTTPException
@@ -14,11 +15,13 @@ from authz.vocabulary import limits
 from authz.vocabulary.approval_states import ApprovalState
 from authz.vocabulary.errors import NotFound, Refused
 from capgate.console.access import Visitor
-from capgate.console.authz_link import AuthzLink
 from capgate.console.rendering import Renderer
 from capgate.operator import approving
 from capgate.operator.edits import edits_in
 from capgate.operator.summaries import summaries
+
+RunCall = Callable[[str], Awaitable[approving.ApprovalResult]]
+"""Runs the approved deferred call of the request with this id."""
 
 _RECENT_REQUESTS = 20
 _WAITING = pb.ListApprovalsRequest(states=[APPROVAL_STATES.to_wire[ApprovalState.PENDING]])
@@ -30,8 +33,8 @@ _RECENTLY_DECIDED = pb.ListApprovalsRequest(
 
 
 class ApprovalPages:
-    def __init__(self, renderer: Renderer, runs_calls_with: AuthzLink | None) -> None:
-        self._renderer, self._runs_calls_with = renderer, runs_calls_with
+    def __init__(self, renderer: Renderer, run_call: RunCall | None) -> None:
+        self._renderer, self._run_call = renderer, run_call
 
     async def inbox(self, request: Request, me: Visitor) -> Response:
         waiting = plain(await me.operator.ListApprovals(_WAITING))["approvals"]
@@ -57,7 +60,7 @@ class ApprovalPages:
             "approval",
             **shown._asdict(),
             edits=list(edits_in(shown.approval["arguments"])),
-            may_run=bool(self._runs_calls_with) and approving.waits_to_run(shown.approval),
+            may_run=bool(self._run_call) and approving.waits_to_run(shown.approval),
             has_decided=has_decided,
             up_next=await _up_next(me, shown.approval) if has_decided else [],
         )
@@ -73,15 +76,15 @@ class ApprovalPages:
                     await self._run(id)
             elif action == "reject":
                 await approving.reject(me.operator, id, form.get("reason", ""))
-            elif action == "run" and self._runs_calls_with:
+            elif action == "run" and self._run_call:
                 await self._run(id)
             else:
                 raise HTTPException(400)
         return self._renderer.redirect("approvals", id, decided=1)
 
     async def _run(self, id: str) -> None:
-        if authz := self._runs_calls_with:
-            result = await approving.see_through(authz.config, await authz.connection(), id)
+        if self._run_call:
+            result = await self._run_call(id)
             if result.text and not result.succeeded:
                 raise Refused(result.text)
 

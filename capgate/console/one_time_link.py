@@ -8,10 +8,11 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Mount, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from authz.client import Connection
 from authz.v1 import operator_pb2 as pb
 from capgate.console.access import Visitor, is_same, protected
 from capgate.console.app import console_app
-from capgate.console.authz_link import AuthzLink
+from capgate.console.approval_pages import RunCall
 from capgate.console.rendering import Renderer, static_files
 
 HOST = "127.0.0.1"
@@ -20,8 +21,8 @@ _START_AGAIN = "Run `capgate console` again, and open the link that it prints."
 
 
 class OneTimeLink:
-    def __init__(self, authz: AuthzLink, caller: pb.GetCallerResponse, port: int) -> None:
-        self._authz, self._caller = authz, caller
+    def __init__(self, authz: Connection, caller: pb.GetCallerResponse, port: int, run_call: RunCall | None) -> None:
+        self._authz, self._caller, self._run_call = authz, caller, run_call
         # A browser sends a cookie to every port of a host. Under a secret path, it sends it to no other program.
         self.prefix = f"/{secrets.token_urlsafe(12)}"
         self._csrf, self._cookie = secrets.token_urlsafe(32), secrets.token_urlsafe(32)
@@ -33,8 +34,7 @@ class OneTimeLink:
 
     def app(self) -> ASGIApp:
         """Only a request that names the secret path reaches the console's routes, whose every page holds that path."""
-        runs_calls_with = self._authz if self._authz.is_embedded else None
-        inside = console_app(self, Renderer(self.prefix, remembers_home=True), runs_calls_with=runs_calls_with)
+        inside = console_app(self, Renderer(self.prefix, remembers_home=True), run_call=self._run_call)
         routes = [
             Route("/enter", self._enter),
             Mount("/static", static_files()),
@@ -56,7 +56,7 @@ class OneTimeLink:
     async def admit(self, request: Request) -> Visitor | Response:
         if not is_same(request.cookies.get(_COOKIE, ""), self._cookie):
             return self._turn_away(request, "This browser has not opened the console's link.")
-        return Visitor((await self._authz.connection()).operator, self._caller, self._csrf)
+        return Visitor(self._authz.operator, self._caller, self._csrf)
 
     async def _enter(self, request: Request) -> Response:
         is_right = is_same(request.query_params.get("code", ""), self._code)

@@ -11,6 +11,7 @@ from opentelemetry import trace
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from authz.client import Connection
 from authz.config.listener import Listener
 from authz.identity.provider import IdentityProvider
 from authz.system.asgi import serving
@@ -18,7 +19,6 @@ from authz.telemetry.settings import Telemetry
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary import limits
 from authz.vocabulary.errors import CapgateError, NotPermitted
-from capgate.console.authz_link import AuthzLink
 from capgate.console.settings import ConsoleSettings
 from capgate.console.sign_in import SignIn
 
@@ -32,7 +32,7 @@ _PROBE_SECONDS = 2
 
 
 async def serve(
-    authz: AuthzLink,
+    authz: Connection,
     provider: IdentityProvider,
     settings: ConsoleSettings,
     listener: Listener,
@@ -62,9 +62,9 @@ async def serve(
         log.info("draining")
 
 
-async def _answers(authz: AuthzLink) -> bool:
+async def _answers(authz: Connection) -> bool:
     try:
-        await (await authz.connection()).operator.GetCaller(pb.GetCallerRequest(), timeout=_PROBE_SECONDS)
+        await authz.operator.GetCaller(pb.GetCallerRequest(), timeout=_PROBE_SECONDS)
     except CapgateError as error:
         return isinstance(error, NotPermitted)  # The console's certificate need open no call by itself.
     return True

@@ -13,13 +13,13 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
+from authz.client import Connection
 from authz.identity.provider import IdentityProvider
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary import limits
 from authz.vocabulary.errors import CapgateError, NotPermitted, Unavailable
 from capgate.console.access import Visitor, check_csrf, read_form
 from capgate.console.app import console_app
-from capgate.console.authz_link import AuthzLink
 from capgate.console.code_flow import Attempt, CodeFlow
 from capgate.console.cookies import SealedCookies
 from capgate.console.rendering import Link, Renderer, path_and_query
@@ -42,7 +42,7 @@ _NO_GROUPS = (
 
 class SignIn:
     def __init__(
-        self, authz: AuthzLink, provider: IdentityProvider, settings: ConsoleSettings, hosts: list[str]
+        self, authz: Connection, provider: IdentityProvider, settings: ConsoleSettings, hosts: list[str]
     ) -> None:
         url = urlsplit(settings.url)
         self.prefix, self._origin = url.path, f"{url.scheme}://{url.netloc}"
@@ -71,7 +71,7 @@ class SignIn:
     async def admit(self, request: Request) -> Visitor | Response:
         if (session := self._cookies.read(request, _SESSION)) is None:
             return await self._ask_to_sign_in(request)
-        operator = (await self._authz.connection()).operator_for(session["token"])
+        operator = self._authz.operator_for(session["token"])
         try:
             caller = await operator.GetCaller(pb.GetCallerRequest())
         except NotPermitted as error:
@@ -153,7 +153,7 @@ class SignIn:
         address = request.client.host if request.client else ""
         refusal = pb.RecordRefusalRequest(reason="sign_in_refused", detail=why, client=self._client_id, address=address)
         with suppress(CapgateError):
-            await (await self._authz.connection()).operator.RecordRefusal(refusal)
+            await self._authz.operator.RecordRefusal(refusal)
 
     def _refused(self, request: Request, status: int, why: str, destination: str) -> Response:
         heading = "Sign-in is unavailable" if status == 503 else "You are not signed in"

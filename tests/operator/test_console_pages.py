@@ -289,7 +289,12 @@ async def test_embedded_authz_is_started_again_and_an_open_page_sees_its_request
         authz.kill()
         id = await ask(session, "add_ticket_note", ticket_id="T-100", note="Soon gone.")
 
-        await page.goto(f"{page.url}approvals/{id}")
+        address = f"{page.url}approvals/{id}"
+
+        async def is_back():
+            return (await page.goto(address)).ok
+
+        await eventually(is_back)
 
         await expect(page.locator("#state")).to_contain_text("It expired")
         await expect(page.locator("main button")).to_have_count(0)
