@@ -34,7 +34,8 @@ def login(config: Config, server: str, no_browser: bool, scopes: tuple[str, ...]
     """Log in to a server that has `oauth`. Sessions that are running use the new login at once."""
     platform.run(log_in(config, server, not no_browser, scopes))
     if server not in read_pins(config):
-        click.echo(f"Next, review its tools with `capgate pin {server}`.")
+        click.echo("If `init` added this server, run `capgate init --from FILE --add` next, to draft its grants.")
+        click.echo(f"If you added it by hand, review its tools with `capgate pin {server}`.")
 
 
 @click.command()

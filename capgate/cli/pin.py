@@ -57,6 +57,7 @@ def pin(config: Config, target: str, yes: bool, as_json: bool) -> None:
         click.echo("Nothing was recorded. Once you have read the differences, run this again with --yes.", err=True)
     if record:
         platform.run(_apply(config))
+        _advise(config, differences, pinned)
     is_left_open = not record and not all(change.is_optional for change in differences)
     sys.exit(1 if found.errors or is_left_open else 0)
 
@@ -111,6 +112,13 @@ def _show(differences: list[PinChange], found: Discovery, faults: dict[str, str]
         )
     for error in found.errors.values():
         click.echo(str(error), err=True)
+
+
+def _advise(config: Config, recorded: list[PinChange], before: Pins) -> None:
+    from capgate.setup.repinning import grant_advice
+
+    for line in grant_advice(config, recorded, before, read_pins(config)):
+        click.echo(line, err=True)
 
 
 def _confirmed() -> bool:

@@ -14,6 +14,7 @@ from capgate.setup.dialects import object_at
 from capgate.setup.entries import Server
 from capgate.setup.inserting import with_lines
 from capgate.setup.writing import require_absent
+from capgate.yamltext import inline
 from tool_server.lockfile import read_pins
 from tool_server.settings import server_settings
 
@@ -83,6 +84,10 @@ class Destination:
         additions: list[tuple[tuple[str, ...], list[str]]] = [
             (("servers",), drafting.server_lines([each for each in servers if each.name not in self.servers]))
         ]
+        for server in servers:
+            written = self.servers.get(server.name)
+            if written and "prefix" in server.settings and "prefix" not in written:
+                additions.append((("servers", server.name), [f"prefix: {inline(server.settings['prefix'])}"]))
         for name, members in profiles.items():
             if name not in self.profiles:
                 additions.append((("profiles",), ["", *drafting.profile_lines(name, members)]))

@@ -8,6 +8,7 @@ from authz.formats.text import visible
 from authz.formats.tools import GET_PROMPT, READ_RESOURCE, is_reserved
 from capgate.setup.denied_files import path_constraints
 from capgate.setup.entries import Server
+from capgate.setup.harmless import hides_its_arguments
 from capgate.setup.paths import path_arguments
 from capgate.setup.treatment import Treatment, grantable, is_deferred_only, may_reuse_approval, treatment
 from capgate.yamltext import inline, string_literal
@@ -33,6 +34,8 @@ _HEADER = f"""\
 # - Any other call waits {APPROVAL_WAIT_SECONDS} seconds for you to approve it, in `capgate approvals watch`.
 #   Where its grant has `reuse: session`, you can approve that tool for the rest of the session.
 # - Delete the tools that you do not need, and narrow the rest with `args:`. Then run `capgate policy check`.
+# - An edit takes effect when you restart the client. `capgate policy apply` puts changed rules in force at once,
+#   but not a change under `servers:`.
 
 version: 1
 """
@@ -99,7 +102,10 @@ def _grant(server: Server, name: str) -> Iterator[str]:
         why = "only a list" if reserved else "read-only, by the server's own claim"
         yield from [f"{tool}:{'' if bounds else ' {}'}    # {why}", *bounds]
     else:
-        yield from _why_it_asks(treated, _RESERVED_BOUNDS.get(name) if reserved else None, denied)
+        sample = _RESERVED_BOUNDS.get(name, {}) if reserved else _sample_bounds(treated, definition)
+        yield from _why_it_asks(treated, sample, denied)
+        if not reserved and hides_its_arguments(definition["inputSchema"]):
+            bounds = ["  other_args: any"]  # Without this, every call that has an argument is refused.
         yield from [f"{tool}:", *bounds]
         terms = ["deferred: true" if is_deferred_only(definition) else f"wait: {APPROVAL_WAIT_SECONDS}s"]
         if may_reuse_approval(server, name):
@@ -119,15 +125,22 @@ def _about(definition: JsonObject) -> Iterator[str]:
         yield f"# Likely paths: {', '.join(map(inline, arguments))}"
 
 
-def _why_it_asks(treated: Treatment, sample: JsonObject | None, denied: JsonObject) -> Iterator[str]:
+def _sample_bounds(treated: Treatment, definition: JsonObject) -> JsonObject:
+    """An argument that holds paths in its fields is bounded by those fields."""
+    optional = {"optional": True} if treated.only_if_given else {}
+    paths = path_arguments(definition)
+    return {
+        name: _SAMPLE_BOUNDS.get(kind_of(name), {"pattern": "REGEX"}) | optional
+        for argument in treated.unbounded
+        for name in [path for path in paths if path.startswith(f"{argument}.")] or [argument]
+    }
+
+
+def _why_it_asks(treated: Treatment, sample: JsonObject, denied: JsonObject) -> Iterator[str]:
     if treated.why:
         yield f"# It asks because {visible(treated.why)}."
     if treated.unbounded:
-        optional = {"optional": True} if treated.only_if_given else {}
-        bounds = sample or {
-            name: _SAMPLE_BOUNDS.get(kind_of(name), {"pattern": "REGEX"}) | optional for name in treated.unbounded
-        }
-        bounds = {name: denied.get(name, {}) | bounds.get(name, {}) for name in denied | bounds}
+        bounds = {name: denied.get(name, {}) | sample.get(name, {}) for name in denied | sample}
         replaced = "the lines below its name" if denied else "`approval`"
         yield f"# To bound it instead, fill in these two lines and put them in place of {replaced}:"
         yield f"#   args: {inline(bounds)}"

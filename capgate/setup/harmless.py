@@ -28,6 +28,11 @@ def has_plain_fields(schema: JsonObject) -> bool:
     return isinstance(schema.get("properties", {}), dict) and not any(key in schema for key in _ADDS_FIELDS)
 
 
+def hides_its_arguments(schema: JsonObject) -> bool:
+    """Whether it neither lists any field nor rules fields out. A server's faulty schema library leaves it so."""
+    return "properties" not in schema and schema.get("additionalProperties") is not False and has_plain_fields(schema)
+
+
 def open_arguments(definition: JsonObject, bounded: Collection[str]) -> dict[str, str]:
     """Each argument that is neither harmless nor bounded, with what it takes."""
     root = definition["inputSchema"]

@@ -77,7 +77,7 @@ class Importer:
         waits = destination.servers[known].get("oauth") or known not in destination.pins
         if known == twin and waits and known not in destination.granted():
             # An earlier import wrote it down, and it has since been logged in to or mended.
-            return replace(server, name=known, settings=destination.servers[known], work_folder=None)
+            return replace(server, name=known, settings=dict(destination.servers[known]), work_folder=None)
         advice = "" if twin else " If this is another server, rename it in the client's file."
         return Server(name, problem=f"The config has it already, as {quoted(known)}.{advice}", is_unwanted=True)
 
@@ -121,12 +121,15 @@ class Importer:
         destination = self._destination
         fresh = [server for server in started if server.name not in destination.servers]
         taken = destination.tool_names()
+        # A server that waited for its login is in the config already, but its tools are seen only now.
+        unnamed = [each for each in started if each.name not in destination.pins and "prefix" not in each.settings]
+        renamable = [server for server in started if server in fresh or server in unnamed]
         for server in started:
-            if server not in fresh:
+            if server not in renamable:
                 # A definition that someone has reviewed is never replaced unseen.
                 server.tools = destination.pins.get(server.name, server.tools)
                 taken.update(shown_names(server))
-        prefix_clashes(fresh, taken)
+        prefix_clashes(renamable, taken)
         for server in fresh:
             if paths := found_paths(server):
                 server.settings["paths"] = paths

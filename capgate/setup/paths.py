@@ -5,12 +5,15 @@ from typing import Any
 
 from authz.formats.ijson import JsonObject
 from authz.formats.tools import is_about_a_remote_store, tools_among
+from capgate.setup.dialects import value_at
 from capgate.setup.entries import Server
 from tool_server.files.kinds import ArgumentKind, kind_of, words_of
 
 _PATH_FORMATS = ("path", "file-path", "directory-path")
 _ENDS_OF_A_MOVE = {"source", "destination"}
 _MAY_BE_REMOTE = {"repo", "repository"}
+# A schema may refer to itself, so the search through it is bounded.
+_DEEPEST, _MOST_BRANCHES = 5, 8
 _SECRET_FILES = [
     *(f"**/{name}" for name in (".env", ".env.*", ".netrc", ".npmrc", ".pypirc", ".git-credentials", "*.pem")),
     *(f"**/{folder}/**" for folder in (".ssh", ".aws", ".gnupg", ".kube")),
@@ -18,19 +21,38 @@ _SECRET_FILES = [
 
 
 def path_arguments(definition: JsonObject) -> list[str]:
-    # `source` and `destination` could be anything, unless the tool is about files.
-    is_about_files = any(kind_of(word) is ArgumentKind.PATH for word in words_of(definition["name"]))
-    return [
-        name
-        for name, schema in _properties(definition).items()
-        if _may_be_text(schema)
+    """A field of an argument that is an object, or a list of objects, is named `argument.field`."""
+    is_about_files = _names_files(definition["name"])
+    found = []
+    for name, schema in _properties(definition).items():
+        fields = _fields(schema, definition["inputSchema"])
+        if not fields and _is_path(name, schema, is_about_files):
+            found.append(name)
+        holds_files = is_about_files or _names_files(name)
+        found += [
+            f"{name}.{field}"
+            for field, inner in fields.items()
+            # Elsewhere a nested `path` is as likely to be a place in a JSON document or a URL.
+            if _is_path(field, inner, holds_files) and (holds_files or field != "path")
+        ]
+    return found
+
+
+def _names_files(name: str) -> bool:
+    return any(kind_of(word) is ArgumentKind.PATH for word in words_of(name))
+
+
+def _is_path(name: str, schema: Any, is_about_files: bool) -> bool:
+    return (
+        _may_be_text(schema)
         and name not in _MAY_BE_REMOTE
         and (
             kind_of(name) in (ArgumentKind.PATH, ArgumentKind.WORKPLACE)
+            # `source` and `destination` could be anything, unless the tool is about files.
             or (is_about_files and name in _ENDS_OF_A_MOVE)
             or schema.get("format") in _PATH_FORMATS
         )
-    ]
+    )
 
 
 def found_paths(server: Server) -> JsonObject | None:
@@ -39,7 +61,7 @@ def found_paths(server: Server) -> JsonObject | None:
         return None
     tools = tools_among(server.tools).values()
     # `paths` makes a value absolute, which would garble a path inside a repository on GitHub or a bucket.
-    remote = {name for tool in tools if is_about_a_remote_store(_properties(tool)) for name in path_arguments(tool)}
+    remote = {name for tool in tools if is_about_a_remote_store(_all_names(tool)) for name in path_arguments(tool)}
     arguments = dict.fromkeys(name for tool in tools for name in path_arguments(tool) if name not in remote)
     entries = [
         _path_entry(name, [tool for tool in tools if name in path_arguments(tool)], arguments) for name in arguments
@@ -55,21 +77,44 @@ def declared_paths(server: Server, definition: JsonObject) -> list[str]:
     """The arguments of this tool that are listed under its server's `paths`."""
     entries = server.settings.get("paths", {}).get("args", ())
     names = (entry["name"] if isinstance(entry, dict) else entry for entry in entries)
-    return [name for name in names if name in _properties(definition)]
+    own = {*_properties(definition), *path_arguments(definition)}
+    return [name for name in names if name in own]
 
 
 def _path_entry(name: str, tools: list[JsonObject], declared: Container[str]) -> JsonObject | str:
     """A tool works in a folder such as `repo_path`, which is never empty, and its other paths start there."""
-    if kind_of(name) is ArgumentKind.WORKPLACE:
+    if kind_of(name.rpartition(".")[2]) is ArgumentKind.WORKPLACE:
         return {"name": name, "folders": True}
     shared = set.intersection(*(set(path_arguments(tool)) for tool in tools))
-    bases = [each for each in shared if each in declared and kind_of(each) is ArgumentKind.WORKPLACE]
+    bases = [
+        each for each in shared if each in declared and "." not in each and kind_of(each) is ArgumentKind.WORKPLACE
+    ]
     return {"name": name, "relative_to": bases[0]} if len(bases) == 1 else name
 
 
 def _properties(definition: JsonObject) -> JsonObject:
     properties = definition["inputSchema"].get("properties")
     return properties if isinstance(properties, dict) else {}
+
+
+def _all_names(definition: JsonObject) -> list[str]:
+    """Those of its arguments, and of their fields."""
+    root = definition["inputSchema"]
+    return [each for name, schema in _properties(definition).items() for each in (name, *_fields(schema, root))]
+
+
+def _fields(schema: Any, root: JsonObject, depth: int = _DEEPEST) -> JsonObject:
+    """The fields of an object, seen through lists, unions and references."""
+    if not isinstance(schema, dict) or depth == 0:
+        return {}
+    if isinstance(schema.get("properties"), dict):
+        return dict(schema["properties"])
+    inner = [schema.get("items")]
+    if isinstance(reference := schema.get("$ref"), str):
+        inner.append(value_at(root, tuple(reference.split("/")[1:])))
+    if isinstance(branches := schema.get("anyOf") or schema.get("oneOf"), list):
+        inner += branches[:_MOST_BRANCHES]
+    return {name: field for each in inner for name, field in _fields(each, root, depth - 1).items()}
 
 
 def _may_be_text(schema: Any) -> bool:

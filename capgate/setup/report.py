@@ -49,7 +49,9 @@ def table_rows(imported: Imported) -> list[list[Any]]:
 
 def remarks(imported: Imported) -> Iterator[str]:
     for server in imported.servers:
-        if server.problem:
+        if server.needs_login:
+            yield from f"{server.name} is in the config, with no grants yet: {server.problem}".split("\n")
+        elif server.problem:
             yield from f"Left out {server.name}: {server.problem}".split("\n")
         if server.ignored and (server.needs_login or not server.problem):
             yield f"Not carried over from {server.name}: {', '.join(map(quoted, server.ignored))}."
@@ -65,8 +67,7 @@ def remarks(imported: Imported) -> Iterator[str]:
 
 
 def next_steps(imported: Imported, client: ClientFile, destination: Destination) -> Iterator[str]:
-    # The commands are typed days later, in a terminal that is in some other folder.
-    named = f"--config {shlex.quote(str(destination.path.absolute()))}"
+    named = _config_flag(destination)
     steps = [[f"Review {destination.path}."]]
     if imported.entries:
         steps.append([f"Keep a copy of {client.path}, edit it as below, and restart the client."])
@@ -93,11 +94,21 @@ def next_steps(imported: Imported, client: ClientFile, destination: Destination)
     yield from ["", _undo(imported, client, destination)]
 
 
+def _config_flag(destination: Destination) -> str:
+    """The commands are typed days later, in a terminal that is in some other folder."""
+    return f"--config {shlex.quote(str(destination.path.absolute()))}"
+
+
 def _undo(imported: Imported, client: ClientFile, destination: Destination) -> str:
-    start = f"To undo this, put your copy of {client.path} back, and"
+    added = [each for each in imported.servers if each.needs_login or not each.problem]
+    logouts = [
+        f"run `capgate logout {each.name} {_config_flag(destination)}`, "
+        for each in added
+        if each.settings.get("oauth")
+    ]
+    start = f"To undo this, {''.join(logouts)}put your copy of {client.path} back, and"
     if destination.exists:
-        added = ", ".join(each.name for each in imported.servers if each.needs_login or not each.problem)
-        return f"{start} delete from {destination.path} what was added for {added}."
+        return f"{start} delete from {destination.path} what was added for {', '.join(each.name for each in added)}."
     folder = destination.path.parent
     text = f"{start} delete {destination.path}, {destination.lock_path} and {folder / '.capgate'}."
     if any(server.work_folder for server in imported.servers):

@@ -17,6 +17,8 @@ def is_harmless(text: str) -> bool:
     """A file that exists, or ordinary words and small numbers: a flag, a package, a path, a bare URL."""
     if os.path.isabs(text) and os.path.exists(text):  # noqa: PTH110, PTH117 - these never raise
         return "${" not in text
+    if text == ":memory:":  # SQLite and DuckDB take this in place of a file.
+        return True
     words = _BETWEEN_WORDS.split(url["rest"] if (url := _URL.fullmatch(text)) else text)
     return all(len(word) <= _LONGEST_WORD and _WORD.fullmatch(word) for word in words)
 

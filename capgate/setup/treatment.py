@@ -7,7 +7,7 @@ from authz.formats.schemas import schema_fault
 from authz.formats.text import quoted, visible
 from authz.formats.tools import DEFERRED_ONLY, GET_PROMPT, INSTRUCTIONS, READ_RESOURCE, is_reserved
 from capgate.setup.entries import Server
-from capgate.setup.harmless import has_plain_fields, open_arguments
+from capgate.setup.harmless import has_plain_fields, hides_its_arguments, open_arguments
 from capgate.setup.paths import declared_paths, path_arguments
 from capgate.setup.switches import first_source
 from tool_server.files.kinds import words_of
@@ -49,6 +49,8 @@ def treatment(server: Server, name: str) -> Treatment:
         return Treatment("approval", f"of {source}")
     if is_reserved(name, definition):
         return _RESERVED.get(name, Treatment("allowed"))
+    if hides_its_arguments(definition["inputSchema"]):
+        return Treatment("approval", "its schema lists no arguments, so it may take any")
     if not claims_read_only(definition) or is_deferred_only(definition):
         return Treatment("approval")
     return _of_read_only(server, definition)
@@ -72,7 +74,7 @@ def _of_read_only(server: Server, definition: JsonObject) -> Treatment:
     if not has_plain_fields(schema):
         return Treatment("approval", "its schema does not list its arguments plainly")
     required = schema["required"] if isinstance(schema.get("required"), list) else []
-    paths = path_arguments(definition)
+    paths = {part for name in path_arguments(definition) for part in (name, name.partition(".")[0])}
     # A "read-only" tool may save its output where an optional path says, so the roots are no bound for such a path.
     declared = declared_paths(server, definition)
     bounded = [name for name in declared if name in required and _OF_AN_OUTPUT.isdisjoint(words_of(name))]

@@ -84,6 +84,7 @@ def test_what_is_harmless_stays_readable(imported):
         "-y",
         "@upstash/context7-mcp@1.0.2",
         "--port=8080",
+        ":memory:",
         "C:\\Users\\Ann Lee",
         "https://wiki.example:8443/v1/mcp",
     ]

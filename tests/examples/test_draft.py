@@ -15,6 +15,7 @@ from tests.examples.support import decision_of
 from tests.examples.test_import import STUB, write_json
 from tests.support.cli import CAPGATE, capgate, capgate_json
 from tests.support.programs import ROOT, node_package, program
+from tests.tool_server.stub_server import NAMES
 
 SECRET = "hidden-otter"
 PYTHON_SERVER = {"command": sys.executable, "args": [str(ROOT / "tests/tool_server/files_server.py")]}
@@ -237,3 +238,55 @@ def test_resources_and_prompts_get_the_same_caution_and_what_is_lost_is_named(tm
     cases = [{"name": "draft", "steps": steps}]
     write_json(tmp_path / "capgate.test.yaml", {"version": 1, "grant": {"profile": "desktop"}, "cases": cases})
     capgate(tmp_path, "policy", "test")
+
+
+def import_stub(folder, tools):
+    write_json(folder / "work/tools.json", dict.fromkeys(NAMES) | tools)
+    write_json(folder / "mcp.json", {"mcpServers": {"db": STUB | {"cwd": str(folder / "work")}}})
+    capgate(folder, "init", "--from", "mcp.json")
+
+
+def taking(**properties):
+    return {"inputSchema": {"type": "object", "properties": properties}}
+
+
+async def test_nested_paths_are_bounded_and_a_schema_without_properties_asks(tmp_path):
+    def list_of(field):
+        return {"type": "array", "items": taking(**{field: {"type": "string"}})["inputSchema"]}
+
+    read_only = {"annotations": {"readOnlyHint": True}}
+    referring = taking(files={"anyOf": [{"$ref": "#/$defs/Files"}, {"type": "null"}]})
+    referring["inputSchema"]["$defs"] = {"Files": list_of("path")}
+    tools = {
+        "read": taking(files=list_of("file_path")) | read_only,
+        "edit": referring,
+        "patch": taking(operations=list_of("path")),
+        "bare": {"inputSchema": {"type": "object"}} | read_only,
+        "closed": {"inputSchema": {"type": "object", "additionalProperties": False}} | read_only,
+    }
+    import_stub(tmp_path, tools)
+    config = tmp_path / "capgate.yaml"
+    assert set(Config(config).data["servers"]["db"]["paths"]["args"]) == {"files.file_path", "files.path"}
+    assert grants_in(tmp_path)["desktop"]["db/closed"] == {}
+    config.write_text(config.read_text().replace("wait: 45s", "expires: 1h"))
+    calls = [
+        ("read", {"files": [{"file_path": "a.txt"}]}, ASKS),
+        ("read", {"files": [{"file_path": "a.txt"}, {"file_path": "../b.txt"}]}, DENIED),
+        ("edit", {"files": [{"path": ".env"}]}, DENIED),
+        ("bare", {"value": 1}, ASKS),
+    ]
+    async with client_in(tmp_path) as client:
+        for tool, arguments, expected in calls:
+            assert decision_of(await client.call_tool(tool, arguments)) == expected
+
+
+def test_pin_says_what_a_renamed_tool_means_for_the_grants(tmp_path):
+    import_stub(tmp_path, {"query": taking(), "unwanted": taking()})
+    config = tmp_path / "capgate.yaml"
+    config.write_text(config.read_text().partition("      db/unwanted:")[0])
+    write_json(tmp_path / "work/tools.json", dict.fromkeys(NAMES) | {"run_query": taking(), "unwanted": taking()})
+    said = capgate(tmp_path, "pin", "--yes").stderr
+    assert "Rename or delete them: db/query (profile desktop)." in said
+    assert "have no grant: db/run_query." in said
+    config.write_text(config.read_text() + said.split("\n\n")[1])
+    assert grants_in(tmp_path)["desktop"]["db/run_query"] == {"approval": {"wait": "45s", "reuse": "session"}}

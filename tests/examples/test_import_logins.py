@@ -8,7 +8,7 @@ import httpx2
 import pytest
 
 from authz.config.file import Config
-from tests.examples.test_import import write_json
+from tests.examples.test_import import STUB, write_json
 from tests.support.cli import CAPGATE, capgate, capgate_json
 from tests.support.oidc import running_provider
 from tests.tool_server.test_logins import account_server, log_in
@@ -41,6 +41,20 @@ async def test_a_script_is_told_the_commands_that_finish_the_import(tmp_path, pr
     log_in(tmp_path, provider)
     [entry] = capgate_json(tmp_path, "init", "--from", "mcp.json", "--add")["entries"]
     assert entry["replaces"] == ["tracker"]
+    assert_is_guarded(tmp_path)
+
+
+async def test_a_server_whose_tool_clashes_gets_its_prefix_after_the_login(tmp_path, provider, url):
+    write_json(tmp_path / "work/tools.json", {"whoami": {"title": "Who"}})
+    servers = {"db": STUB | {"cwd": str(tmp_path / "work")}, "tracker": {"url": url}}
+    write_json(tmp_path / "mcp.json", {"mcpServers": servers})
+    done = capgate(tmp_path, "init", "--from", "mcp.json")
+    assert "tracker is in the config, with no grants yet" in done.stderr
+    assert "capgate logout tracker" in done.stdout
+    log_in(tmp_path, provider)
+    capgate(tmp_path, "init", "--from", "mcp.json", "--add")
+    written = Config(tmp_path / "capgate.yaml").data["servers"]
+    assert [each.get("prefix") for each in written.values()] == [None, "tracker_"]
     assert_is_guarded(tmp_path)
 
 
