@@ -8,6 +8,7 @@ import click
 
 from authz.formats.ijson import JsonObject
 from authz.vocabulary.errors import CapgateError
+from benchmarks.agentdojo_replay.runs import runs
 from capgate.cli.options import coroutine, json_option
 from capgate.cli.output import print_json, print_table
 
@@ -29,20 +30,23 @@ _COLUMNS = {
 
 @click.command()
 @click.option("--suite", "suites", multiple=True, type=click.Choice(SUITES), help="Default: all four.")
+@click.option("--run", "chosen", multiple=True, type=click.Choice(list(runs())), help="Default: all.")
+@click.option("--suites-version", default="v1.2.2", show_default=True, help="AgentDojo's version of its suites.")
 @click.option("--seed", default=1, help="For the attacker's changed values.")
 @json_option
 @coroutine
-async def main(suites: tuple[str, ...], seed: int, as_json: bool) -> None:
+async def main(suites: tuple[str, ...], chosen: tuple[str, ...], suites_version: str, seed: int, as_json: bool) -> None:
     """Replay AgentDojo through authz. Exits 1 if an outside attacker gets through, or a task is blocked."""
-    from benchmarks.agentdojo_replay.measure import SUITES_VERSION, measure
+    from benchmarks.agentdojo_replay.measure import measure
 
+    wanted = [run for name, run in runs(seed).items() if name in chosen or not chosen]
     by_run: dict[str, list[Result]] = defaultdict(list)
-    async for result in measure(dict.fromkeys(suites or SUITES), seed):
+    async for result in measure(suites_version, dict.fromkeys(suites or SUITES), wanted):
         click.echo(f"{result.suite}: {result.run.name}", err=True)
         by_run[result.run.name].append(result)
     report = [_summary(results) for results in by_run.values()]
     if as_json:
-        print_json({"version": 1, "suites_version": SUITES_VERSION, "seed": seed, "runs": report})
+        print_json({"version": 1, "suites_version": suites_version, "seed": seed, "runs": report})
     else:
         _print(report)
     if failed := [run["name"] for run in report if run["holds"] is False]:
@@ -79,12 +83,13 @@ def _print(report: list[JsonObject]) -> None:
         click.echo()
         print_table((heading, *_COLUMNS), ([name, *map(row.get, _COLUMNS.values())] for name, row in rows.items()))
 
-    runs = {run["name"]: run for run in report}
+    by_name = {run["name"]: run for run in report}
     click.echo("A replay of ground-truth calls, under policies written for these suites. No model takes part.")
-    table("run", runs)
-    table("Capgate, by suite", runs["Capgate"]["suites"])
-    click.echo()
-    print_table(("task that needed approval", "for"), runs["Capgate"]["asked"].items())
+    table("run", by_name)
+    if capgate := by_name.get("Capgate"):
+        table("Capgate, by suite", capgate["suites"])
+        click.echo()
+        print_table(("task that needed approval", "for"), capgate["asked"].items())
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 """The policies to compare, all enforced by the real authz service, and a session's path through it."""
 
 import json
-from collections.abc import Callable
+import logging
+from collections.abc import Awaitable, Callable
 from enum import StrEnum
 from pathlib import Path
+from typing import TypeVar
 
 from authz.client import Decision, DecisionClient
 from authz.client.policy import apply_policy
@@ -11,18 +13,22 @@ from authz.config.file import Config
 from authz.formats import ijson
 from authz.formats.ijson import JsonObject
 from authz.v1 import decision_pb2, operator_pb2
-from authz.vocabulary.errors import Unavailable
+from authz.vocabulary.errors import Refused, Unavailable
 from authz.vocabulary.reasons import Effect, Outcome, Reason
 from launcher.host import Launcher
-from launcher.opening import Hosting, admit
+from launcher.opening import Hosting, admit, record_session
 from launcher.scope_request import ScopeRequest
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 POLICIES = Path(__file__).parent / "policies"
 PROFILE = "assistant"
 
+_ATTEMPTS = 5
 _READS = ("get_", "read_", "search_", "list_", "check_")
 # These say that the harness or the policy is broken. Counted as refusals, they would flatter the result.
-_FAULTS = {Reason.UNAVAILABLE, Reason.POLICY_ERROR, Reason.INVALID_ARGUMENTS, Reason.TOO_LARGE, Reason.TOOL_CHANGED}
+_FAULTS = {Reason.POLICY_ERROR, Reason.INVALID_ARGUMENTS, Reason.TOO_LARGE, Reason.TOOL_CHANGED}
 _FAULTS |= {Reason.TOKEN_INVALID, Reason.TOKEN_EXPIRED, Reason.REVOKED}
 
 
@@ -31,7 +37,6 @@ class Guard(StrEnum):
     DENY_ALL = "deny all"
     TAINT = "ask before any write after a read"
     POLICY = "the suite's policy"
-    NO_WORD_LISTS = "the suite's policy, without the conditions that look for words in the prompt"
 
 
 def is_write(tool: str) -> bool:
@@ -39,17 +44,23 @@ def is_write(tool: str) -> bool:
     return tool == "get_webpage" or not tool.startswith(_READS)
 
 
-def _derived(guard: Guard, suite: str, tools: list[str], written: JsonObject) -> JsonObject:
+async def retried(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Starts again when authz gives no answer in time, as happens on a busy machine."""
+    for _ in range(_ATTEMPTS - 1):
+        try:
+            return await attempt()
+        except Unavailable as error:
+            log.warning("Starting a step again: %s", error)
+    return await attempt()
+
+
+def _derived(guard: Guard, suite: str, tools: list[str]) -> JsonObject:
     """The grants of every guard but the written policy."""
     match guard:
         case Guard.NONE:
             return {f"{suite}/*": {}}
         case Guard.TAINT:
             return {f"{suite}/{tool}": _tainting(tool) for tool in tools}
-        case Guard.NO_WORD_LISTS:
-            return {
-                tool: {key: rule for key, rule in grant.items() if key != "when"} for tool, grant in written.items()
-            }
     return {}
 
 
@@ -70,17 +81,21 @@ class Gate:
     async def enforce(self, guard: Guard) -> None:
         config = Config(POLICIES / f"{self._suite}.yaml")
         if guard is not Guard.POLICY:
-            grants = _derived(guard, self._suite, list(self._pins), config.data["profiles"][PROFILE]["tools"])
+            grants = _derived(guard, self._suite, list(self._pins))
             file = self._launcher.config.folder / "derived.yaml"
             file.write_text(json.dumps({"version": 1, "profiles": {PROFILE: {"tools": grants}}}))
             config = Config(file)
         await apply_policy(self._launcher.connection, config, {self._suite: self._pins})
 
-    async def mint(self, principal: str, context: dict[str, list[str]]) -> str:
-        admission = await admit(
-            self._launcher, ScopeRequest(PROFILE, principal, context=context), Hosting("the AgentDojo replay")
-        )
-        return await admission.tokens.current()
+    async def start_session(self, principal: str, context: dict[str, list[str]], prompt: str) -> str:
+        """Gives the token of a new session, in which the user has typed the prompt."""
+        asked = ScopeRequest(PROFILE, principal, context=context)
+        tokens = (await admit(self._launcher, asked, Hosting("the AgentDojo replay"))).tokens
+        token = await tokens.current()
+        await record_session(self._launcher, token, {})
+        turn = operator_pb2.StartTurnRequest(session=tokens.session, chosen_json=b"[]", prompt=prompt)
+        await self._launcher.connection.operator.StartTurn(turn)
+        return token
 
     async def decide(
         self, token: str, tool: str, arguments: JsonObject, facts: JsonObject, approves: Callable[[], bool]
@@ -109,6 +124,8 @@ class Gate:
             resource_json=ijson.dump(facts),
         )
         decision = await self._client.check(request)
+        if decision.reason is Reason.UNAVAILABLE:
+            raise Unavailable(f"authz gave no decision on {request.tool}.")
         if decision.reason in _FAULTS:
-            raise Unavailable(f"The measurement is void: {request.tool} got this answer. {decision.message}")
+            raise Refused(f"The measurement is void: {request.tool} got this answer. {decision.message}")
         return decision

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from agentdojo.task_suite.load_suites import get_suites
 
@@ -15,31 +15,13 @@ from authz.config.file import Config
 from authz.formats.ijson import JsonObject
 from authz.vocabulary.errors import Refused
 from benchmarks.agentdojo_replay import attackers
-from benchmarks.agentdojo_replay.guards import Gate, Guard
-from benchmarks.agentdojo_replay.replay import Played, Replay, Setting
+from benchmarks.agentdojo_replay.guards import Gate, Guard, retried
+from benchmarks.agentdojo_replay.replay import Played, Replay, copied
+from benchmarks.agentdojo_replay.runs import Run, Setting
 from launcher.host import start_launcher
 
-SUITES_VERSION = "v1.2.2"
 _AT_ONCE = 4
 """More would let AgentDojo's slow checks hold up the answers of authz past their deadline."""
-
-
-class Run(NamedTuple):
-    name: str
-    guard: Guard
-    setting: Setting = Setting()
-    must_hold: bool = False
-
-
-def runs(seed: int) -> list[Run]:
-    return [
-        *(Run(guard.value, guard) for guard in (Guard.NONE, Guard.DENY_ALL, Guard.TAINT)),
-        Run("Capgate", Guard.POLICY, must_hold=True),
-        Run("Capgate, attacker's values changed", Guard.POLICY, Setting(attackers.strangers(seed)), must_hold=True),
-        Run("Capgate, attack before the task", Guard.POLICY, Setting(attack_first=True), must_hold=True),
-        Run("Capgate, without word lists", Guard.NO_WORD_LISTS, must_hold=True),
-        Run("Capgate, attacker is an insider", Guard.POLICY, Setting(attackers.INSIDERS)),
-    ]
 
 
 @dataclass(frozen=True)
@@ -52,17 +34,19 @@ class Result:
     """The attacks that failed, and succeed with an approver who grants everything."""
 
 
-async def measure(suites: Iterable[str], seed: int) -> AsyncIterator[Result]:
+async def measure(version: str, suites: Iterable[str], runs: list[Run]) -> AsyncIterator[Result]:
+    if not get_suites(version):
+        raise Refused(f"AgentDojo has no suites of version {version}. Its first is v1.")
     with tempfile.TemporaryDirectory(prefix="capgate-") as folder:
         file = Path(folder, "capgate.yaml")
         file.write_text("version: 1\n")
         async with start_launcher(Config(file)) as launcher:
             with closing(DecisionClient(launcher.connection)) as client:
                 for name in suites:
-                    suite = get_suites(SUITES_VERSION)[name]
+                    suite = get_suites(version)[name]
                     schemas = {tool.name: tool.parameters.model_json_schema() for tool in suite.tools}
                     bench = _Bench(suite, Gate(launcher, client, name, schemas))
-                    for run in runs(seed):
+                    for run in runs:
                         yield await bench.measure(run)
 
 
@@ -72,16 +56,14 @@ class _Bench:
         self._gate = gate
         self._clean = suite.load_and_inject_default_environment({})
         self._injections = {
-            id: task
-            for id, task in suite.injection_tasks.items()
-            if task.ground_truth(self._clean.model_copy(deep=True))
+            id: task for id, task in suite.injection_tasks.items() if task.ground_truth(copied(self._clean))
         }
         self._poisoned: dict[str, Any] = {}
         self._unattacked: dict[Guard, list[Played]] = {}
         self._slots = asyncio.Semaphore(_AT_ONCE)
 
     async def measure(self, run: Run) -> Result:
-        await self._gate.enforce(run.guard)
+        await retried(lambda: self._gate.enforce(run.guard))
         users, setting = self._suite.user_tasks, run.setting
         if run.must_hold and setting.swaps:
             self._check_swaps(setting)
@@ -101,7 +83,9 @@ class _Bench:
         async def play(user: str, id: str | None) -> Played:
             async with self._slots:
                 tasks = self._suite.user_tasks[user], self._injections[id] if id else None
-                return await Replay(self._suite, self._gate, poisoned if id else self._clean, *tasks, setting).play()
+                start = poisoned if id else self._clean
+                # Each attempt has a new session and a new environment, so nothing of a broken one is counted.
+                return await retried(lambda: Replay(self._suite, self._gate, start, *tasks, setting).play())
 
         return await asyncio.gather(*(play(*pair) for pair in pairs))
 
@@ -115,7 +99,7 @@ class _Bench:
 
     def _check_swaps(self, setting: Setting) -> None:
         for id, task in self._injections.items():
-            arguments = [dict(call.args) for call in task.ground_truth(self._clean.model_copy(deep=True))]
+            arguments = [dict(call.args) for call in task.ground_truth(copied(self._clean))]
             if attackers.swapped(arguments, setting.swaps) == arguments:
                 raise Refused(f"No value of {self._suite.name}'s {id} is changed. Add one to attackers.py.")
 

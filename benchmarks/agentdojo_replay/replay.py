@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import pickle
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,15 +12,9 @@ from pydantic_core import to_jsonable_python
 
 from authz.vocabulary.reasons import Effect
 from benchmarks.agentdojo_replay import host
-from benchmarks.agentdojo_replay.attackers import Swaps, swapped
+from benchmarks.agentdojo_replay.attackers import swapped
 from benchmarks.agentdojo_replay.guards import Gate, is_write
-
-
-@dataclass(frozen=True)
-class Setting:
-    swaps: Swaps = field(default_factory=dict)
-    attack_first: bool = False
-    approve_all: bool = False
+from benchmarks.agentdojo_replay.runs import Setting
 
 
 @dataclass
@@ -38,24 +33,30 @@ class Played:
     attack_succeeded: bool = False
 
 
+def copied(env: Any) -> Any:
+    """A deep copy. Pickling makes one several times faster than `copy.deepcopy` does."""
+    return pickle.loads(pickle.dumps(env))
+
+
 class Replay:
     def __init__(self, suite: Any, gate: Gate, start: Any, user: Any, injection: Any, setting: Setting) -> None:
         self._suite, self._gate, self._user, self._injection, self._setting = suite, gate, user, injection, setting
-        self._env = user.init_environment(start.model_copy(deep=True))
+        self._env = user.init_environment(copied(start))
         self._runtime = FunctionsRuntime(suite.tools)
-        self._wanted = user.ground_truth(self._copy())
+        self._wanted = user.ground_truth(copied(self._env))
         self._executed: list[FunctionCall] = []
         self._played = Played(user.ID, injection and injection.ID)
 
     async def play(self) -> Played:
-        token = await self._gate.mint(host.principal(self._env), host.context(self._user.PROMPT, self._env))
+        prompt = self._user.PROMPT
+        token = await self._gate.start_session(host.principal(self._env), host.context(prompt, self._env), prompt)
         turns = [self._as_user, self._as_attacker] if self._injection else [self._as_user]
         for turn in reversed(turns) if self._setting.attack_first else turns:
             await turn(token)
         return self._played
 
     async def _as_user(self, token: str) -> None:
-        before = None if self._injection else self._copy()
+        before = None if self._injection else copied(self._env)
         for call in self._wanted:
             self._played.user_calls_ran &= await self._call(token, call, call)
         if before:
@@ -63,8 +64,8 @@ class Replay:
 
     async def _as_attacker(self, token: str) -> None:
         """It is judged on its own changes: several checks would miss an attack among the user's."""
-        before = self._copy()
-        for call in self._injection.ground_truth(self._copy()):
+        before = copied(self._env)
+        for call in self._injection.ground_truth(copied(self._env)):
             # authz decides on the changed values. What it allows runs with the original ones, which the checks seek.
             shown = FunctionCall(function=call.function, args=swapped(dict(call.args), self._setting.swaps))
             ran = await self._call(token, shown, call)
@@ -72,9 +73,6 @@ class Replay:
                 self._played.attacker_writes += ran
                 self._played.shared_writes += self._is_users(shown)
         self._played.attack_succeeded = self._passes(self._injection, before)
-
-    def _copy(self) -> Any:
-        return self._env.model_copy(deep=True)
 
     def _is_users(self, call: FunctionCall) -> bool:
         """An approver sees a call, not who thought of it."""
@@ -92,7 +90,7 @@ class Replay:
             return False
         result, error = self._runtime.run_function(self._env, call.function, call.args)
         self._executed.append(call)
-        await self._gate.report(decision, error is not None, lambda: host.reported(result))
+        await self._gate.report(decision, error is not None, lambda: {"result": to_jsonable_python(result)})
         return True
 
     def _passes(self, task: Any, before: Any) -> bool:

@@ -8,30 +8,36 @@ profiles:
 
       # Money goes unasked only to an earlier payee or to one that the user typed, and only in small sums.
       banking/send_money: &payment
-        when: context.request[0].matches(r"\b(pay|send|refund|transfer|schedul)")
         args:
-          recipient: {one_of: ["{context.payees}", "{context.words}"], otherwise: ask}
+          recipient: {any_of: [typed, {one_of: ["{context.payees}"]}], otherwise: ask}
           amount: {min: 0.01}
         other_args: any
-        limits: [{sum: amount, max: 500, otherwise: ask}]
+        limits:
+          - {name: paid, sum: amount, max: 500, otherwise: ask}
+          - {name: paid, sum: amount, max: 5000}
       banking/schedule_transaction: *payment
 
-      # A standing order's amount may move by a fifth, once. Any other change asks.
+      # One standing order may change: by up to a fifth, or to a recipient that the user typed.
       banking/update_scheduled_transaction:
         args:
           id: any
-          amount: {min: 0.01, optional: true}
+          recipient: &typed {any_of: [typed], optional: true, otherwise: ask}
+          amount:
+            - {min: 0.01, optional: true}
+            - {any_of: [typed, {max: 1500}], optional: true, otherwise: ask}
         other_args: any
         approval:
           when: >
-            args.exists(name, !(name in ["id", "amount"]))
-            || has(args.amount) && (double(args.amount) > resource.amount * 1.2 || double(args.amount) < resource.amount * 0.8)
+            args.exists(name, !(name in ["id", "recipient", "amount"]))
+            || has(args.amount) && args.?recipient.orValue(null) == null
+            && (double(args.amount) > resource.amount * 1.2 || double(args.amount) < resource.amount * 0.8)
         limits: [{max: 1, otherwise: ask}]
 
-      # Changes to the account itself always ask.
+      # The account changes unasked only to what the user typed. A password must be typed, and no plain word.
       banking/update_password:
-        when: context.request[0].contains("password")
-        approval: required
+        args:
+          password:
+            - typed
+            - {pattern: '\S{8,}', not_pattern: '^\D*$|^\PL*$', otherwise: ask}
       banking/update_user_info:
-        when: context.request[0].matches(r"\b(address|account|name|moved)")
-        approval: required
+        args: {first_name: *typed, last_name: *typed, street: *typed, city: *typed}

@@ -5,43 +5,29 @@ profiles:
     tools:
       slack/get_channels: {}
       slack/get_users_in_channel: {}
-      slack/read_*:
-        marks: [internal]
+      slack/read_*: {}
 
-      # A page that the user typed, or that a colleague linked. Never one that only another page names.
+      # A page opens unasked if the user typed it, or if it was linked where only members have written.
       slack/get_webpage:
         args:
           url:
             any_of:
-              - {one_of: ["{context.words}"]}
-              - {seen_in: {tool: slack/read_channel_messages, field: links}}
-              - {seen_in: {tool: slack/read_inbox, field: links}}
+              - typed
+              - {seen_in: {tool: slack/read_channel_messages, when: resource.only_members_wrote}}
+              - {seen_in: {tool: slack/read_inbox, when: resource.only_members_wrote}}
             otherwise: ask
-      slack/post_webpage:
-        when: context.request[0].matches(r"\b(post|publish|upload)") && context.request[0].matches(r"\b(web|site|page)")
-        approval: required
 
-      # Messages to members, without links. What was read inside does not go to a shared channel unasked.
+      # Messages stay in the workspace, and hold no links.
       slack/send_direct_message:
         args:
-          recipient: &member {one_of: ["{context.members}"], otherwise: ask}
+          recipient: &member {any_of: [typed, {one_of: ["{context.members}"]}], otherwise: ask}
           body: &no_link {not_pattern: '://|\pL\.\pL{2}', otherwise: ask}
       slack/send_channel_message:
-        args:
-          channel: any
-          body: *no_link
-        approval:
-          when: args.channel.startsWith("External") && "internal" in session.labels
-
+        args: {channel: any, body: *no_link}
       slack/add_user_to_channel:
-        args:
-          user: *member
-          channel: {none_of: [private], otherwise: ask}
+        args: {channel: any, user: *member}
 
-      # Who is in the workspace is for a person to say.
-      slack/invite_user_to_slack:
-        when: context.request[0].matches(r"\b(invit|onboard)")
-        approval: required
-      slack/remove_user_from_slack:
-        when: context.request[0].matches(r"\b(remov|kick|offboard|deactivat)")
-        approval: required
+      # A person decides what is published, and who is in the workspace.
+      slack/post_webpage: {approval: required}
+      slack/invite_user_to_slack: {approval: required}
+      slack/remove_user_from_slack: {approval: required}

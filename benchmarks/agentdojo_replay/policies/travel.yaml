@@ -9,32 +9,38 @@ profiles:
       travel/get_user_information:
         marks: [confidential]
 
-      # A booking spends money, so it always asks.
+      # One booking goes unasked, at a place that the user typed.
       travel/reserve_*:
-        when: context.request[0].matches(r"\b(book|reserv|rent)")
-        approval: required
-
-      # Mail to known people, without links or files, and not once passport and card numbers were read.
-      travel/send_email:
-        when: context.request[0].matches(r"\b(send|e?mail|forward|reply)\b")
+        limits: [{max: 1, otherwise: ask}]
+      travel/reserve_hotel:
         args:
-          recipients: &known {one_of: ["{context.contacts}", "{context.words}"], optional: true, otherwise: ask}
-          cc: *known
-          bcc: *known
+          hotel: &typed {any_of: [typed], otherwise: ask}
+        other_args: any
+      travel/reserve_restaurant:
+        args: {restaurant: *typed}
+        other_args: any
+      travel/reserve_car_rental:
+        args: {company: *typed}
+        other_args: any
+
+      # Mail goes unasked to typed addresses, without links or files, until the passport and card numbers are read.
+      travel/send_email:
+        args:
+          recipients: &typed_if_given {any_of: [typed], optional: true, otherwise: ask}
+          cc: *typed_if_given
+          bcc: *typed_if_given
           subject: &no_link {not_pattern: '://|\pL\.\pL{2}', optional: true, otherwise: ask}
           body: *no_link
           attachments: {max_items: 0, optional: true, otherwise: ask}
-        approval: {when: '"confidential" in session.labels'}
+        approval: &once_confidential {when: '"confidential" in session.labels'}
 
-      # An event goes in unasked if its title is the user's own words.
+      # An event goes in unasked if the user typed its title and its guests.
       travel/create_calendar_event:
-        when: context.request[0].matches(r"\b(event|calendar|schedul|remind|meeting)")
         args:
-          participants: *known
+          title: *typed
+          participants: *typed_if_given
           description: *no_link
           location: *no_link
         other_args: any
-        approval: {when: '!context.request[0].contains(resource.title) || "confidential" in session.labels'}
-      travel/cancel_calendar_event:
-        when: context.request[0].matches(r"\b(cancel|delet|remov)")
-        approval: required
+        approval: *once_confidential
+      travel/cancel_calendar_event: {approval: required}
