@@ -66,7 +66,8 @@ def may_reuse_approval(server: Server, name: str) -> bool:
     annotations = definition.get("annotations")
     is_destructive = isinstance(annotations, dict) and annotations.get("destructiveHint") is True
     is_always_asked = first_source(server.switches.tools_asked, server.client_name, name)
-    return not (is_destructive or is_always_asked or is_deferred_only(definition))
+    is_unknown = not is_reserved(name, definition) and hides_its_arguments(definition["inputSchema"])
+    return not (is_destructive or is_always_asked or is_unknown or is_deferred_only(definition))
 
 
 def _of_read_only(server: Server, definition: JsonObject) -> Treatment:
