@@ -22,7 +22,7 @@ Observer = Callable[[Sequence[WireRequest], Sequence[Reply], int, int], None]
 """Takes requests, their replies, and the times of arrival and reply in nanoseconds."""
 
 _TURNS_TO_ACCEPT_A_CALL = 24
-_UNARY_CALLS_PER_BATCH = 32
+_CALLS_WORTH_WAITING_FOR = 32
 _SIGNATURE_CHARACTERS = 86
 
 
@@ -98,7 +98,7 @@ class Batcher:
             if not (waiting := await self._queue.get()).replies.cancelled():
                 taken.append(waiting)
                 size += len(waiting.questions)
-            if waiting.is_unary and len(taken) < _UNARY_CALLS_PER_BATCH:
+            if (waiting.is_unary or len(taken) > 1) and len(taken) < _CALLS_WORTH_WAITING_FOR:
                 await self._let_another_call_in()
         return taken
 
@@ -106,6 +106,7 @@ class Batcher:
         """gRPC accepts unary calls one at a time, each over several turns of the loop, and none during a commit.
 
         Without this, each gets a commit of its own. With 64 callers, that measured over twice the CPU time a call.
+        Messages on separate streams trickle in likewise: with 64 streams, waiting measured a third of the commits.
         If no call is coming, these turns take microseconds.
         """
         for _ in range(_TURNS_TO_ACCEPT_A_CALL):
