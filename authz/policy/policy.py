@@ -77,7 +77,11 @@ class CompiledProfile:
         server, _, name = tool.partition("/")
         if is_reserved(name, self._pins.get(server, {}).get(name)):
             return [grant for grant in self.grants if grant.pattern == tool and name != INSTRUCTIONS]
-        return [grant for grant in self.grants if matches_tool(grant.pattern, tool)]
+        return [
+            grant
+            for grant in self.grants
+            if grant.pattern == tool or ("*" in grant.pattern and matches_tool(grant.pattern, tool))
+        ]
 
 
 class Policy:
