@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # The tests start hundreds of processes, and each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo refunds test quick lint stubs peers lock benchmark agentdojo
+.PHONY: demo refunds test quick lint packages stubs peers lock benchmark agentdojo
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
@@ -20,7 +20,8 @@ test: .venv/installed
 
 # The tests that need no other program, and take under a minute: the rules, the stored formats and a few whole sessions.
 QUICK_TESTS = $(addprefix tests/,authz/test_conditions.py authz/test_config_files.py authz/test_constraints.py \
-	authz/test_decide.py formats launcher/test_api.py policy_tools/test_check.py tool_server/test_guard.py)
+	authz/test_decide.py formats/test_released_state.py launcher/test_api.py policy_tools/test_check.py \
+	tool_server/test_guard.py)
 
 quick: .venv/installed
 	pytest $(QUICK_TESTS) $(ARGS)
@@ -41,6 +42,9 @@ lint: .venv/installed
 	lint-imports
 	cd protos && buf lint && buf breaking --against released.binpb
 	scripts/check_stubs.sh
+
+packages: .venv/installed
+	scripts/check_packages.sh
 
 stubs: .venv/installed
 	scripts/generate_stubs.sh
@@ -63,7 +67,7 @@ lock:
 
 .venv/installed: requirements/dev.txt pyproject.toml
 	test -d .venv || $(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --no-deps --requirement $< --editable .
+	.venv/bin/pip install --quiet --no-deps --no-compile --requirement $< --editable .
 	touch $@
 
 .venv-%/installed: requirements/%.txt

@@ -11,7 +11,7 @@ make demo >/dev/null
 cd "$scratch"
 python3 -m venv user
 for package in dist/*.whl "git+file://$checkout"; do
-    user/bin/pip install --quiet --constraint "$checkout/requirements/demo.txt" "$package"
+    user/bin/pip install --quiet --no-compile --constraint "$checkout/requirements/demo.txt" "$package"
     user/bin/capgate demo >/dev/null
     user/bin/pip uninstall --quiet --yes capgate
     echo "The demo passes from $package"
