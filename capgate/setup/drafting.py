@@ -112,6 +112,7 @@ def _grant(server: Server, name: str) -> Iterator[str]:
             terms.append("reuse: session")
         if treated.only_if_given:
             given = " || ".join(f"{string_literal(argument)} in args" for argument in treated.unbounded)
+            given = given or "size(args) > 0"
             terms.append("when: '" + given.replace("'", "''") + "'")
         yield f"  approval: {{{', '.join(terms)}}}"
     yield ""

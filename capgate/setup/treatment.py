@@ -24,7 +24,7 @@ class Treatment(NamedTuple):
     unbounded: tuple[str, ...] = ()
     """The arguments that make a read-only tool ask."""
     only_if_given: bool = False
-    """Whether a call that has none of those arguments is allowed."""
+    """Whether a call that has none of those arguments is allowed. If none is named, that is a call with no argument."""
 
 
 # The two lists take no arguments, and are allowed.
@@ -49,9 +49,10 @@ def treatment(server: Server, name: str) -> Treatment:
         return Treatment("approval", f"of {source}")
     if is_reserved(name, definition):
         return _RESERVED.get(name, Treatment("allowed"))
+    only_reads = claims_read_only(definition) and not is_deferred_only(definition)
     if hides_its_arguments(definition["inputSchema"]):
-        return Treatment("approval", "its schema lists no arguments, so it may take any")
-    if not claims_read_only(definition) or is_deferred_only(definition):
+        return Treatment("approval", "its schema lists no arguments, so it may take any", only_if_given=only_reads)
+    if not only_reads:
         return Treatment("approval")
     return _of_read_only(server, definition)
 

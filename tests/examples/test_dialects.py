@@ -14,6 +14,7 @@ from capgate.setup.treatment import treatment
 from capgate.setup.variables import Variables
 from tests.support.programs import node_package, program
 
+READ_ONLY = {"inputSchema": {"type": "object", "properties": {}}, "annotations": {"readOnlyHint": True}}
 URL = "https://wiki.example/mcp"
 GEMINI, CODEX, OPENCODE = ".gemini/settings.json", ".codex/config.toml", ".config/opencode/opencode.json"
 ZED, WINDSURF = ".config/zed/settings.json", ".codeium/windsurf/mcp_config.json"
@@ -126,7 +127,7 @@ def test_an_entry_keeps_its_meaning(file, content, settings, read):
     _, server = read({file: content})
     assert server.problem is None
     assert {key: value for key, value in server.settings.items() if key != "cwd"} == settings
-    server.tools = {"look": {"name": "look", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}}
+    server.tools = {"look": {"name": "look"} | READ_ONLY}
     assert treatment(server, "look").kind == "allowed"
 
 
@@ -203,8 +204,7 @@ X = common(command="x")
 )
 def test_a_tool_that_was_off_or_asked_stays_so(files, kind, read):
     _, server = read(files)
-    read_only = {"inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
-    server.tools = {name: {"name": name} | read_only for name in ("drop", "keep")}
+    server.tools = {name: {"name": name} | READ_ONLY for name in ("drop", "keep")}
     assert [treatment(server, name).kind for name in server.tools] == [kind, "allowed"]
 
 

@@ -268,6 +268,7 @@ async def test_nested_paths_are_bounded_and_a_schema_without_properties_asks(tmp
     config = tmp_path / "capgate.yaml"
     assert set(Config(config).data["servers"]["db"]["paths"]["args"]) == {"files.file_path", "files.path"}
     assert grants_in(tmp_path)["desktop"]["db/closed"] == {}
+    assert grants_in(tmp_path)["desktop"]["db/bare"]["approval"] == {"wait": "45s", "when": "size(args) > 0"}
     config.write_text(config.read_text().replace("wait: 45s", "expires: 1h"))
     calls = [
         ("read", {"files": [{"file_path": "a.txt"}]}, ASKS),
