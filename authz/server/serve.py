@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from grpc_health.v1 import health, health_pb2_grpc
@@ -57,17 +56,24 @@ async def _run(service: AuthzService, endpoint: Endpoint, observing: Telemetry, 
     _expose(observing, watch, lambda: watch.is_up and not stopping.is_set())
     log.info("listening", extra={"fields": {"address": address, "policy": service.engine.authority.policy.version}})
 
-    while not stopping.is_set():
-        for name in ("", *_NAMES):
-            await status.set(name, HealthCheckResponse.SERVING if watch.is_up else HealthCheckResponse.NOT_SERVING)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(stopping.wait(), _PROBE_SECONDS)
-        await watch.probe()
+    # A probe may wait long for a busy store, and must not hold up the drain.
+    async with asyncio.TaskGroup() as tasks:
+        reporting = tasks.create_task(_report_health(status, watch))
+        await stopping.wait()
+        reporting.cancel()
 
     log.info("draining", extra={"fields": {"calls": service.batcher.queue_limit.calls}})
     await status.enter_graceful_shutdown()
     await service.drain(limits.DRAIN_SECONDS)
     await watch.probe(last=True)
+
+
+async def _report_health(status: health.aio.HealthServicer, watch: StoreWatch) -> None:
+    while True:
+        for name in ("", *_NAMES):
+            await status.set(name, HealthCheckResponse.SERVING if watch.is_up else HealthCheckResponse.NOT_SERVING)
+        await asyncio.sleep(_PROBE_SECONDS)
+        await watch.probe()
 
 
 def _listen(service: AuthzService, endpoint: Endpoint) -> str:

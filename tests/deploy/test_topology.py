@@ -78,8 +78,9 @@ async def test_the_deployment_serves_an_agent_through_rotations_and_the_loss_of_
         assert outbox == [("public/handbook.txt",)]
 
         # A new signing key, renewed certificates and one replica fewer. The first key's token goes on working.
+        earlier = admin("keys", "list")
         compose.run("rotate")
-        assert [key["state"] for key in admin("keys", "list")] == ["retiring", "active"]
+        assert [key["state"] for key in admin("keys", "list")] == ["retiring"] * len(earlier) + ["active"]
         certificates = [compose.volume(f"certs-{role}") / "tls.pem" for role in ("authz", "tools")]
         authority = compose.volume("certs-ca") / "internal"
         compose.run("certs", "capgate", "certs", "renew", "--dir", authority, "--ttl", "1d", *certificates)
