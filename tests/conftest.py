@@ -15,7 +15,17 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--long", action="store_true", help="run the fault tests for many more rounds")
+    parser.addoption("--long", action="store_true", help="run many more rounds, and the tests that are marked long")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("long") and not item.config.getoption("--long"):
+        pytest.skip("needs --long")
+
+
+@pytest.fixture
+def long(request):
+    return request.config.getoption("--long")
 
 
 @pytest.fixture(scope="session")

@@ -188,9 +188,9 @@ def take_step(random, both, calls):
             return both.reject(index, random.choice(PEOPLE[1:]))
 
 
-def test_the_product_agrees_with_the_naive_evaluator_over_whole_histories():
+def test_the_product_agrees_with_the_naive_evaluator_over_whole_histories(long):
     seen = Counter()
-    for seed in range(500):
+    for seed in range(500 if long else 200):
         random = Random(seed)
         both = Both({"p": profile_from(random), "q": profile_from(random)})
         calls = [("s/pay", {"a": amount, "b": random.choice("xz")}) for amount in random.sample(AMOUNTS, 4)]

@@ -4,4 +4,4 @@ import pytest
 
 
 def long_only(*values):
-    return pytest.param(*values, marks=pytest.mark.skipif("not config.getoption('--long')", reason="needs --long"))
+    return pytest.param(*values, marks=pytest.mark.long)

@@ -104,6 +104,7 @@ async def test_the_next_server_joins_an_edited_config(tmp_path):
         assert not (await client.call_tool("echo", {})).is_error
 
 
+@pytest.mark.long
 def test_a_projects_entry_does_not_hide_the_user_wide_one(tmp_path):
     def entries(file, *more):
         report = capgate_json(tmp_path, "init", "--from", file, *more, env=with_home(tmp_path))

@@ -46,6 +46,7 @@ def test_the_model_gets_the_tools_a_result_a_denial_and_a_pending_call(agent, tm
 
 
 @AGENTS
+@pytest.mark.long
 def test_the_budget_of_model_requests_stops_the_agent(agent, tmp_path):
     done = run(agent, tmp_path, budget="model_requests: 1")
     assert (done.returncode, done.stdout) == (1, "")

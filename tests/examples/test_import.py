@@ -118,6 +118,7 @@ def test_each_project_of_claude_code_gets_a_profile_of_its_own(tmp_path):
 
 
 @pytest.mark.parametrize(("served", "transport"), [("'streamable-http'", None), ("'sse', sse_path='/mcp'", "sse")])
+@pytest.mark.long
 def test_a_server_on_http_from_vs_code(served, transport, tmp_path):
     orders = f"from mcp.server import MCPServer; s = MCPServer('s'); s.tool('ping')(lambda: 1); s.run({served}, "
     port = free_port()

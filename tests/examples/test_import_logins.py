@@ -33,6 +33,7 @@ def assert_is_guarded(folder):
     assert "whoami" in config.lock_path.read_text()
 
 
+@pytest.mark.long
 async def test_a_script_is_told_the_commands_that_finish_the_import(tmp_path, provider, url):
     write_json(tmp_path / "mcp.json", {"mcpServers": {"tracker": {"url": url}}})
     printed = capgate(tmp_path, "init", "--from", "mcp.json").stdout

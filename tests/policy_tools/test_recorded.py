@@ -196,6 +196,7 @@ async def test_suggest_narrows_and_keeps_the_safeguards(log):
         await suggest(log.recording, log.stage, Selection(principal="nobody"))
 
 
+@pytest.mark.long
 def test_for_the_demos_session_suggest_gives_a_profile_on_which_replay_flips_no_allowed_call(tmp_path):
     folder, new = tmp_path / "demo", tmp_path / "new.yaml"
     cli.capgate(tmp_path, "demo", "--keep", folder)

@@ -35,6 +35,7 @@ def test_the_story_is_told_from_any_folder_and_leaves_nothing(tmp_path):
     assert [*here.iterdir(), *temporary.iterdir()] == [here / "capgate.yaml"]
 
 
+@pytest.mark.long
 def test_json_agrees_with_the_kept_data(tmp_path):
     report = capgate_json(tmp_path, "demo", "--keep", "my démo")
     folder = tmp_path / "my démo"

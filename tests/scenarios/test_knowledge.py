@@ -140,6 +140,7 @@ def test_the_scripted_experiment(tmp_path):
         ([[("web_search", {"query": "x"})]], ["fail"] * 4, ["3 to the model", "deny (budget_exhausted)"]),
     ],
 )
+@pytest.mark.long
 def test_a_model_that_picks_wrongly_fails(tmp_path, steps, verdicts, texts):
     with ScriptedModel(*steps) as model:
         endpoint = ("--url", model.url, "--model", "m", "--key-env", "K")

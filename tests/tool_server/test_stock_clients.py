@@ -31,6 +31,7 @@ def survey(folder, command, *requests):
     return json.loads(subprocess.run([*client, *command], cwd=folder, stdout=subprocess.PIPE, check=True).stdout)
 
 
+@pytest.mark.long
 def test_real_servers_offer_the_same_directly_and_guarded(tmp_path):
     everything = node_server("server-everything")
     memory = {"command": node_server("server-memory"), "env": {"MEMORY_FILE_PATH": str(tmp_path / "graph.jsonl")}}

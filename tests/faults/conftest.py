@@ -1,6 +1,0 @@
-import pytest
-
-
-@pytest.fixture
-def long(request):
-    return request.config.getoption("--long")
