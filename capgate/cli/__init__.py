@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from authz.system.collector import collect_less_often
 from authz.vocabulary.errors import CapgateError
 
 # By heading: name -> (module.attribute, summary). The summaries are here so that --help imports nothing.
@@ -84,6 +85,7 @@ def cli(config: str | None) -> None:
 
 
 def main() -> None:
+    collect_less_often()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # A console may not be UTF-8.
