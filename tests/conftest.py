@@ -16,6 +16,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run many more rounds, and the tests that are marked long")
+    parser.addoption("--rounds", type=int, metavar="N", help="how many rounds tests/faults/test_kills.py plays")
+    parser.addoption("--kill-seed", type=int, metavar="N", help="the seed that orders the kill points of those rounds")
 
 
 def pytest_runtest_setup(item):
