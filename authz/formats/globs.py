@@ -4,13 +4,8 @@ import functools
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
-from urllib.parse import unquote
-
-import msgspec
 
 from authz.formats.text import quoted
-from authz.vocabulary import limits
 
 Segments = tuple[str, ...]
 _Parts = tuple[str, ...]
@@ -19,46 +14,7 @@ Pattern = tuple[_Parts | None, ...]
 """None stands for `**`."""
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
-_ABSOLUTE_ON_WINDOWS = re.compile(r"[a-z]:/|//[^/:]+/")
-_NOT_IN_IDENTIFIERS = re.compile(r"[\x00-\x1f\x7f-\x9f\\]")
 _SHORT_NAME = re.compile(r"[^.]{1,6}~[0-9]{1,6}(\.[^.]{0,3})?")
-
-
-class Files(NamedTuple):
-    """Which arguments of a call hold resolved, absolute paths, and where relative globs start."""
-
-    root: str = ""
-    arguments: tuple[str, ...] = ()
-    windows: bool = False
-
-
-class Place(msgspec.Struct, frozen=True, gc=False):
-    """A value, as the segments that relative and absolute globs are held against."""
-
-    relative: Segments | None
-    absolute: Segments | None = None
-    windows: bool = False
-
-
-def identifier_place(value: str) -> Place | None:
-    """None for an identifier that someone could read as another."""
-    segments = tuple(value.split("/"))
-    if _NOT_IN_IDENTIFIERS.search(value) or len(value) > limits.PATH_CHARACTERS or _is_unresolved(segments):
-        return None
-    return Place(segments)
-
-
-def file_place(value: str, files: Files) -> Place | None:
-    """None unless the path is absolute and resolved, as the tool server said it is."""
-    if value.startswith("file:///"):  # That is how a resource names its file.
-        value = unquote(value.removeprefix("file:///" if files.windows else "file://"), errors="surrogateescape")
-    path, root = (text.replace("\\", "/").lower() if files.windows else text for text in (value, files.root))
-    absolute, start = _split(path), _split(root)
-    if not all(_ABSOLUTE_ON_WINDOWS.match(each) if files.windows else each.startswith("/") for each in (path, root)):
-        return None
-    if len(path) > limits.PATH_CHARACTERS or _is_unresolved(absolute):
-        return None
-    return Place(absolute[len(start) :] if absolute[: len(start)] == start else None, absolute, files.windows)
 
 
 def split_glob(text: str) -> tuple[bool, str]:
@@ -71,7 +27,9 @@ def split_glob(text: str) -> tuple[bool, str]:
 
 
 def pattern_of(body: str) -> Pattern:
-    return tuple(None if segment == "**" else tuple(segment.split("*")) for segment in _split(body) if segment != ".")
+    return tuple(
+        None if segment == "**" else tuple(segment.split("*")) for segment in split_path(body) if segment != "."
+    )
 
 
 def matches_as_spelt(pattern: Pattern, segments: Segments, windows: bool) -> bool:
@@ -130,7 +88,7 @@ def _could_match_parts(parts: _Parts, segment: str) -> bool:
 def _spellings(segments: Segments) -> tuple[Segments, Segments]:
     """A backslash or a full-width slash is part of a name on one system, and separates two on another."""
     folded = tuple(map(_fold, segments))
-    return folded, _split("/".join(folded).replace("\\", "/"))
+    return folded, split_path("/".join(folded).replace("\\", "/"))
 
 
 def _fold(text: str) -> str:
@@ -145,11 +103,11 @@ def _map_literals(pattern: Pattern, change: Callable[[str], str]) -> Pattern:
     return tuple(parts and tuple(map(change, parts)) for parts in pattern)
 
 
-def _split(path: str) -> Segments:
+def split_path(path: str) -> Segments:
     return tuple(segment for segment in path.split("/") if segment)
 
 
-def _is_unresolved(segments: Segments) -> bool:
+def is_unresolved(segments: Segments) -> bool:
     return "" in segments or "." in segments or ".." in segments
 
 
@@ -163,7 +121,7 @@ def _advice(text: str, body: str) -> str:
         return "begins with ~, which is not expanded. Write the absolute path."
     if body.endswith("/"):
         return f"ends with a slash. For the folder and all in it, write {quoted(text + '**')}."
-    if body not in (".", "") and _is_unresolved(segments):
+    if body not in (".", "") and is_unresolved(segments):
         return "has an empty, . or .. segment, and could never match. Write the resolved path."
     if any("**" in segment and segment != "**" for segment in segments):
         return "has ** inside a segment. Let it stand alone, as in **/*.txt."
