@@ -6,6 +6,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
+
 from authz.formats import ijson
 from authz.formats.fields import NotAnObject, possible_steps, replace_at, values_at
 from authz.formats.ijson import JsonObject
@@ -23,7 +25,8 @@ def redact(arguments: JsonObject, size: int, secret: Sequence[str]) -> tuple[Any
     names = [name for name in dict.fromkeys(secret) if _hide(kept, name)]
     if size <= limits.AUDITED_VALUE_BYTES:
         return kept, names
-    large = {name: data for name, value in kept.items() if len(data := ijson.dump(value)) > limits.AUDITED_VALUE_BYTES}
+    encoded = {name: msgspec.json.encode(value) for name, value in kept.items()}  # On megabytes, `dump` is slow.
+    large = {name: data for name, data in encoded.items() if len(data) > limits.AUDITED_VALUE_BYTES}
     kept = kept | {name: salted_digest(data) for name, data in large.items()}
     if len(ijson.dump(kept)) > _AUDITED_ARGUMENTS_BYTES:
         return salted_digest(ijson.dump(arguments)), ["*"]

@@ -5,6 +5,7 @@ import json
 import math
 from typing import Any, NoReturn
 
+import msgspec
 import rfc8785
 
 from authz.vocabulary import limits
@@ -19,15 +20,17 @@ def parse(data: bytes, max_bytes: int, what: str = "The arguments") -> Any:
     """Reads I-JSON. Raises a Denial, `too_large` or `invalid_arguments`, for anything else."""
     if len(data) > max_bytes:
         raise Denial(Reason.TOO_LARGE, f"{what} take {len(data):,} bytes, and the limit is {max_bytes:,}.")
-    if len(data) > limits.ARGUMENT_VALUES and _count_values(data) > limits.ARGUMENT_VALUES:
+    is_long = len(data) > limits.ARGUMENT_VALUES
+    if is_long and _has_too_many_values(data):
         raise Denial(Reason.TOO_LARGE, f"{what} hold over {limits.ARGUMENT_VALUES:,} values.")
     try:
         text = data.decode()
         value = _decoder.decode(text)
-        if text.count("[") + text.count("{") > limits.NESTING_LEVELS:
+        # For a long text, looking at the values is quicker than searching the text for a sign of trouble.
+        if is_long or text.count("[") + text.count("{") > limits.NESTING_LEVELS:
             _check_nesting(value)
-        if "\\ud" in text or "\\uD" in text:
-            dump(value).decode()
+        if is_long or "\\ud" in text or "\\uD" in text:
+            msgspec.json.encode(value)  # It refuses a lone surrogate.
     except RecursionError:
         raise Denial(Reason.TOO_LARGE, f"{what} nest deeper than {limits.NESTING_LEVELS} levels.") from None
     except UnicodeError:
@@ -63,13 +66,15 @@ def digest(value: Any) -> str:
     return hashlib.sha256(canonical).hexdigest()
 
 
-def _count_values(data: bytes) -> int:
+def _has_too_many_values(data: bytes) -> bool:
     """Before parsing, since millions of them would keep every other call waiting."""
+    if len(data) - len(data.translate(None, b",[{")) <= limits.ARGUMENT_VALUES:
+        return False
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    if (at_least := unescaped.count(b'"') // 4) > limits.ARGUMENT_VALUES:  # A value and its key have four quotes.
-        return at_least
+    if unescaped.count(b'"') // 4 > limits.ARGUMENT_VALUES:  # A value and its key have four quotes.
+        return True
     outside_strings = b"".join(unescaped.split(b'"')[::2])
-    return sum(map(outside_strings.count, b",[{"))
+    return sum(map(outside_strings.count, b",[{")) > limits.ARGUMENT_VALUES
 
 
 def _object(pairs: list[tuple[str, Any]]) -> JsonObject:
