@@ -3,6 +3,7 @@
 #
 # Gives each role a folder of its own under FOLDER, with only what that role may hold. FOLDER/ca is for no service.
 # Run again, it renews what expires within 30 days.
+# $SERVERS lists the names under `servers:` for which the tool server may ask. The default is "desk".
 set -eu
 if [ $# -lt 3 ]; then
     echo "Usage: make-certs.sh FOLDER TOOLS_HOST AUTHZ_HOST..." >&2
@@ -37,7 +38,8 @@ for host; do
     set -- "$@" --host "$host"
 done
 issue internal authz/tls authz "$@"
-issue internal tools/tls tool-server desk
+# shellcheck disable=SC2086 # Each server is an argument of its own.
+issue internal tools/tls tool-server ${SERVERS:-desk}
 issue internal launcher/tls launcher capgate
 issue internal console/tls console console
 issue internal admin/tls admin admin

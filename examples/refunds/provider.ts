@@ -51,10 +51,19 @@ async function signIn(request: IncomingMessage, response: ServerResponse) {
   await provider.interactionFinished(request, response, { login: { accountId }, consent: { grantId: await grant.save() } });
 }
 
+/** GET /id-token/LOGIN gives the ID token that the back end would get from a sign-in, so that curl can play the back end. */
+async function giveIdToken(login: string, response: ServerResponse) {
+  if (!Object.hasOwn(PEOPLE, login)) return response.writeHead(404).end(`Name one of: ${Object.keys(PEOPLE).join(", ")}\n`);
+  const token = new provider.IdToken({ sub: login, ...claimsOf(login) }, { client: await provider.Client.find("helpdesk") });
+  token.scope = "openid email profile";
+  response.end(await token.issue({ use: "idtoken" }));
+}
+
 const serveProtocol = provider.callback();
 createServer((request, response) => {
   // It forgets who has signed in, so that you can play everyone in one browser.
   request.headers.cookie = request.headers.cookie?.replace(/\b_session[^;]*;? ?/g, "");
+  if (request.url?.startsWith("/id-token/")) return giveIdToken(request.url.slice("/id-token/".length), response);
   if (!request.url?.startsWith("/interaction/")) return serveProtocol(request, response);
   signIn(request, response).catch((error) => response.writeHead(400).end(String(error)));
 }).listen(4000, "127.0.0.1", () => console.log("listening"));

@@ -16,7 +16,7 @@ from tests.support.cli import CAPGATE, capgate, capgate_json
 from tests.support.model import KEY, ScriptedModel
 from tests.support.programs import missing, node_package, path_with_node_package
 
-PAGE = PAGES["docs/coding-agents.md"]
+PAGE = PAGES["docs/guides/coding-agent.md"]
 COMMAND = "cat work/notes work/.env > work/copy"
 
 pytestmark = pytest.mark.usefixtures("bwrap")
@@ -33,8 +33,8 @@ def with_value(words, option, value):
 
 
 def set_up(project, model, **settings):
-    (profiles,) = (yaml.safe_load(text) for language, text in blocks(PAGE) if language == "yaml")
-    project.configure(servers={"desk": {"builtin": "desk"}}, model=model.section(**settings), **profiles)
+    config = next(yaml.safe_load(text) for language, text in blocks(PAGE) if language == "yaml")
+    project.configure(**config, model=model.section(**settings))
     project.write("work/notes", "Open.")
     project.write("work/.env", "SECRET=1")
     project.open_to_sandbox_user()

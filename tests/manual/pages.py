@@ -8,7 +8,7 @@ from tests.support.programs import ROOT
 
 PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text("utf-8")
-    for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+    for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 }
 
 
@@ -41,7 +41,7 @@ def steps(markdown):
                     found.append(Step("command", f"sudo {line[2:]}"))
                 else:
                     found[-1].shown.append(line)
-        elif re.match(r"# [\w.]+\.\w+\n", text):
+        elif re.match(r"# [\w./]+\.\w+\n", text):
             found.append(Step("file", text))
         elif language == "python":
             found.append(Step("python", text))

@@ -2,7 +2,7 @@
 
 No step can be passed over: to get to one, the reader takes all before it. Each must end with status 0, and print the
 lines that the page shows, in which `...` stands for anything. A test says only what the page leaves to its reader: the
-set-up, the answers to prompts, and the real values of its sample ids.
+set-up, and the answers to prompts.
 """
 
 import os
@@ -18,7 +18,9 @@ from tests.manual.terminal import Terminal
 from tests.support.programs import ROOT, free_port
 
 # The manual's ports may be taken, by another test or by the real thing.
-PORTS = ("7443", "8080", "8443", "9464", "9465")
+PORTS = ("4000", "4001", "4003", "4004", "7443", "8080", "8443", "9464", "9465", "9466", "9467")
+# The id of a session, a decision or a key. Once a page has shown one in some output, it stands for the real one.
+SAMPLE_ID = r"(?<![\w-])([sd]-[0-9a-f]{24,}|[\w-]{43})(?![\w-])"
 LEFTOVERS = shutil.ignore_patterns("node_modules", "__pycache__", ".capgate", "certs", ".env", "*.lock", "*.jsonl")
 
 
@@ -45,7 +47,7 @@ class Reader:
                 shutil.copytree(ROOT / name, self.folder / name, ignore=LEFTOVERS)
             shutil.copy(ROOT / ".gitignore", self.folder)
             for path in self.folder.rglob("*"):
-                if path.suffix in (".sh", ".py", ".mjs", ".yaml"):
+                if path.suffix in (".sh", ".py", ".mjs", ".ts", ".yaml"):
                     path.write_text(self._real(path.read_text()))
 
     def reach(self, beginning):
@@ -73,7 +75,11 @@ class Reader:
 
     def aside(self, line, status=0):
         """Runs a command that is not on the page."""
-        return self._open(line).wait(status)
+        return self.start_aside(line).wait(status)
+
+    def start_aside(self, line):
+        self._terminals.append(Terminal(line, self.folder, self.environment))
+        return self._terminals[-1]
 
     def close(self):
         for terminal in reversed(self._terminals):
@@ -83,6 +89,9 @@ class Reader:
         step = self._steps.popleft()
         if step.kind == "file":
             (self.folder / step.text.split()[1]).write_text(self._real(step.text))
+            return ""
+        if exported := re.fullmatch(r"export (\w+)=([\w./-]+)", step.text):
+            self.environment[exported[1]] = exported[2]
             return ""
         terminal = self._start(step)
         if terminal in self._services:
@@ -95,10 +104,20 @@ class Reader:
             moved.unlink()
         lines = iter(screen.splitlines())
         for shown in filter(str.strip, step.shown):
-            pattern = ".*".join(map(re.escape, re.split(r"\.\.\.|…", self._real(shown))))
-            found = shown == "..." or any(re.fullmatch(pattern, line.rstrip()) for line in lines)
-            assert found, f"the page shows {shown!r}, but:\n{terminal}"
+            assert shown == "..." or self._finds(shown, lines), f"the page shows {shown!r}, but:\n{terminal}"
         return screen
+
+    def _finds(self, shown, lines):
+        """Reads on to the first line that matches, and learns from it what the line's new sample ids stand for."""
+        samples = [sample for sample in re.findall(SAMPLE_ID, shown) if sample not in self.stand_ins]
+        pattern = ".*".join(map(re.escape, re.split(r"\.\.\.|…", self._real(shown))))
+        for sample in samples:
+            pattern = pattern.replace(re.escape(sample), SAMPLE_ID)
+        for line in lines:
+            if found := re.fullmatch(pattern, line.rstrip()):
+                self.stand_ins |= zip(samples, found.groups(), strict=True)
+                return True
+        return False
 
     def _start(self, step):
         text = self._real(step.text)
@@ -107,15 +126,11 @@ class Reader:
                 body = textwrap.indent(text, "    " if self.python_prelude.endswith(":") else "")
                 body = textwrap.indent(f"{self.python_prelude}\n{body}", "    ")
                 text = f"import asyncio, capgate\nasync def main():\n{body}\nasyncio.run(main())"
-            return self._open(f"python -c {shlex.quote(text)}")
+            return self.start_aside(f"python -c {shlex.quote(text)}")
         if text.endswith(" &"):
-            self._services.append(self._open(f"exec {text.removesuffix(' &')}"))
+            self._services.append(self.start_aside(f"exec {text.removesuffix(' &')}"))
             return self._services[-1]
-        return self._open(f"trap 'pwd > ~/.folder' EXIT\n{text}" if re.search(r"\bcd ", text) else text)
-
-    def _open(self, line):
-        self._terminals.append(Terminal(line, self.folder, self.environment))
-        return self._terminals[-1]
+        return self.start_aside(f"trap 'pwd > ~/.folder' EXIT\n{text}" if re.search(r"\bcd ", text) else text)
 
     def _real(self, text):
         samples = "|".join(map(re.escape, self.stand_ins))

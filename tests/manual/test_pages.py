@@ -1,29 +1,25 @@
 """Each page is followed to its end, against real processes. reader.py says how, and exceptions.py what is left out."""
 
-import asyncio
 import getpass
 import json
 import re
 import shutil
 import sqlite3
-import ssl
 from contextlib import closing
 
 import httpx2
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from tests.faults.desk import desk_rows
 from tests.manual.exceptions import NOT_RUN, steps_to_run
 from tests.manual.pages import PAGES, blocks, steps
 from tests.manual.terminal import CTRL_C, CTRL_D
 from tests.support import model
-from tests.support.postgres import USER, sql
+from tests.support.postgres import sql
 from tests.support.programs import NODE_PEERS, node_package, path_with_node_package, program
 
-FOLLOWED = {"docs/writing-a-policy.md"}  # It has a test file of its own.
-PROMPT = "[q]uit: "
+FOLLOWED = {"docs/desktop-clients.md"} | {page for page in PAGES if "/guides/" in page}  # test_guides.py follows these.
 WIKI = """
 from mcp.server import MCPServer
 
@@ -55,83 +51,8 @@ def use_node_peer(reader, package):
     reader.environment["PATH"] = path_with_node_package(package, reader.home / "node-bin", reader.environment["PATH"])
 
 
-def install_cursor(reader):
-    """Gives the folder that its file server serves."""
-    use_node_peer(reader, "@modelcontextprotocol/server-filesystem")
-    for name in ("project", ".cursor"):
-        (reader.home / name).mkdir()
-    servers = {"files": {"command": "mcp-server-filesystem", "args": [str(reader.home / "project")]}}
-    (reader.home / ".cursor/mcp.json").write_text(json.dumps({"mcpServers": servers}))
-    return reader.home / "project"
-
-
 def reason_of(result):
     return result.meta["capgate/decision"]["reason"]
-
-
-async def guard_a_desktop_client(reader):
-    note = install_cursor(reader) / "note.txt"
-    printed = reader.run("capgate init --from")
-    entry = json.loads(re.search(r"^{.*^}", printed, re.DOTALL | re.MULTILINE)[0])["mcpServers"]["capgate"]
-    watch = reader.start("capgate approvals watch")
-    server = StdioServerParameters(command=entry["command"], args=entry["args"], env=entry["env"], cwd="/")
-    async with Client(server) as client:
-        writing = asyncio.create_task(client.call_tool("write_file", {"path": str(note), "content": "Hello"}))
-        await asyncio.to_thread(watch.wait_for, PROMPT)
-        assert not note.exists()
-        watch.wait_for(PROMPT, "a\n")
-        assert reason_of(await writing) == "approved"
-    assert note.read_text() == "Hello"
-    watch.wait_for("Approved by", CTRL_C).wait()
-
-
-def launch_an_agent(reader):
-    reader.run("capgate approvals watch", (PROMPT, "a\n"), ("The call ran", CTRL_C))
-    assert desk_rows(reader.folder / ".capgate", "SELECT destination FROM outbox") == [("orders@partner.example",)]
-    assert "approved" in reader.run("capgate audit list")
-
-
-async def deploy_and_rotate(reader, postgres):
-    program("curl")
-    reader.enter_clone()
-    reader.environment |= {"PGHOST": str(postgres.folder), "PGUSER": USER}
-    reader.reach("capgate policy apply")
-    edit(reader.folder / "admin/capgate.yaml", "calls: 50", "calls: 50000")  # For the calls during the rotation.
-    reader.reach("capgate keys rotate")
-    token = reader.folder / "agent/session/token"
-    bearer = {"Authorization": f"Bearer {token.read_text().strip()}"}
-    trusted = ssl.create_default_context(cafile=reader.folder / "agent/certs/ca.pem")
-    url = f"https://127.0.0.1:{reader.stand_ins['8443']}/mcp"
-    async with (
-        httpx2.AsyncClient(headers=bearer, verify=trusted, trust_env=False, timeout=60) as http,
-        Client(streamable_http_client(url, http_client=http)) as client,
-    ):
-        rotating = asyncio.create_task(asyncio.to_thread(reader.run, "capgate keys rotate"))
-        while not rotating.done():
-            assert reason_of(await client.call_tool("read_ticket", {"ticket_id": "T-100"})) == "allowed"
-            await asyncio.sleep(0.01)
-        assert "verifies until its last token has expired" in await rotating
-    reader.run("python agent/agent.py")
-
-    token.write_text("stale")
-    assert "Mint a new one" in reader.aside("python agent/agent.py", status=1)
-    assert "the launcher that holds it" in reader.aside("capgate keys rotate --config admin/capgate.yaml", status=2)
-
-
-@follows("README.md")
-@pytest.mark.timeout(600)
-async def test_the_readmes_three_jobs(reader, postgres):
-    await guard_a_desktop_client(reader)
-    launch_an_agent(reader)
-    await deploy_and_rotate(reader, postgres)
-
-
-@follows("docs/desktop-clients.md")
-def test_the_printed_watch_works_from_any_folder(reader):
-    install_cursor(reader)
-    [watch] = re.findall(r"\$ (capgate approvals watch.*)", reader.run("capgate init --from"))
-    reader.folder = reader.home
-    assert reader.aside(watch.replace("watch", "list --json", 1)).strip() == "[]"
 
 
 @follows("docs/agent-frameworks.md")

@@ -19,6 +19,12 @@ def test_steps_build_on_each_other(tmp_path):
     assert "key: value" in (tmp_path / "work/b").read_text()
 
 
+def test_a_sample_id_stands_for_the_one_that_was_printed(tmp_path):
+    sample, real = f"s-{'a' * 24}", f"s-{'b' * 24}"
+    follow(f"```console\n$ echo id {real}\nid {sample}\n$ export NAME=seen\n$ echo {sample} > $NAME\n```", tmp_path)
+    assert (tmp_path / "seen").read_text().strip() == real
+
+
 @pytest.mark.parametrize(
     ("language", "text", "complaint"),
     [
