@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from authz.audit import records
 from authz.audit.records import AnyRecord, DecisionRecord, OperatorRecord, OutcomeRecord
-from authz.store.base import Row, Transaction
+from authz.store.base import Conflict, Row, Transaction
 
 CHECKPOINT_VERSION = 1
 """Of the format in which the chains' heads are kept outside the store."""
@@ -70,15 +70,19 @@ def search_values(record: AnyRecord) -> Row:
     return record.time, record.__struct_config__.tag, id, record.session, record.principal, tool, kid, result
 
 
-def append(tx: Transaction, new: Sequence[AnyRecord]) -> None:
-    at, rows = Head(*tx.take_chain()), []
-    for record in new:
+def append(tx: Transaction, new: Sequence[AnyRecord], taken: Row | None = None) -> None:
+    """`taken` is the head of a chain that the transaction holds already."""
+    if not (head := taken or tx.take_chain()):
+        raise Conflict("Every audit chain is being written to. Try again.")
+    at, rows = Head(*head), []
+    salts = os.urandom(16 * len(new)).hex(" ", 16).split()
+    for record, salt in zip(new, salts, strict=True):
         if not isinstance(record, OperatorRecord):
-            record.salt = os.urandom(16).hex()  # Without it, an erased value could be guessed from the hashes.
+            record.salt = salt  # Without it, an erased value could be guessed from the hashes.
         body = records.encode(record)
         hash = link(at.hash, at.chain, at.seq + 1, body)
         at = Head(at.chain, at.seq + 1, hash, seal_after(at, hash, body))
-        rows.append((position_of(at.chain, at.seq), *search_values(record), body.decode(), at.hash, at.seal))
+        rows.append((position_of(at.chain, at.seq), *search_values(record), body.decode(), hash, at.seal))
     move_head = "UPDATE audit_chains SET seq = ?, hash = ?, seal = ? WHERE chain = ?"
     tx.insert_and_run(_INTO, rows, move_head, at.seq, at.hash, at.seal, at.chain)
 

@@ -21,6 +21,8 @@ def redact(arguments: JsonObject, size: int, secret: Sequence[str]) -> tuple[Any
 
     `size` is the length of their JSON.
     """
+    if not secret and size <= limits.AUDITED_VALUE_BYTES:
+        return arguments, []
     kept = json.loads(ijson.dump(arguments)) if secret else arguments
     names = [name for name in dict.fromkeys(secret) if _hide(kept, name)]
     if size <= limits.AUDITED_VALUE_BYTES:

@@ -1,6 +1,8 @@
 """What a verdict changes. The service, `policy test` and `policy replay` all apply verdicts through this."""
 
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from authz.core.approvals import ApprovalRequest, ApprovalTerms
 from authz.core.call import Lineage, Verdict
@@ -10,7 +12,7 @@ from authz.vocabulary.approval_states import ApprovalState
 from authz.vocabulary.reasons import Effect, Reason
 
 
-class Stamp(NamedTuple):
+class Stamp(msgspec.Struct, frozen=True):
     """What a request for approval notes of the check that opens or spends it."""
 
     decision_id: str
@@ -20,7 +22,7 @@ class Stamp(NamedTuple):
     preview: str = ""
 
 
-class Changes(NamedTuple):
+class Changes(msgspec.Struct, frozen=True):
     memory: dict[Key, Any]
     spends_value: bool
     opened: ApprovalRequest | None

@@ -1,5 +1,6 @@
 """What goes into a decision, and what comes out."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -77,6 +78,11 @@ class Verdict(msgspec.Struct):
     would: Would | None = None
     """If this is set, `rule` and `cause` say what would have stopped the call."""
 
+    @property
+    def changes_state(self) -> bool:
+        return bool(self.changes or self.request or self.ask or self.void)
 
+
+@functools.lru_cache(maxsize=4096)  # Every record names a rule.
 def rule_name(location: Location) -> str:
     return ".".join(map(str, location))

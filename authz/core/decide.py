@@ -96,7 +96,7 @@ def _decide(evaluation: Evaluation, state: State) -> Verdict:
     # 4. The arguments fit its schema.
     if call.refusal and call.refusal.reason is not Reason.ARGUMENT_NOT_ALLOWED:
         raise call.refusal
-    own.definition.check(call.arguments, other_args=any(grant.rule.written.other_args for grant in own.grants))
+    own.definition.check(call.arguments, own.other_args)
     evaluation.note((), "schema", "pass")
 
     # 5. They meet every grant. This comes before anything that depends on the resource or the disk,

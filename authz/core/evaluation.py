@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, Literal
 
 from authz.core import budgets, reuse
@@ -59,7 +60,6 @@ class Evaluation:
         self.marks: list[str] = []
         self._recalled: dict[str, list[frozenset[str]]] = {}
         self._work = Work()
-        self._readings = Readings(self._work)
 
     @property
     def labels_key(self) -> Key:
@@ -69,6 +69,10 @@ class Evaluation:
     @property
     def _definition(self) -> PinnedDefinition:
         return self.policy.definitions[self.call.tool]
+
+    @cached_property
+    def _readings(self) -> Readings:
+        return Readings(self._work)
 
     def note(self, location: Location, check: str, result: Literal["pass", "ask", "fail"], value: Any = None) -> None:
         if self.trace is not None:
@@ -80,15 +84,16 @@ class Evaluation:
         if grant.named is not None and (name := _unnamed(arguments, grant.named)) is not None:
             cause = f"The argument {quoted(name)} is not allowed here."
             raise self._deny(Reason.ARGUMENT_NOT_ALLOWED, cause, (*grant.rule.location, "args"), "named", name)
-        for name, steps, rules in grant.arguments:
+        for argument in grant.arguments:
+            name, steps = argument.name, argument.steps
             values = [arguments.get(name)] if len(steps) == 1 else values_at(arguments, steps)
-            takes_numbers = self._definition.takes_numbers(steps)
-            setting = Setting(scope, files if name in files.arguments else None, takes_numbers, self._remembers)
-            for rule in rules:
+            file = files if name in files.arguments else None
+            setting = Setting(scope, file, argument.takes_numbers, self._remembers)
+            for rule in argument.rules:
                 self._check_argument(grant.rule, rule, name, values, setting)
-            if any(rule.checks for rule in rules):
+            if argument.may_be_dropped:
                 self._definition.check_kept(arguments, [steps])
-            for rule in (each for each in rules if each.checks and not each.required):
+            for rule in argument.optional_rules:
                 self._check_defaults(grant.rule, rule, name, steps, setting)
 
     def check_forbid(self, scope: Scope, rule: ForbidRule) -> None:
@@ -159,7 +164,7 @@ class Evaluation:
         for scope in self.lineage:
             for watch, when in self.policy.profiles[scope.profile].watched.get(self.call.tool, {}).items():
                 counts[watch] = counts.get(watch, True) and self._result_counts(when, scope)
-        return sorted(watch for watch in counts if counts[watch])
+        return sorted(watch for watch in counts if counts[watch]) if counts else []
 
     def _binding(self, scope: Scope, grant: GrantRule) -> str:
         """Empty for an ancestor's grant, since an approval for the session never reaches beyond the session's own."""
@@ -192,10 +197,10 @@ class Evaluation:
         self, grant: GrantRule, rule: ArgumentRule, name: str, values: list[Any], setting: Setting
     ) -> None:
         items = values
-        if rule.checks and (len(values) != 1 or values[0] is None or type(values[0]) is list):
+        if len(values) != 1 or values[0] is None or type(values[0]) is list:
             values, items = self._given(rule, name, values)
         for check in rule.checks:
-            checked, failed = values if check.kind.judges_lists else items, []
+            checked, failed = values if items is values or check.kind.judges_lists else items, []
             for value in checked:
                 try:
                     fit = check.fit(value, setting)
@@ -359,9 +364,9 @@ def _check_size(name: str, rule: ArgumentRule, items: list[Any]) -> None:
 def _unnamed(value: Any, named: NameTree) -> str | None:
     """The first argument that the grant does not name. Below a name with no nested names, anything passes."""
     for item in elements(value) if type(value) is list else (value,):
-        for name, child in item.items() if type(item) is dict else ():
-            if name not in named:
+        for name in item if type(item) is dict else ():
+            if (below := named.get(name)) is None:
                 return str(name)
-            if named[name] and (inner := _unnamed(child, named[name])) is not None:
+            if below and (inner := _unnamed(item[name], below)) is not None:
                 return f"{name}.{inner}"
     return None

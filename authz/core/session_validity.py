@@ -77,6 +77,8 @@ def session_of(
 
 def line_of(session: KnownSession, known: Mapping[str, KnownSession]) -> list[KnownSession]:
     """The session, then its ancestors."""
+    if not session.ancestors:
+        return [session]
     try:
         return [session, *(known[ancestor] for ancestor in session.ancestors)]
     except KeyError:

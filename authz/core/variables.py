@@ -31,13 +31,11 @@ def session_variable(policy: Policy, scope: Scope, now: float, name: str) -> Any
 def check_may_act(policy: Policy, lineage: Lineage, now: float, trace: list[TraceStep] | None = None) -> None:
     """Raises a Denial unless the session and each of its ancestors meets the `when` of its profile."""
     for scope in lineage:
-        _check_when(policy, scope, now, trace)
+        if (profile := policy.profiles.get(scope.profile)) and profile.when:
+            _check_when(policy, scope, profile.when, now, trace)
 
 
-def _check_when(policy: Policy, scope: Scope, now: float, trace: list[TraceStep] | None) -> None:
-    profile = policy.profiles.get(scope.profile)
-    if profile is None or (when := profile.when) is None:
-        return
+def _check_when(policy: Policy, scope: Scope, when: Condition, now: float, trace: list[TraceStep] | None) -> None:
     inputs, holds, detail = when.inputs(lambda name: session_variable(policy, scope, now, name)), False, ""
     try:
         holds = when.holds(inputs)

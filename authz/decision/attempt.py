@@ -46,9 +46,11 @@ def read_attempt(check: Check) -> Attempt:
             raise Denial(Reason.INVALID_ARGUMENTS, "The call holds the session's token, which no tool may get.")
         if check.transport_fault:
             raise check.transport_fault
-        resource = ijson.parse_object(check.resource_json, limits.RESOURCE_BYTES, "The resource's facts")
-        ijson.parse_object(check.preview_json, limits.PREVIEW_BYTES, "The preview's contents")
-        preview = check.preview_json.decode()
+        if check.resource_json:
+            resource = ijson.parse_object(check.resource_json, limits.RESOURCE_BYTES, "The resource's facts")
+        if check.preview_json:
+            ijson.parse_object(check.preview_json, limits.PREVIEW_BYTES, "The preview's contents")
+            preview = check.preview_json.decode()
     except Denial as denial:
         fault = denial
     call = Call(
@@ -58,8 +60,8 @@ def read_attempt(check: Check) -> Attempt:
         files=Files() if fault else check.files,
         definition_digest=check.definition_digest,
         refusal=check.refusal or fault,
-        resume=_request_id(check.resume),
-        claim=_request_id(check.claim),
+        resume=check.resume and _request_id(check.resume),
+        claim=check.claim and _request_id(check.claim),
     )
     return Attempt(check, call, arguments is not None, preview)
 
@@ -75,4 +77,4 @@ def _holds_token(data: bytes, raw_token: str) -> bool:
 
 def _request_id(given: str) -> str:
     """A malformed id is replaced by one that is safe to log, and that no request has."""
-    return given if not given or is_id(given) else "?"
+    return given if is_id(given) else "?"

@@ -1,7 +1,8 @@
 """A replica's copy of the policy, the keys and the revocations. Every transaction checks that it is current."""
 
 import json
-from typing import NamedTuple
+
+import msgspec
 
 from authz.core.call import rule_name
 from authz.core.session_validity import Revocations
@@ -12,7 +13,7 @@ from authz.token.keys import TrustedKey
 from authz.vocabulary.errors import Unavailable
 
 
-class Authority(NamedTuple):
+class Authority(msgspec.Struct, frozen=True):
     epochs: tables.Epochs
     policy: Policy
     keys: dict[str, TrustedKey]

@@ -1,11 +1,10 @@
 """What the log keeps of a decision, and the answer that is built from that record."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from authz.audit.records import FORMAT_VERSION, DecisionRecord
 from authz.core.approvals import ApprovalRequest
-from authz.core.call import Lineage, Verdict
+from authz.core.call import Call, Lineage, Verdict
 from authz.core.decide import is_granted
 from authz.decision.attempt import Attempt
 from authz.decision.tokens import Tokens
@@ -14,69 +13,71 @@ from authz.decision.values import Answer
 from authz.formats import ijson
 from authz.formats.text import quoted
 from authz.store.approvals import Contents
-from authz.token.claims import Scope
+from authz.token.verify import SignedToken
 from authz.vocabulary.approval_states import ApprovalState
 from authz.vocabulary.reasons import Effect, denial_text
 
-
-class Origin(NamedTuple):
-    """The session and the key behind a call. Both are empty unless a signature vouches for them."""
-
-    scope: Scope | None = None
-    kid: str = ""
+Origin = SignedToken | ApprovalRequest
+"""What vouches for a call's session and key: its token, or the request that it claims."""
 
 
-def origin_of(work: UnitOfWork, tokens: Tokens, attempt: Attempt) -> Origin:
+def origin_of(work: UnitOfWork, tokens: Tokens, attempt: Attempt) -> Origin | None:
     claim = attempt.call.claim
-    source = work.requests.get(claim) if claim else tokens.signed.get(attempt.check.raw_token)
-    return Origin(source.scope, source.kid) if source else Origin()
+    return work.requests.get(claim) if claim else tokens.signed.get(attempt.check.raw_token)
 
 
 def decision_record(
     work: UnitOfWork,
     attempt: Attempt,
     id: str,
-    origin: Origin,
+    origin: Origin | None,
     lineage: Lineage,
     verdict: Verdict,
     request: ApprovalRequest | None,
 ) -> DecisionRecord:
-    call, policy, scope = attempt.call, work.authority.policy, origin.scope
+    call, policy = attempt.call, work.authority.policy
     # If the session has no grant of this tool to say what is secret, every profile's `redact` applies.
     profiles: Iterable[str] = policy.profiles
     if lineage and ((verdict.effect is Effect.ALLOW and not verdict.would) or is_granted(policy, lineage, call.tool)):
         profiles = [each.profile for each in lineage]
     arguments, redacted = attempt.audited_arguments(policy, profiles)
-    return DecisionRecord(
+    record = DecisionRecord(
         v=FORMAT_VERSION,
         time=work.now,
-        session=scope.session if scope else "",
-        principal=scope.principal if scope else "",
-        profile=scope.profile if scope else "",
-        kid=origin.kid,
         id=id,
         tool=call.tool,
         arguments=arguments,
         redacted=redacted,
         resource=call.resource,
-        files=call.files._asdict() if call.files.arguments else {},
         refused=call.refusal is not None,
         effect=verdict.effect,
         reason=verdict.reason,
         policy=policy.version,
         rule=verdict.rule,
-        message=_message_for_agent(verdict, request, redacted),
         detail=verdict.detail,
-        approval=request.id if request else verdict.reused,
-        reused="" if request and request.id == verdict.reused else verdict.reused,
-        would=verdict.would,
-        wait=request.ask.wait if request and verdict.effect is Effect.PENDING else 0,
-        resume=call.resume,
-        claim=call.claim,
-        watched=list(verdict.watched),
         caller=attempt.check.caller.actor,
         request=attempt.check.digest,
     )
+    if origin:
+        scope = origin.scope
+        record.session, record.principal, record.profile = scope.session, scope.principal, scope.profile
+        record.kid = origin.kid
+    if call.files.arguments:
+        record.files = call.files._asdict()
+    if verdict.effect is Effect.ALLOW:
+        record.would, record.watched = verdict.would, list(verdict.watched)
+    else:
+        record.message = _message_for_agent(verdict, request, redacted)
+    if request or verdict.reused or call.resume or call.claim:
+        _note_approval(record, call, verdict, request)
+    return record
+
+
+def _note_approval(record: DecisionRecord, call: Call, verdict: Verdict, request: ApprovalRequest | None) -> None:
+    record.resume, record.claim = call.resume, call.claim
+    record.approval = request.id if request else verdict.reused
+    record.reused = "" if request and request.id == verdict.reused else verdict.reused
+    record.wait = request.ask.wait if request and verdict.effect is Effect.PENDING else 0
 
 
 def answer_of(record: DecisionRecord, id: str) -> Answer:
@@ -100,7 +101,7 @@ def _message_for_agent(verdict: Verdict, request: ApprovalRequest | None, redact
             cause = f"Something inside the argument {quoted(name)} is not allowed."
     if verdict.effect is Effect.DENY:
         return denial_text(verdict.reason, cause)
-    if verdict.effect is Effect.ALLOW or request is None:
+    if request is None:
         return ""
     if request.state is ApprovalState.APPROVED:
         status = f"Request {request.id} is approved, and will be carried out for you. Do not call again."

@@ -29,7 +29,8 @@ def admit(work: UnitOfWork, tokens: Tokens, attempt: Attempt) -> Lineage:
     token = tokens.require(attempt.check.raw_token)
     if not caller.acts_for(token.scope.issuer):
         raise Denial(Reason.TOKEN_INVALID, "The token is not valid: it is not of this launcher's issuer.")
-    lineage = admit_token(work, token)
+    if (lineage := work.admitted.get(attempt.check.raw_token)) is None:
+        lineage = work.admitted[attempt.check.raw_token] = admit_token(work, token)
     if caller.serves(call.tool, token.scope.issuer):
         return lineage
     # The tool is not this tool server's to ask for. With no tools, the call is denied like any unknown one.
@@ -59,10 +60,10 @@ def admit_token(work: UnitOfWork, token: SignedToken, opening: bool = False) -> 
 
 def expiry_of(token: SignedToken, policy: Policy) -> float:
     """A `ttl` that the profile states holds, whatever the launcher has signed."""
-    profile = policy.written.profiles.get(token.scope.profile)
-    if profile is None or "ttl" not in profile.model_fields_set:
+    profile = policy.profiles.get(token.scope.profile)
+    if profile is None or profile.stated_ttl is None:
         return token.expires
-    return min(token.expires, token.issued + profile.ttl)
+    return min(token.expires, token.issued + profile.stated_ttl)
 
 
 def admit_request(work: UnitOfWork, request: ApprovalRequest) -> Lineage:

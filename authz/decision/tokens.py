@@ -1,7 +1,8 @@
 """Verifying the tokens of a batch."""
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
+
+import msgspec
 
 from authz.decision.attempt import Attempt
 from authz.decision.engine import Engine
@@ -10,7 +11,7 @@ from authz.token.verify import SignedToken, Verifier
 from authz.vocabulary.reasons import Denial, Reason
 
 
-class Tokens(NamedTuple):
+class Tokens(msgspec.Struct, frozen=True):
     """Both maps are keyed by the raw token."""
 
     signed: dict[str, SignedToken]

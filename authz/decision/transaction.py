@@ -101,9 +101,9 @@ def _answer(engine: Engine, work: UnitOfWork, tokens: Tokens, attempt: Attempt) 
 
     # 7. Apply. Budgets and approvals are spent here, under the locks of step 2.
     request = None
-    if is_new:
+    if is_new and (verdict.changes_state or attempt.call.claim):
         claimed = sessions.claimed_request(work, attempt)
-        stamp = Stamp(check.id, new_id("a", 6), origin.kid, attempt.preview)
+        stamp = Stamp(check.id, new_id("a", 6), origin.kid if origin else "", attempt.preview)
         changes = apply_verdict(verdict, lineage, claimed, stamp, work.now)
         work.apply(changes)
         if changes.opened:
@@ -113,7 +113,7 @@ def _answer(engine: Engine, work: UnitOfWork, tokens: Tokens, attempt: Attempt) 
     # 8. Record. Every allow and every new request is recorded. Other answers are throttled, so that one session
     #    cannot fill the disk. What step 7 changed is kept either way.
     must_record = verdict.effect is Effect.ALLOW or verdict.ask
-    if not must_record and not engine.throttle.admits(work, check.caller, origin.scope, check.size):
+    if not must_record and not engine.throttle.admits(work, check.caller, origin.scope if origin else None, check.size):
         return no_decision(check.id, "This session has had too many refusals in a short time.")
     id = check.id if is_new else new_decision_id()  # The log has each id once, so a refused reuse gets its own.
     record = decision_record(work, attempt, id, origin, lineage, verdict, request)

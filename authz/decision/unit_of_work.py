@@ -16,7 +16,7 @@ from authz.audit.records import (
 )
 from authz.core.apply import Changes
 from authz.core.approvals import ApprovalRequest, live_requests
-from authz.core.call import State
+from authz.core.call import Lineage, State
 from authz.core.memory import Key, scope_of
 from authz.core.session_validity import KnownSession
 from authz.decision.authority import Authority
@@ -26,7 +26,7 @@ from authz.formats.text import quoted
 from authz.store import announcements
 from authz.store import approvals as approval_tables
 from authz.store import sessions as session_tables
-from authz.store.base import Conflict, Transaction
+from authz.store.base import Conflict, Row, Transaction
 from authz.store.batch import read_batch
 from authz.token.claims import Scope
 from authz.token.verify import SignedToken, Verifier
@@ -52,6 +52,8 @@ class UnitOfWork:
         self.now = time.time()
         self.locks: frozenset[str] = frozenset()
         self.sessions: dict[str, KnownSession] = {}
+        self.admitted: dict[str, Lineage] = {}
+        """By raw token, for the rest of a batch. A change to any session empties it."""
         self.memory: dict[Key, Any] = {}
         self.requests: dict[str, ApprovalRequest] = {}
         self.decisions: dict[str, DecisionRecord] = {}
@@ -62,6 +64,7 @@ class UnitOfWork:
         self.refusals: list[str] = []
         """The reasons for which credentials were refused. The metrics count them."""
         self._reload = reload
+        self._chain: Row | None = None
         self._announced_events = announced_events
         self._sessions_with_state: set[str] = set()
         self._reported_requests: list[str] = []
@@ -86,6 +89,7 @@ class UnitOfWork:
         """Like `refresh`, and the same statement loads what a batch of calls needs.
 
         That is these decisions, and these sessions and those loaded before, with their memory and live requests.
+        It also takes the audit chain that their records will join.
         """
         sessions = {*self.sessions, *session_ids}
         scopes = self.locks.union(scope_of("session", id) for id in sessions)
@@ -97,7 +101,7 @@ class UnitOfWork:
         self.sessions = session_tables.sessions_in(rows.sessions)
         self.memory = session_tables.StoredMemory(self.tx, rows.memory)
         self.requests = approval_tables.requests_in(rows.live_requests)
-        self._sessions_with_state = sessions
+        self._sessions_with_state, self._chain = sessions, rows.chain
 
     def load_remaining_state(self) -> None:
         """Rarely there is any: a parent or a decision may have been committed while the batch waited for its locks."""
@@ -187,6 +191,7 @@ class UnitOfWork:
 
     def put_session(self, session: KnownSession, action: str, **fields: Any) -> None:
         self.sessions[session.scope.session] = self._changed_sessions[session.scope.session] = session
+        self.admitted.clear()
         self.record_session(session.scope, action, **fields)
 
     def put_runtime(self, scope: Scope, runtime: JsonObject, caller: Caller) -> None:
@@ -243,7 +248,7 @@ class UnitOfWork:
         for approval in self._reported_requests:
             announcements.settle_at(self.tx, approval, self.now)
         if self.records:
-            chain.append(self.tx, self.records)
+            chain.append(self.tx, self.records, self._chain)
 
     def _about(self, scope: Scope | None) -> dict[str, Any]:
         whose = {"session": scope.session, "principal": scope.principal} if scope else {}

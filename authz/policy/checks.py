@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -38,7 +38,7 @@ Built = tuple[Test, str]
 """The test of one value, and the words that end "The argument must ...". They never list what is withheld."""
 
 
-class Kind(NamedTuple):
+class Kind(msgspec.Struct, frozen=True):
     """The definition of one constraint."""
 
     name: str
@@ -64,7 +64,7 @@ class Kind(NamedTuple):
         return list in self.types
 
 
-class ValueCheck(NamedTuple):
+class ValueCheck(msgspec.Struct, frozen=True):
     """One constraint of a policy, ready to judge values."""
 
     kind: Kind

@@ -231,7 +231,7 @@ def _path(texts: list[str], _: Modifiers) -> Built:
         if not (places := _places(value, at)):
             return MISFIT
         # Every glob is tried, so that a placeholder that the token lacks is a denial in any order.
-        return sum(glob.matches(places[0], at.scope) for glob in globs) > 0
+        return True in [glob.matches(places[0], at.scope) for glob in globs]
 
     return test, f"be a plain path that matches {quoted(texts, 300)}"
 

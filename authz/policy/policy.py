@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from pydantic import ValidationError
@@ -27,16 +27,28 @@ class UnsoundPolicy(Exception):
         self.problems = list(problems)
 
 
-class BoundGrant(NamedTuple):
+class BoundArgument(msgspec.Struct, frozen=True):
+    """An argument that a grant constrains, for one pinned tool."""
+
+    name: str
+    steps: Steps
+    rules: tuple[ArgumentRule, ...]
+    optional_rules: tuple[ArgumentRule, ...]
+    """Those of `rules` that let it be left out."""
+    takes_numbers: bool
+    may_be_dropped: bool
+
+
+class BoundGrant(msgspec.Struct, frozen=True):
     """A grant, for one pinned tool."""
 
     rule: GrantRule
-    arguments: tuple[tuple[str, Steps, tuple[ArgumentRule, ...]], ...]
+    arguments: tuple[BoundArgument, ...]
     named: NameTree | None
     """The arguments that it lets through, or None for all."""
 
 
-class ToolRules(NamedTuple):
+class ToolRules(msgspec.Struct, frozen=True):
     """All that one profile, and `forbid`, say about one pinned tool."""
 
     definition: PinnedDefinition
@@ -45,6 +57,8 @@ class ToolRules(NamedTuple):
     limits: tuple[LimitRule, ...]
     only_if_given: dict[Location, str]
     """The profile's sums of an argument that this tool does not declare, but would take."""
+    other_args: bool
+    """Whether a grant lets through arguments that it does not name."""
 
     def limits_on(self, arguments: JsonObject) -> Sequence[LimitRule]:
         if not self.only_if_given:
@@ -59,6 +73,7 @@ class CompiledProfile:
         self.when = compiler.profile_condition(name, written.when)
         self.observes = written.mode == "observe"
         self.observes_other_tools = written.other_tools is not None
+        self.stated_ttl = written.ttl if "ttl" in written.model_fields_set else None
         self.budget = written.budget
         self.caps = {name: cap for name, cap in written.budget if cap is not None}
         """The keys of its `budget` that are set."""
@@ -145,7 +160,8 @@ class Policy:
         limits = [rule for rule in owner.limits if rule.location not in undeclared or definition.shape.is_open]
         limits += [rule for grant in grants for rule in grant.limits]
         bound = tuple(_bind(grant, definition) for grant in grants)
-        return ToolRules(definition, bound, tuple(forbids), tuple(limits), undeclared)
+        other_args = any(grant.written.other_args for grant in grants)
+        return ToolRules(definition, bound, tuple(forbids), tuple(limits), undeclared, other_args)
 
     def grants(self, profile: str, tool: str) -> bool:
         """Pinned or not."""
@@ -208,10 +224,15 @@ def _patterns_of(rule: model.Forbid) -> list[str]:
 
 
 def _bind(grant: GrantRule, definition: PinnedDefinition) -> BoundGrant:
-    arguments = tuple((name, definition.steps_of(name), rules) for name, rules in grant.arguments.items())
+    arguments: list[BoundArgument] = []
     named: NameTree = {}
-    for _, steps, _ in arguments:
-        node = named
+    for name, rules in grant.arguments.items():
+        node, steps = named, definition.steps_of(name)
         for step in steps:
             node = node.setdefault(step, {})
-    return BoundGrant(grant, arguments, None if grant.written.args is None or grant.written.other_args else named)
+        if constraining := tuple(rule for rule in rules if rule.checks):
+            optional = tuple(rule for rule in constraining if not rule.required)
+            takes_numbers = definition.takes_numbers(steps)
+            arguments.append(BoundArgument(name, steps, constraining, optional, takes_numbers, definition.has_unions))
+    takes_any = grant.written.args is None or grant.written.other_args
+    return BoundGrant(grant, tuple(arguments), None if takes_any else named)

@@ -1,7 +1,9 @@
 """One grant, compiled. Every rule knows where it stands in the config, for the log and for errors."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
+
+import msgspec
 
 from authz.formats.text import quoted
 from authz.policy import model
@@ -14,7 +16,7 @@ from authz.vocabulary.errors import Location, Problem
 T = TypeVar("T")
 
 
-class ArgumentRule(NamedTuple):
+class ArgumentRule(msgspec.Struct, frozen=True):
     """One map of constraints."""
 
     location: Location
@@ -25,14 +27,14 @@ class ArgumentRule(NamedTuple):
     """Each `seen_in` within it, with its condition."""
 
 
-class LimitRule(NamedTuple):
+class LimitRule(msgspec.Struct, frozen=True):
     location: Location
     limit: model.Limit
     counter: str
     """Its name in the store. It leaves out `max`, so that changing the cap keeps what was spent."""
 
 
-class GrantRule(NamedTuple):
+class GrantRule(msgspec.Struct, frozen=True):
     location: Location
     name: str
     pattern: str
@@ -44,7 +46,7 @@ class GrantRule(NamedTuple):
     marks: tuple[tuple[str, Condition | None], ...]
 
 
-class ForbidRule(NamedTuple):
+class ForbidRule(msgspec.Struct, frozen=True):
     location: Location
     written: model.Forbid
     when: Condition | None

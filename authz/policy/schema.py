@@ -12,7 +12,7 @@ from authz.formats.text import quoted, visible
 from authz.formats.tools import DEFERRED_ONLY, is_reserved
 from authz.policy import spellings
 from authz.policy.shape import ANY_TYPE, NESTED, Shape
-from authz.policy.unions import Unions
+from authz.policy.unions import Unions, has_unions
 from authz.vocabulary.reasons import Denial, Reason
 
 _TYPE_NAMES = {
@@ -33,7 +33,6 @@ class PinnedDefinition:
         self.schema = pinned.get("inputSchema", {})
         self.is_reserved = is_reserved(name.partition("/")[2], pinned)
         """Whether it stands for a server's resources, prompts or instructions."""
-        self._takes_numbers: dict[Steps, bool] = {}
         meta = pinned.get("_meta")
         self.deferred_only = isinstance(meta, dict) and bool(meta.get(DEFERRED_ONLY))
 
@@ -53,6 +52,14 @@ class PinnedDefinition:
         return compile_schema(self.shape.root, mask="the value")  # Values may be redacted, or huge.
 
     @cached_property
+    def has_unions(self) -> bool:
+        return has_unions(self.shape.root)
+
+    @cached_property
+    def _text_fields(self) -> set[str]:
+        return {name for name, shape in self.shape.fields.items() if shape.types == {str}}
+
+    @cached_property
     def _unions(self) -> Unions:
         return Unions(self.shape)
 
@@ -62,12 +69,10 @@ class PinnedDefinition:
 
     def takes_numbers(self, steps: Steps) -> bool:
         """Whether the schema names numbers among the types of this argument, or of its elements."""
-        if steps not in self._takes_numbers:
-            shapes = {self.shape}
-            for step in steps:
-                shapes = {level for shape in shapes for level in shape.at(step).levels()}
-            self._takes_numbers[steps] = any(int in shape.types and shape.types != ANY_TYPE for shape in shapes)
-        return self._takes_numbers[steps]
+        shapes = {self.shape}
+        for step in steps:
+            shapes = {level for shape in shapes for level in shape.at(step).levels()}
+        return any(int in shape.types and shape.types != ANY_TYPE for shape in shapes)
 
     def check(self, arguments: JsonObject, other_args: bool = False) -> None:
         """Raises a Denial unless the arguments fit the schema, and every server reads them as we do.
@@ -88,11 +93,12 @@ class PinnedDefinition:
             raise Denial(Reason.INVALID_ARGUMENTS, f"The tool has no argument {_name(steps)}. {advice}")
         if not fits:
             raise Denial(Reason.INVALID_ARGUMENTS, f"The arguments miss the tool's schema{self._fault(arguments)}.")
-        self._refuse_ambiguous(arguments)
+        if not arguments.keys() <= self._text_fields:
+            self._refuse_ambiguous(arguments)
 
     def check_kept(self, arguments: JsonObject, read: Iterable[Steps]) -> None:
         """Raises a Denial if the server may drop a field that a rule reads."""
-        for steps in read:
+        for steps in read if self.has_unions else ():
             if dropped := self._unions.dropped(arguments, steps):
                 cause = (
                     f"The tool may ignore {_name(dropped)}, because the arguments also fit a form that lacks it. "

@@ -22,11 +22,10 @@ class Unions:
         self._shape = shape
         self._validators: dict[int, Any] = {}
         self._unions: dict[Shape, list[tuple[Any, list[Any]]]] = {}
-        self._exist = _has_unions(shape.root)
 
     def dropped(self, arguments: Any, read: Steps) -> Steps | None:
         """A field on the way to `read`, or inside it, that the server may drop."""
-        return next(self._search(self._shape, arguments, read), None) if self._exist else None
+        return next(self._search(self._shape, arguments, read), None)
 
     def _search(self, shape: Shape, value: Any, read: Steps) -> Iterator[Steps]:
         for holder, alternatives in self._unions_of(shape):
@@ -74,15 +73,15 @@ def _towards(shape: Shape, value: Any, read: Steps) -> Iterator[tuple[Steps, Any
             yield (name,), child, inner
 
 
-def _has_unions(node: Any) -> bool:
+def has_unions(node: Any) -> bool:
     """A quick look, so that most tools are spared the search. It may err towards yes."""
     if isinstance(node, list):
-        return any(map(_has_unions, node))
+        return any(map(has_unions, node))
     if not isinstance(node, dict):
         return False
     alternatives = node["anyOf"] if isinstance(node.get("anyOf"), list) else ()
     nested = [each for each in alternatives if not (isinstance(each, dict) and each.get("type") in _SCALAR_TYPES)]
-    return len(nested) > 1 or any(map(_has_unions, node.values()))
+    return len(nested) > 1 or any(map(has_unions, node.values()))
 
 
 def _tolerating_more_fields(node: Any) -> Any:

@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from typing import NamedTuple
+
+import msgspec
 
 from authz.client.queue_limit import QueueLimit
 from authz.client.stream import is_large
@@ -26,7 +27,7 @@ _CALLS_WORTH_WAITING_FOR = 32
 _SIGNATURE_CHARACTERS = 86
 
 
-class _Waiting(NamedTuple):
+class _Waiting(msgspec.Struct):
     questions: list[Question]
     replies: asyncio.Future[list[Reply]]
     is_unary: bool
@@ -43,21 +44,22 @@ class Batcher:
         self._workers = [asyncio.create_task(self._commit_batches()) for _ in range(engine.store.writers)]
 
     async def submit(self, requests: Sequence[WireRequest], caller: Caller, is_unary: bool = False) -> list[Reply]:
-        """Gives a reply to each request, in order, after the commit. What finds no room in the queue is refused."""
-        arrived = time.time_ns()
-        costs = [(_sender_of(request), request.ByteSize()) for request in requests]
-        admitted = [index for index, cost in enumerate(costs) if self.queue_limit.enter(*cost)]
-        # A message on a stream is never held back, since it may carry the calls of many sessions.
-        is_paced = is_unary and admitted and is_large(requests[0])
-        try:
-            self._pacer.note_calls(sender for sender, _ in costs)
-            async with self._pacer.turn(costs[0][0]) if is_paced else nullcontext():
-                questions = [question_of(requests[index], caller) for index in admitted]
-                decided = dict(zip(admitted, await self._enqueue(questions, is_unary), strict=True))
-        finally:
-            for index in admitted:
-                self.queue_limit.leave(*costs[index])
-        replies = [decided.get(index) or _overloaded(request) for index, request in enumerate(requests)]
+        """Replies to the requests of one message, in order, after the commit. With no room to wait, all are refused."""
+        if not requests:
+            return []
+        arrived, sender = time.time_ns(), _sender_of(requests[0])
+        self._pacer.note_call(sender)
+        # A stream has one message waiting at a time, which may carry the calls of many sessions. So only a unary call
+        # counts against its token, or is held back.
+        cost = (sender if is_unary else "", sum([request.ByteSize() for request in requests]), len(requests))
+        if self.queue_limit.enter(*cost):
+            try:
+                async with self._pacer.turn(sender) if is_unary and is_large(requests[0]) else nullcontext():
+                    replies = await self._enqueue([question_of(request, caller) for request in requests], is_unary)
+            finally:
+                self.queue_limit.leave(*cost)
+        else:
+            replies = [_overloaded(request) for request in requests]
         for observer in self.observers:
             observer(requests, replies, arrived, max(arrived, time.time_ns()))
         return replies
@@ -67,12 +69,10 @@ class Batcher:
             worker.cancel()
         self._threads.shutdown()
 
-    async def _enqueue(self, questions: list[Question], is_unary: bool) -> list[Reply]:
-        if not questions:
-            return []
+    def _enqueue(self, questions: list[Question], is_unary: bool) -> asyncio.Future[list[Reply]]:
         replies: asyncio.Future[list[Reply]] = asyncio.get_running_loop().create_future()
         self._queue.put_nowait(_Waiting(questions, replies, is_unary))
-        return await replies
+        return replies
 
     async def _commit_batches(self) -> None:
         while True:

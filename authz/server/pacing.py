@@ -6,7 +6,7 @@ token's large calls go one at a time, and while other calls are coming in, each 
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
 
@@ -22,9 +22,9 @@ class Pacer:
         self._last_token = ""
         self._shared_until = 0.0
 
-    def note_calls(self, tokens: Iterable[str]) -> None:
-        for token in filter(None, tokens):
-            if self._last_token and token != self._last_token:
+    def note_call(self, token: str) -> None:
+        if token and token != self._last_token:
+            if self._last_token:
                 self._shared_until = time.monotonic() + _SHARED_SECONDS
             self._last_token = token
 

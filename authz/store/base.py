@@ -1,7 +1,7 @@
 """What an engine must offer. SQL is written once: `?` is a parameter, and `IN ?` takes a list."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -19,6 +19,8 @@ class Conflict(Unavailable):
 class Transaction(ABC):
     locks_rows: bool
     """False where a writer has the whole store to itself, and so locks no rows."""
+    free_chain: str
+    """Selects, and locks, the `chain, seq, hash, seal` of at most one audit chain."""
     must_sync = False
     """Set it to have the commit reach the disk, whatever `audit.sync` says."""
 
@@ -42,9 +44,9 @@ class Transaction(ABC):
     def lock(self, names: Collection[str]) -> None:
         """Holds the names until the end. Call it once, before reading what they guard."""
 
-    @abstractmethod
-    def take_chain(self) -> Row:
-        """The number, last seq, last hash and last seal of an audit chain that no one else is writing to."""
+    def take_chain(self) -> Row | None:
+        """The head of an audit chain that no one else is writing to."""
+        return next(iter(self.rows(self.free_chain)), None)
 
     def newest_first(self, table: str, time: str, where: str, *parameters: Any) -> Iterator[Row]:
         """The id and body of each match, a page at a time, for a reader that stops when it has found enough.
@@ -83,14 +85,18 @@ class Store(ABC):
     def close(self) -> None: ...
 
 
-def with_lists(sql: str, parameters: Sequence[Any], membership: str) -> tuple[str, list[Any]]:
-    """Puts the engine's own test of `membership` in place of each `IN ?`.
+def with_lists(
+    sql: str, parameters: Sequence[Any], membership: str, encode: Callable[[list[Any]], Any]
+) -> tuple[str, Sequence[Any]]:
+    """Puts the engine's own test of `membership` in place of each `IN ?`, and encodes the list for it.
 
     The usual list has one value, and becomes `= ?`. That spares SQLite a temporary table, and PostgreSQL a new plan.
     """
+    if "IN ?" not in sql:
+        return sql, parameters
     values = list(parameters)
     for index, value in enumerate(parameters):
         if type(value) is list:
-            sql = sql.replace("IN ?", "= ?" if len(value) == 1 else membership, 1)
-            values[index] = value[0] if len(value) == 1 else value
+            test, values[index] = ("= ?", value[0]) if len(value) == 1 else (membership, encode(value))
+            sql = sql.replace("IN ?", test, 1)
     return sql, values

@@ -1,4 +1,4 @@
-"""All that a batch of calls reads under its locks, in one statement. On PostgreSQL that saves four round trips."""
+"""All that a batch of calls reads under its locks, in one statement. On PostgreSQL that saves five round trips."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -13,8 +13,9 @@ _SQL = f"""
     UNION ALL SELECT 2, id, body, '', '' FROM sessions WHERE id IN ?
     UNION ALL SELECT 3, scope, name, value, '' FROM memory WHERE scope IN ?
     UNION ALL SELECT 4, id, body, '', '' FROM approvals WHERE root IN ? AND expires > ? AND {LIVE}
+    UNION ALL SELECT 5, CAST(chain AS TEXT), CAST(seq AS TEXT), hash, seal FROM ({{free_chain}}) AS free
 """
-_COLUMNS = (3, 4, 2, 3, 2)
+_COLUMNS = (3, 4, 2, 3, 2, 4)
 """How many of each part's columns are its own. The rest are padding."""
 
 
@@ -24,6 +25,8 @@ class BatchRows(NamedTuple):
     sessions: list[Row]
     memory: list[Row]
     live_requests: list[Row]
+    chain: Row | None
+    """As `Transaction.take_chain` gives it."""
 
 
 def read_batch(
@@ -31,6 +34,9 @@ def read_batch(
 ) -> BatchRows:
     """The requests are those of the delegation trees whose roots are among `sessions`."""
     parts: list[list[Row]] = [[] for _ in _COLUMNS]
-    for row in tx.rows(_SQL, list(record_ids), list(sessions), list(scopes), list(sessions), now):
+    sql = _SQL.replace("{free_chain}", tx.free_chain)
+    for row in tx.rows(sql, list(record_ids), list(sessions), list(scopes), list(sessions), now):
         parts[row[0]].append(row[1 : 1 + _COLUMNS[row[0]]])
-    return BatchRows(Epochs(*parts[0][0]), *parts[1:])
+    [epochs], records, found, memory, requests, chains = parts
+    chain = next(((int(number), int(seq), *links) for number, seq, *links in chains), None)
+    return BatchRows(Epochs(*epochs), records, found, memory, requests, chain)

@@ -65,6 +65,7 @@ _END_STALLED = f"""
 
 class PostgresTransaction(Transaction):
     locks_rows = True
+    free_chain = "SELECT chain, seq, hash, seal FROM audit_chains ORDER BY chain LIMIT 1 FOR UPDATE SKIP LOCKED"
 
     def __init__(self, connection: psycopg.Connection[Row], writes: bool) -> None:
         self.connection = connection
@@ -106,13 +107,6 @@ class PostgresTransaction(Transaction):
             listed = ",".join(map(str, sorted(keys)))
             self._begin(f"SELECT pg_advisory_xact_lock(key) FROM unnest('{{{listed}}}'::bigint[]) AS key")
 
-    def take_chain(self) -> Row:
-        sql = "SELECT chain, seq, hash, seal FROM audit_chains ORDER BY chain LIMIT 1 FOR UPDATE SKIP LOCKED"
-        free = self.rows(sql)
-        if not free:
-            raise Conflict("Every audit chain is being written to. Try again.")
-        return free[0]
-
     def _begin(self, then: str = "") -> None:
         sql, self._must_begin = f"BEGIN; {then}" if self._must_begin else then, False
         if sql:
@@ -125,7 +119,7 @@ class PostgresTransaction(Transaction):
 
     def _execute(self, sql: str, parameters: Sequence[Any], prepare: bool | None = None) -> psycopg.Cursor[Row]:
         self._begin()
-        sql, values = with_lists(sql, parameters, "= ANY(?)")
+        sql, values = with_lists(sql, parameters, "= ANY(?)", list)
         return self._cursor.execute(_numbered(sql), values, prepare=prepare)
 
 

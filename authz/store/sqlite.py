@@ -20,6 +20,7 @@ from authz.vocabulary.errors import ConfigError, Unavailable
 
 class SqliteTransaction(Transaction):
     locks_rows = False
+    free_chain = "SELECT chain, seq, hash, seal FROM audit_chains WHERE chain = 0"
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
@@ -37,12 +38,8 @@ class SqliteTransaction(Transaction):
     def lock(self, names: Collection[str]) -> None:
         """BEGIN IMMEDIATE has locked everything."""
 
-    def take_chain(self) -> Row:
-        return self.rows("SELECT chain, seq, hash, seal FROM audit_chains WHERE chain = 0")[0]
-
     def _execute(self, sql: str, parameters: Sequence[Any]) -> sqlite3.Cursor:
-        sql, values = with_lists(sql, parameters, "IN (SELECT value FROM json_each(?))")
-        return self._connection.execute(sql, [_json(each) if type(each) is list else each for each in values])
+        return self._connection.execute(*with_lists(sql, parameters, "IN (SELECT value FROM json_each(?))", _json))
 
 
 class SqliteStore(Store):

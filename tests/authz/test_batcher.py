@@ -11,7 +11,7 @@ from authz.server.messages import digest_of
 from authz.v1 import decision_pb2 as pb
 from authz.vocabulary import limits
 from tests.authz.in_process import in_process
-from tests.authz.sample import HANDBOOK
+from tests.authz.sample import DRAFT, HANDBOOK
 from tests.support.authz import check_request
 
 
@@ -66,7 +66,8 @@ async def test_invariant_fail_closed_a_fault_in_any_step_of_one_call_denies_that
 
     faulty_token = await authz.mint(sid="s-faulty")
     monkeypatch.setattr(owner, name, failing)
-    first, faulty, last = await asyncio.gather(send(id="d-1"), send(token=faulty_token, id="d-faulty"), send(id="d-2"))
+    asks = send(DRAFT, faulty_token, id="d-faulty")  # It would open a request, and so passes every step.
+    first, faulty, last = await asyncio.gather(send(id="d-1"), asks, send(id="d-2"))
     assert (first.effect, faulty.effect, last.effect) == ("allow", "deny", "allow")
     allowed = [record["id"] for record in await authz.audit() if record["effect"] == "allow"]
     assert sorted(allowed[1:]) == ["d-1", "d-2"]
