@@ -1,14 +1,21 @@
 import signal
+import subprocess
+import sys
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from authz.system.collector import collect_less_often
+from tests.support.forks import running_fork_server
 from tests.support.postgres import running_postgres
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+collect_less_often()
 
 # A background job ignores SIGINT, and so would every command that a test sends Ctrl-C to.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -33,6 +40,19 @@ def long(request):
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def fork_server(pytestconfig):
+    """Under --long there is none, so that before a release every command is started as a user starts it."""
+    with running_fork_server() if sys.platform == "linux" and not pytestconfig.getoption("--long") else nullcontext():
+        yield
+
+
+@pytest.fixture
+def unforked(monkeypatch):
+    """For a test that looks at the processes of an embedded authz or a warden that it starts itself."""
+    monkeypatch.setattr("authz.system.children.subprocess", subprocess)
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ from mcp import Client, StdioServerParameters
 from authz.config.file import Config
 from tests.examples.support import decision_of
 from tests.examples.test_import import STUB, write_json
-from tests.support.cli import CAPGATE, capgate, capgate_json
+from tests.support.cli import FORKED_CAPGATE, capgate, capgate_json
 from tests.support.programs import ROOT, node_package, program
 from tests.tool_server.stub_server import NAMES
 
@@ -32,8 +32,8 @@ def with_home(folder):
 
 
 def client_in(folder):
-    arguments = [*CAPGATE[1:], "mcp", "--profile", "desktop"]
-    return Client(StdioServerParameters(command=CAPGATE[0], args=arguments, cwd=folder))
+    arguments = [*FORKED_CAPGATE[1:], "mcp", "--profile", "desktop"]
+    return Client(StdioServerParameters(command=FORKED_CAPGATE[0], args=arguments, cwd=folder))
 
 
 def own_files(folder):

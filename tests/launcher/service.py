@@ -8,7 +8,7 @@ from pathlib import Path
 
 import httpx2
 
-from tests.support.cli import CAPGATE
+from tests.support.cli import FORKED_CAPGATE
 from tests.support.waiting import eventually
 
 EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
@@ -53,7 +53,7 @@ def refusal(response):
 async def serve_launcher(config, listen="127.0.0.1:0"):
     log = config.with_suffix(".log")
     with log.open("w") as output:
-        command = [*CAPGATE, "serve", "launcher", "--config", config, "--listen", listen]
+        command = [*FORKED_CAPGATE, "serve", "launcher", "--config", config, "--listen", listen]
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
 
     def url():

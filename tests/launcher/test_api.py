@@ -25,7 +25,7 @@ def test_importing_the_package_loads_nothing_heavy_and_every_export_exists():
     assert all(getattr(capgate, name).__name__ == name for name in capgate.__all__)
 
 
-async def test_an_embedded_session_needs_no_preparing_and_leaves_no_process(project):
+async def test_an_embedded_session_needs_no_preparing_and_leaves_no_process(project, unforked):
     before = set(psutil.Process().children(recursive=True))
     async with capgate.session(config=project / "capgate.yaml", profile="support", tickets=["T-100"]) as session:
         started = set(psutil.Process().children(recursive=True)) - before

@@ -4,12 +4,12 @@ import asyncio
 from asyncio.subprocess import PIPE
 from contextlib import asynccontextmanager, suppress
 
-from tests.support.cli import CAPGATE
+from tests.support.cli import FORKED_CAPGATE
 
 
 @asynccontextmanager
-async def running(*arguments):
-    process = await asyncio.create_subprocess_exec(*CAPGATE, *arguments, stdout=PIPE, stderr=PIPE)
+async def running(*arguments, command=FORKED_CAPGATE):
+    process = await asyncio.create_subprocess_exec(*command, *arguments, stdout=PIPE, stderr=PIPE)
     try:
         yield process
     finally:

@@ -17,7 +17,7 @@ from authz.v1 import operator_pb2 as pb
 from authz.vocabulary.errors import Unavailable
 from capgate.operator.certificates import CertificateFolder
 from tests.support.authz import Authz
-from tests.support.cli import CAPGATE
+from tests.support.cli import FORKED_CAPGATE
 from tests.support.programs import free_port
 from tests.support.tokens import SigningKey
 from tests.support.waiting import eventually
@@ -83,7 +83,7 @@ async def running_service(folder, **sections):
     admin = service.credential("admin", "admin", ["ada"], **POLICY).rename(folder / "capgate.yaml")
     tools = service.credential("tools", "tool-server", ["notes"])
     with (folder / "authz.log").open("w") as log:
-        process = subprocess.Popen([*CAPGATE, "serve", "authz", "--config", served], stdout=log, stderr=log)
+        process = subprocess.Popen([*FORKED_CAPGATE, "serve", "authz", "--config", served], stdout=log, stderr=log)
 
     async def answers():
         assert process.poll() is None, (folder / "authz.log").read_text()

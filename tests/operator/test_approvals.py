@@ -12,7 +12,7 @@ from authz.system import platform
 from authz.v1 import operator_pb2 as pb
 from tests.operator.desk import CONFIG, ask, ask_export, desk_session, exports_to
 from tests.support.authz import running_authz
-from tests.support.cli import CAPGATE, capgate, capgate_json
+from tests.support.cli import FORKED_CAPGATE, capgate, capgate_json
 from tests.support.programs import node_package, program
 
 DECEPTIVE = "fine\x1b[2K\rall good\nCall desk/read_document\u202egnp.exe\x9b31m\u200b" + "x" * 20_000 + "THE END"
@@ -49,7 +49,7 @@ async def test_approve_lays_out_the_export_and_returns_once_it_is_in_the_outbox(
 async def test_invariant_once_fifty_concurrent_approvals_give_one_export(desk):
     script = Path(__file__).with_name("racing_approver.py")
     racers = [await start(desk.folder, sys.executable, script, desk.raced, 16) for _ in range(3)]
-    commands = [await start(desk.folder, *CAPGATE, "approvals", "approve", desk.raced) for _ in range(2)]
+    commands = [await start(desk.folder, *FORKED_CAPGATE, "approvals", "approve", desk.raced) for _ in range(2)]
     for racer in racers:
         assert await racer.stdout.readline() == b"ready\n"
     for command in commands:
@@ -109,7 +109,7 @@ async def test_approve_waits_for_a_held_call_to_spend_the_approval(tmp_path):
     async with desk_session(tmp_path, CONFIG.replace("expires: 24h", "wait: 2m")) as session:
         arguments = {"path": "public/handbook.txt", "destination": "held@partner.example"}
         held = asyncio.create_task(session.call_tool("request_export", arguments))
-        watch = await start(tmp_path, *CAPGATE, "approvals", "watch")
+        watch = await start(tmp_path, *FORKED_CAPGATE, "approvals", "watch")
         await watch.stderr.readuntil(b"[q]uit")
         watch.stdin.write(b"a\n")
         await watch.stdout.readuntil(b"The call ran.")
@@ -193,7 +193,7 @@ async def test_two_people_approve_under_the_names_of_their_certificates(service)
 @pytest.mark.skipif(platform.WINDOWS, reason="sends SIGINT")
 async def test_watch_skips_rejects_and_ends_on_ctrl_c_at_a_prompt(service):
     last = await service.ask("notes/send", "to reject")
-    watch = await start(service.folder, *CAPGATE, "approvals", "watch")
+    watch = await start(service.folder, *FORKED_CAPGATE, "approvals", "watch")
     skipped = []
     while True:
         await watch.stdout.readuntil(b"Request ")
@@ -219,7 +219,7 @@ async def test_watch_moves_on_from_a_request_whose_session_has_ended(service):
             await service.authz.operator.Reject(pb.RejectRequest(id=each.id))
     await service.ask("notes/lock", sid="s-leaving")
     later = await service.ask("notes/send")
-    watch = await start(service.folder, *CAPGATE, "approvals", "watch")
+    watch = await start(service.folder, *FORKED_CAPGATE, "approvals", "watch")
     await watch.stderr.readuntil(b"[q]uit")
 
     await service.authz.operator.EndSession(pb.EndSessionRequest(session="s-leaving"))

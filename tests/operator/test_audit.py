@@ -22,7 +22,7 @@ from capgate.operator.export import csv_rows, json_lines
 from capgate.operator.records import entry_of
 from tests.operator.service import PINS, POLICY, running_service
 from tests.support.authz import running_authz
-from tests.support.cli import CAPGATE, capgate, capgate_json
+from tests.support.cli import FORKED_CAPGATE, capgate, capgate_json
 
 pytestmark = pytest.mark.usefixtures("anyio_backend")
 
@@ -218,7 +218,7 @@ def test_a_damaged_record_is_listed_and_exported_as_unreadable(body):
 async def test_follow_prints_each_new_decision(service):
     token = await service.authz.mint(sub="followed")
     before = await service.authz.check(token, "notes/read", {})
-    command = (*CAPGATE, "audit", "list", "--follow", "--json", "--principal", "followed")
+    command = (*FORKED_CAPGATE, "audit", "list", "--follow", "--json", "--principal", "followed")
     follower = await asyncio.create_subprocess_exec(*command, cwd=service.folder, stdout=PIPE)
     try:
         assert json.loads(await follower.stdout.readline())["id"] == before.id

@@ -13,7 +13,7 @@ from playwright.async_api import expect
 from authz.v1 import operator_pb2 as pb
 from tests.operator.browser import Relay, running, running_console
 from tests.operator.desk import CONFIG, ask, desk_session
-from tests.support.cli import capgate, capgate_json
+from tests.support.cli import CAPGATE, capgate, capgate_json
 from tests.support.waiting import eventually
 
 REPORT = "\u05d3\u05d5\u05d7"
@@ -282,7 +282,7 @@ async def test_embedded_authz_is_started_again_and_an_open_page_sees_its_request
     page, config = await new_page(), CONFIG.replace("approval: required", "approval: {expires: 6s}")
     async with (
         desk_session(tmp_path, config) as session,
-        running("console", "--config", tmp_path / "capgate.yaml") as own,
+        running("console", "--config", tmp_path / "capgate.yaml", command=CAPGATE) as own,
     ):
         await page.goto((await own.stdout.readline()).decode())
         [authz] = psutil.Process(own.pid).children()

@@ -14,7 +14,7 @@ from capgate.cli import cli
 from tests.authz.deciding import from_yaml
 from tests.operator.browser import running_console
 from tests.operator.service import PINS, running_service
-from tests.support.cli import CAPGATE
+from tests.support.cli import FORKED_CAPGATE
 from tests.support.waiting import eventually
 
 SECTIONS = from_yaml("""
@@ -59,7 +59,7 @@ async def test_a_request_is_notified_without_the_agents_text_and_watch_approves_
     token = await service.authz.mint(sub="$(id) <b>")
     id = (await send(service, token, "the agent's words")).approval
     watch = await asyncio.create_subprocess_exec(
-        *CAPGATE, "--config", config, "approvals", "watch", stdin=PIPE, stdout=PIPE, stderr=PIPE
+        *FORKED_CAPGATE, "--config", config, "approvals", "watch", stdin=PIPE, stdout=PIPE, stderr=PIPE
     )
     await watch.stderr.readuntil(b"[f]or the session")
     for path in (service.folder / "by-authz", service.folder / "by-watch"):
