@@ -11,6 +11,7 @@ from typing import IO, Any, Literal
 from authz.client.wire import plain
 from authz.config.file import Config
 from launcher import session as core
+from launcher.agents.invocation import AgentCommand
 from launcher.enforcement import Ability
 from launcher.opening import Hosting
 from launcher.scope_request import Context, ScopeRequest
@@ -128,7 +129,7 @@ class Session:
         chosen: Sequence[Any] = (),
     ) -> int:
         """Runs an agent as `capgate run` does, and gives its exit status. Raises BudgetExhausted at `duration`."""
-        from launcher.running import AgentCommand, run_agent
+        from launcher.running import run_agent
 
         started = AgentCommand(command, agent, sandbox, env or {}, cwd, stdin, stdout, stderr, chosen)
         return await run_agent(self._live, started)

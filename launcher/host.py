@@ -15,31 +15,17 @@ from authz.formats.tools import Pins
 from authz.lint.hazards import forbids_on_no_server
 from authz.policy.model import Forbid, PolicyDocument
 from launcher.keyring import KeyRing
-from launcher.sandbox.servers import SandboxHook
+from launcher.server_hook import ServerHook
 from launcher.signers import signer_settings
 from launcher.warden import Warden
 
 
-class WatchedServers(SandboxHook):
-    """Puts each upstream's process in the warden's care."""
-
-    def __init__(self, config: Config, connection: Connection, warden: Warden) -> None:
-        super().__init__(config, connection)
-        self._warden = warden
-
-    def started(self, group: int) -> None:
-        self._warden.hold("group", group)
-
-    def ended(self, group: int) -> None:
-        self._warden.release("group", group)
-
-
 @asynccontextmanager
-async def watched_servers(config: Config, connection: Connection) -> AsyncIterator[WatchedServers]:
+async def watched_servers(config: Config, connection: Connection) -> AsyncIterator[ServerHook]:
     """For a tool server that has no launcher: if it is killed, a warden stops its upstreams."""
     warden = Warden(connection.endpoint.to_json(), None)
     try:
-        yield WatchedServers(config, connection, warden)
+        yield ServerHook(config, connection, warden)
     finally:
         await asyncio.to_thread(warden.close)
 
@@ -51,7 +37,7 @@ class Launcher:
     embedded: bool
     keys: KeyRing
     warden: Warden
-    hook: WatchedServers
+    hook: ServerHook
 
     async def adopt_config(self) -> None:
         """Embedded, the config is the policy: pins the servers that are new here, and puts it in force."""
@@ -95,9 +81,7 @@ async def start_launcher(config: Config, meanwhile: Callable[[], object] = lambd
         warden = Warden(endpoint.to_json(), embedded.lifeline if embedded else None)
         stack.push_async_callback(asyncio.to_thread, warden.close)
         keys = KeyRing(config, connection)
-        yield Launcher(
-            config, connection, embedded is not None, keys, warden, WatchedServers(config, connection, warden)
-        )
+        yield Launcher(config, connection, embedded is not None, keys, warden, ServerHook(config, connection, warden))
 
 
 def _check_sections(config: Config, policy: bool) -> None:

@@ -88,7 +88,7 @@ if sys.platform == "win32":
         for group in groups:
             signal_group(group, force=True)
 
-    class Job:
+    class ForegroundProcess:
         def __init__(self, argv: list[str], **options: Any) -> None:
             check_command(argv)
             self.process = subprocess.Popen(argv, **options)
@@ -193,7 +193,7 @@ else:
             rows = [line.split() for line in listing.splitlines()]
         return [_Process(int(row[0]), int(row[2]), int(row[3])) for row in rows if row[1:] and row[1][:1] != b"Z"]
 
-    class Job:
+    class ForegroundProcess:
         """A child in a process group of its own, which is lent the terminal as a shell would lend it."""
 
         def __init__(self, argv: list[str], **options: Any) -> None:

@@ -64,7 +64,7 @@ def pin(config: Config, target: str, yes: bool, as_json: bool) -> None:
 
 async def _discover(config: Config, server: str, pinned: Pins) -> Discovery:
     """A server that is pinned but no longer configured counts as having no tools."""
-    from launcher.sandbox.servers import SandboxHook
+    from launcher.server_hook import ServerHook
 
     configured = server_settings(config)
     # The configs of one folder share the lock file, so a pin may belong to another config's server.
@@ -75,7 +75,7 @@ async def _discover(config: Config, server: str, pinned: Pins) -> Discovery:
         advice = did_you_mean(server, known) or f" The servers are: {', '.join(configured) or 'none'}."
         raise ConfigError(f"{config.name} has no server {quoted(server)}.{advice}")
     wanted = {server} if server else known
-    found = await discover(config, wanted & configured.keys(), SandboxHook(config))
+    found = await discover(config, wanted & configured.keys(), ServerHook(config))
     found.definitions.update({name: {} for name in wanted - configured.keys()})
     return found
 

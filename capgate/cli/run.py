@@ -16,10 +16,11 @@ from capgate.cli.grant import grant_options
 from capgate.cli.hosting import hosted_session
 from capgate.cli.options import config_option
 from capgate.cli.signals import run_until_signal
-from launcher.agents.launch import AGENTS, has_relay, user_input
+from launcher.agents.invocation import AGENTS, AgentCommand
+from launcher.agents.launch import has_relay, user_input
 from launcher.enforcement import Ability
 from launcher.opening import Hosting
-from launcher.running import AgentCommand, run_agent
+from launcher.running import run_agent
 from launcher.scope_request import ScopeRequest
 from launcher.user_input import check_user_input
 
@@ -57,7 +58,7 @@ def _readings(text: str) -> Iterator[str | float]:
 
 async def _run(config: Config, grant: ScopeRequest, command: AgentCommand) -> int:
     abilities = Ability.SANDBOX
-    if supplied := user_input(command.agent, command.argv, command.chosen):
+    if supplied := user_input(command):
         abilities |= Ability.TURNS
     if has_relay(config):
         abilities |= Ability.MODEL_REQUESTS

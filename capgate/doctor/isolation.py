@@ -19,8 +19,7 @@ from authz.policy.model import PolicyDocument
 from authz.system import platform
 from authz.vocabulary.errors import CapgateError
 from capgate.doctor.diagnosis import Diagnosis, failure
-from launcher.agents.launch import check_agent_sandbox
-from launcher.sandbox.support import SandboxError, check_platform
+from launcher.sandbox.support import SandboxError, check_agent_sandbox, check_platform
 from tool_server.files.private import private_paths
 from tool_server.settings import server_settings
 

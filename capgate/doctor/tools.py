@@ -23,7 +23,7 @@ from capgate.policy.check import policy_notices
 from capgate.policy.loading import load_policy
 from launcher.inspection import verdict_on
 from launcher.keyring import KeyRing
-from launcher.sandbox.servers import SandboxHook
+from launcher.server_hook import ServerHook
 from tool_server.changes import PinChange, alike, changes
 from tool_server.lockfile import read_pins
 from tool_server.pinning import check_names, discover
@@ -40,7 +40,7 @@ async def check_tools(config: Config) -> AsyncIterator[Diagnosis]:
     pins: Pins = {}
     try:
         servers, pins = server_settings(config), read_pins(config)
-        found = await discover(config, servers, SandboxHook(config))
+        found = await discover(config, servers, ServerHook(config))
         for name in servers:
             if name in found.errors:
                 yield failure(f"server {name}", found.errors[name], f"Check servers.{name} in {config.name}.")

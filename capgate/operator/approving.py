@@ -133,7 +133,7 @@ async def see_through(config: Config, connection: Connection, id: str) -> Approv
 async def _run(config: Config, connection: Connection, id: str) -> str | None:
     """What the tool said, or what kept it from running. None if the call is not this process's to run."""
     from launcher.host import apply_config
-    from launcher.sandbox.servers import SandboxHook
+    from launcher.server_hook import ServerHook
     from tool_server.deferred import run_deferred
     from tool_server.lockfile import read_pins
 
@@ -143,7 +143,7 @@ async def _run(config: Config, connection: Connection, id: str) -> str | None:
         config = Config(config.path)
         if policy_sections(config):
             await apply_config(connection, config, read_pins(config))
-        run = await run_deferred(config, connection, id, SandboxHook(config, connection))
+        run = await run_deferred(config, connection, id, ServerHook(config, connection))
     except ConfigError as error:
         return str(error)
     if run is None:

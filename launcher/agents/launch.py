@@ -1,45 +1,34 @@
 """Everything that must be in place before an agent's process starts."""
 
+import os
 import tempfile
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from authz.config.file import Config
 from authz.config.sandbox import Sandbox
-from authz.formats.ijson import JsonObject
 from authz.system import platform
 from authz.vocabulary.errors import ConfigError
 from launcher.agents import pi
-from launcher.agents.host import Host, Invocation
-from launcher.environment import without_key, without_secrets
+from launcher.agents.invocation import AgentCommand, Invocation
+from launcher.connect import ENDPOINT_VARIABLE
+from launcher.endpoint import AgentEndpoint
+from launcher.enforcement import sandbox_for
+from launcher.environment import search_path, without_key, without_secrets
+from launcher.opening import record_session
 from launcher.relay.provider import configured_provider
-from launcher.sandbox.support import check_platform
-
-if TYPE_CHECKING:
-    from launcher.relay.server import Relay
-
-AGENTS = ("pi",)
+from launcher.sandbox.job import Job
+from launcher.sandbox.refusals import audit_refusals
+from launcher.sandbox.support import check_agent_sandbox
+from launcher.session import LiveSession
 
 
-@dataclass(frozen=True)
-class Launch:
-    """Popen's arguments, and what to record of them."""
-
-    argv: list[str]
-    env: dict[str, str] = field(repr=False)
-    cwd: Path
-    stdin: int
-    stdout: int
-    runtime: JsonObject
-
-
-def user_input(agent: str | None, arguments: Sequence[str], chosen: Sequence[Any]) -> set[str]:
-    """Which of `chosen` and `typed` this run can meet. The launcher starts turns exactly when there is one."""
-    from_agent = pi.user_input(Invocation(arguments, _working_folder())) if agent == "pi" else set()
-    return from_agent | ({"chosen"} if chosen else set())
+def user_input(command: AgentCommand) -> set[str]:
+    """Which of the constraints `chosen` and `typed` this run can supply. If there is one, the launcher starts turns."""
+    from_agent = pi.user_input(Invocation(command.argv, _working_folder())) if command.agent == "pi" else set()
+    return from_agent | ({"chosen"} if command.chosen else set())
 
 
 def has_relay(config: Config) -> bool:
@@ -48,62 +37,56 @@ def has_relay(config: Config) -> bool:
 
 @asynccontextmanager
 async def prepare(
-    config: Config,
-    host: Host,
-    command: Sequence[str],
-    agent: str | None,
-    sandbox: Sandbox | None,
-    cwd: Path | None,
-    stdin: int,
-    stdout: int,
-) -> AsyncIterator[Launch]:
-    """Raises before anything runs. Leave the block once the process has ended."""
-    if sandbox:
+    session: LiveSession, command: AgentCommand, endpoint: AgentEndpoint, stdin: int, stdout: int
+) -> AsyncIterator[Invocation]:
+    """Gives the process to start, and records in authz how it runs. Leave the block once the process has ended."""
+    config, connection = session.launcher.config, session.launcher.connection
+    profiles = (profile for _, profile in session.profiles)
+    if sandbox := sandbox_for(profiles, config.resolve) or (Sandbox() if command.sandbox else None):
         check_agent_sandbox(sandbox)
     async with AsyncExitStack() as stack:
-        scratch = tempfile.TemporaryDirectory(prefix="", dir=host.socket.parent, ignore_cleanup_errors=True)
-        folder = Path(stack.enter_context(scratch))
-        relay = await _start_relay(stack, config, host, folder / "model" if sandbox else None)
-        wanted = Invocation(command, _working_folder() / (cwd or ""), stdin=stdin, stdout=stdout)
-        if agent == "pi":
-            wanted = await stack.enter_async_context(pi.adapt(wanted, host, folder / "pi", relay, bool(sandbox)))
-        elif host.chosen:
-            await host.start_turn(host.chosen, "")
-        argv, env = list(wanted.argv), {**host.env, **(relay.env if relay else {}), **wanted.env}
+        scratch = tempfile.TemporaryDirectory(prefix="", dir=endpoint.socket.parent, ignore_cleanup_errors=True)
+        folder, relay = Path(stack.enter_context(scratch)), None
+        if provider := configured_provider(config):
+            from launcher.relay import server
+
+            socket = folder / "model" if sandbox else None
+            relay = await stack.enter_async_context(server.relay(provider, session.spend_model_request, socket))
+
+        wanted = Invocation(command.argv, _working_folder() / (command.cwd or ""), stdin=stdin, stdout=stdout)
+        if command.agent == "pi":
+            adapter = pi.adapt(wanted, session, command.chosen, folder / "pi", relay, bool(sandbox))
+            wanted = await stack.enter_async_context(adapter)
+        elif command.chosen:
+            await session.start_turn(command.chosen)
+
+        env = {**command.env, ENDPOINT_VARIABLE: endpoint.address, "CAPGATE_SESSION": session.id}
+        env |= {**(relay.env if relay else {}), **wanted.env}
         if sandbox:
-            from launcher.sandbox.job import Job
             from launcher.sandbox.start import sandboxed
 
             ports = {relay.port: relay.socket} if relay and relay.socket else {}
-            own = [host.socket, *ports.values(), *wanted.own]
-            job = Job(argv, wanted.cwd, env, wanted.read, own, ports, host.private, host.record_refusal)
+            own = [endpoint.socket, *ports.values(), *wanted.own]
+            authz_sockets = (each for each in connection.endpoint.addresses if each.startswith("unix:"))
+            private = [Path(each.removeprefix("unix:")) for each in authz_sockets]
+            record_refusal = audit_refusals(connection, "agent", session.id)
+            job = Job(wanted.argv, wanted.cwd, env, wanted.read, own, ports, private, record_refusal)
             wrapped = await stack.enter_async_context(sandboxed(config, sandbox, job))
-            argv, env, runtime = wrapped.argv, {}, wrapped.runtime
+            ready, runtime = replace(wanted, argv=wrapped.argv, env={}), wrapped.runtime
         else:
-            env = without_secrets(config, without_key(relay.provider.key if relay else "") | env)
+            env = without_secrets(config, without_key(provider.key if provider else "") | env) | dict(command.env)
+            env["PATH"] = search_path(env.get("PATH", os.defpath), endpoint.socket.parent)
+            ready = replace(wanted, env=env)
             runtime = {"sandboxed": False, "user": platform.os_user(), "network": "host"}
+
         # The arguments are not recorded, because they may hold a secret or the user's prompt.
-        runtime = runtime | {"program": wanted.argv[0]} | ({"agent": agent} if agent else {})
-        if relay:
-            runtime["model"] = {"url": relay.provider.url, "name": relay.provider.name}
-        yield Launch(argv, env, wanted.cwd, wanted.stdin, wanted.stdout, runtime)
-
-
-def check_agent_sandbox(sandbox: Sandbox) -> None:
-    check_platform()
-    if sandbox.shares_network:
-        raise ConfigError(
-            "Only a server's sandbox may have `network: true`. List the hosts that the agent needs, "
-            "and set `model:` for a relay."
-        )
-
-
-async def _start_relay(stack: AsyncExitStack, config: Config, host: Host, socket: Path | None) -> "Relay | None":
-    if (provider := configured_provider(config)) is None:
-        return None
-    from launcher.relay.server import relay
-
-    return await stack.enter_async_context(relay(provider, host.spend_model_request, socket))
+        runtime = {"command": session.use.command, **runtime, "program": wanted.argv[0]}
+        if command.agent:
+            runtime["agent"] = command.agent
+        if provider:
+            runtime["model"] = {"url": provider.url, "name": provider.name}
+        await record_session(session.launcher, await session.tokens.checked(), runtime)
+        yield ready
 
 
 def _working_folder() -> Path:

@@ -6,7 +6,7 @@ import logging
 import os
 import select
 import shutil
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 from authz.formats.text import quoted
 from authz.vocabulary.errors import ConfigError
 from launcher.agents import pi_arguments
-from launcher.agents.host import Host, Invocation
+from launcher.agents.invocation import Invocation
+from launcher.session import LiveSession
 
 if TYPE_CHECKING:
     from launcher.relay.server import Relay
@@ -35,16 +36,21 @@ def user_input(command: Invocation) -> set[str]:
 
 @asynccontextmanager
 async def adapt(
-    command: Invocation, host: Host, folder: Path, relay: "Relay | None", sandboxed: bool
+    command: Invocation,
+    session: LiveSession,
+    chosen: Sequence[Any],
+    folder: Path,
+    relay: "Relay | None",
+    sandboxed: bool,
 ) -> AsyncIterator[Invocation]:
     parsed = pi_arguments.parse(command)
     if (program := shutil.which("pi")) is None:
         raise ConfigError("Pi is not on PATH. Install it: `npm install -g @earendil-works/pi-coding-agent`.")
     if sandboxed and relay is None:
         raise ConfigError("In the sandbox, Pi reaches a model only through the relay. Add a `model:` section.")
-    if host.chosen and parsed.mode == "rpc":
+    if chosen and parsed.mode == "rpc":
         raise ConfigError("In RPC mode each prompt is a turn. Leave out --chosen, and give the prompt a `chosen` list.")
-    tools = list(await host.tools())
+    tools = [tool["name"] for tool in await session.server.list_tools()]
     for name in tools:
         # Pi reads * as a wildcard, and a leading + or - as a change to its built-in tools.
         if set(name) & set(",*") or name.startswith(("+", "-")) or name != name.strip():
@@ -66,10 +72,10 @@ async def adapt(
         if parsed.mode == "rpc":
             from launcher.agents.pi_rpc import filtered
 
-            stdin, stdout = await stack.enter_async_context(filtered(stdin, stdout, host.start_turn))
-        elif parsed.mode == "print" or host.chosen:
+            stdin, stdout = await stack.enter_async_context(filtered(stdin, stdout, session.start_turn))
+        elif parsed.mode == "print" or chosen:
             # Files and piped input do not count as typed, since they often hold other people's text.
-            await host.start_turn(host.chosen, "\n".join(parsed.messages))
+            await session.start_turn(chosen, "\n".join(parsed.messages))
         has_prompt = parsed.messages or any(word.startswith("@") for word in parsed.arguments)
         if parsed.mode == "print" and has_prompt and not await asyncio.to_thread(_has_input, stdin):
             stdin = os.open(os.devnull, os.O_RDONLY)

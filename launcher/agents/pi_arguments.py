@@ -7,7 +7,7 @@ from typing import Literal
 
 from authz.formats.text import quoted
 from authz.vocabulary.errors import ConfigError
-from launcher.agents.host import Invocation
+from launcher.agents.invocation import Invocation
 
 _TOOLS = "The profile says which tools Pi has. Narrow them with `capgate run --tool`."
 _SESSIONS = "An earlier Pi session brings back its working folder, and the .pi/ in it. Start a new one."

@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import CancelledError
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -12,7 +12,6 @@ from typing import Any
 from authz.formats.text import quoted
 from authz.vocabulary import limits
 from authz.vocabulary.errors import CapgateError, Refused
-from launcher.agents.host import StartTurn
 
 _USER_MESSAGES = ("prompt", "steer", "follow_up")
 # Left out: bash and abort_bash; export_html and switch_session, which take a path; and whatever a later Pi adds.
@@ -30,7 +29,9 @@ _DRAIN_SECONDS = 10
 
 
 @asynccontextmanager
-async def filtered(stdin: int, stdout: int, start_turn: StartTurn) -> AsyncIterator[tuple[int, int]]:
+async def filtered(
+    stdin: int, stdout: int, start_turn: Callable[[list[Any], str], Awaitable[None]]
+) -> AsyncIterator[tuple[int, int]]:
     """Gives the descriptors for Pi's standard input and output. Each message from the user starts a turn."""
     loop = asyncio.get_running_loop()
     pi_stdin, to_pi = os.pipe()

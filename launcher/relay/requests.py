@@ -20,7 +20,7 @@ _NAMES_SHOWN = 10
 _LONG_NUMBER = re.compile(rb"(\d{15})\d+")
 
 
-class Rejected(Exception):
+class NotRelayed(Exception):
     def __init__(self, status: int, code: str, message: str) -> None:
         super().__init__(message)
         self.status, self.code = status, code
@@ -43,11 +43,11 @@ def route_of(provider: Provider, method: str, path: str) -> str:
     message = f"The relay serves only POST to {', '.join(paths)}."
     if method == "POST" and path.startswith("/v1/"):
         message += f" To pass this on, add {quoted(f'route={path}')} to model.allow in Capgate's config."
-    raise Rejected(404, "route_not_relayed", message)
+    raise NotRelayed(404, "route_not_relayed", message)
 
 
 def checked(provider: Provider, route: str, query: str, headers: Iterable[tuple[str, str]], body: bytes) -> Checked:
-    """Raises Rejected. The names of the headers are in lower case."""
+    """Raises NotRelayed. The names of the headers are in lower case."""
     passed_headers = _passed_headers(provider, headers)
     parameters = dict(parse_qsl(query, keep_blank_values=True))
     request = _parse(body)
@@ -55,7 +55,7 @@ def checked(provider: Provider, route: str, query: str, headers: Iterable[tuple[
     if request.get("model") not in models:
         asked = quoted(request.get("model"))
         message = f"The model {asked} is not configured. Ask for {' or '.join(models)}, or add it to model.other_names."
-        raise Rejected(403, "model_not_relayed", message)
+        raise NotRelayed(403, "model_not_relayed", message)
 
     formats = HARMLESS["routes"][provider.api]
     allowlist = Allowlist(formats.get(route, formats[CHAT_ROUTES[provider.api]]), provider.allow)
@@ -69,7 +69,7 @@ def checked(provider: Provider, route: str, query: str, headers: Iterable[tuple[
             f"Not known to be harmless: {names}. The provider might act outside the session. "
             "Leave that out, or add it to model.allow in Capgate's config."
         )
-        raise Rejected(403, "hosted_feature", message)
+        raise NotRelayed(403, "hosted_feature", message)
     url = provider.address(route) + (f"?{urlencode(parameters)}" if parameters else "")
     return Checked(url, {name: ",".join(values) for name, values in passed_headers.items()}, ijson.dump(request))
 
@@ -86,10 +86,12 @@ def _passed_headers(provider: Provider, headers: Iterable[tuple[str, str]]) -> d
     passed: dict[str, list[str]] = {}
     for name, line in headers:
         if name == "content-encoding" and line.lower() != "identity":
-            raise Rejected(400, "invalid_request", "The relay cannot check a compressed request. Send it uncompressed.")
+            raise NotRelayed(
+                400, "invalid_request", "The relay cannot check a compressed request. Send it uncompressed."
+            )
         if name in known:
             if not (line.isascii() and line.isprintable()):
-                raise Rejected(400, "invalid_request", f"The header {name} must be printable ASCII.")
+                raise NotRelayed(400, "invalid_request", f"The header {name} must be printable ASCII.")
             passed.setdefault(name, []).extend(value.strip() for value in line.split(",") if value.strip())
     return passed
 
@@ -105,7 +107,7 @@ def _parse(body: bytes) -> ijson.JsonObject:
         request: ijson.JsonObject = json.loads(body)
         json.dumps(request, allow_nan=False)
     except Denial as denial:
-        raise Rejected(400, "invalid_request", str(denial)) from None
+        raise NotRelayed(400, "invalid_request", str(denial)) from None
     except ValueError:
-        raise Rejected(400, "invalid_request", f"{what} hold a number that is too large.") from None
+        raise NotRelayed(400, "invalid_request", f"{what} hold a number that is too large.") from None
     return request

@@ -19,7 +19,7 @@ from authz.system.asgi import serving
 from authz.vocabulary import limits
 from authz.vocabulary.errors import CapgateError, Refused
 from launcher.relay.provider import Provider
-from launcher.relay.requests import REQUEST_BYTES, Checked, Rejected, checked, route_of
+from launcher.relay.requests import REQUEST_BYTES, Checked, NotRelayed, checked, route_of
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class Relay:
 async def relay(provider: Provider, spend: Spend, socket: Path | None = None) -> AsyncIterator[Relay]:
     """Listens on `socket` for a sandbox, or else on a free port of loopback."""
     async with provider.client() as client:
-        app = _App(provider, spend, client)
+        app = _RelayApp(provider, spend, client)
         listener = (
             create_server(str(socket), family=AddressFamily["AF_UNIX"]) if socket else create_server(("127.0.0.1", 0))
         )
@@ -69,7 +69,7 @@ async def relay(provider: Provider, spend: Spend, socket: Path | None = None) ->
             yield Relay(provider, SANDBOX_PORT if socket else listener.getsockname()[1], socket, app.password)
 
 
-class _App:
+class _RelayApp:
     def __init__(self, provider: Provider, spend: Spend, client: httpx2.AsyncClient) -> None:
         self.password = f"capgate-{secrets.token_hex(16)}"
         self._provider, self._spend, self._client = provider, spend, client
@@ -79,8 +79,8 @@ class _App:
         request = Request(scope, receive)
         try:
             await self._answer(request, send)
-        except Rejected as rejected:
-            await _send_error(request, send, rejected)
+        except NotRelayed as refusal:
+            await _send_error(request, send, refusal)
         except (ClientDisconnect, TimeoutError):
             await _break_off(request)
 
@@ -88,7 +88,7 @@ class _App:
         offered = (value for name, value in request.headers.raw if name in (b"authorization", b"x-api-key"))
         if not any(hmac.compare_digest(value.removeprefix(b"Bearer "), self.password.encode()) for value in offered):
             variable = f"{self._provider.api.upper()}_API_KEY"
-            raise Rejected(401, "wrong_key", f"Send the value of {variable} that this session set.")
+            raise NotRelayed(401, "wrong_key", f"Send the value of {variable} that this session set.")
         path, query = (request.scope[part].decode("latin-1") for part in ("raw_path", "query_string"))
         route = route_of(self._provider, request.method, path)
         async with self._places:
@@ -97,9 +97,9 @@ class _App:
             try:
                 await self._spend()
             except Refused as error:
-                raise Rejected(403, "session_refused", str(error)) from None
+                raise NotRelayed(403, "session_refused", str(error)) from None
             except CapgateError as error:
-                raise Rejected(503, "unavailable", str(error)) from None
+                raise NotRelayed(503, "unavailable", str(error)) from None
             forwarding = asyncio.create_task(self._forward(outgoing, request, send))
             hung_up = asyncio.create_task(_hung_up(request))
             try:
@@ -120,7 +120,7 @@ class _App:
             ) as response:
                 status = response.status_code
                 if status in (401, 403) or response.is_redirect:
-                    raise Rejected(
+                    raise NotRelayed(
                         502 if status < 400 else status, "provider_refused", str(provider.refusal(status, ""))
                     )
                 kept = [(name, value) for name, value in response.headers.raw if name.lower() in _RESPONSE_HEADERS]
@@ -132,7 +132,7 @@ class _App:
                     text = b"".join([chunk async for chunk in _at_most(_ERROR_BYTES, response)])
                     await _write(send, provider.without_key(text.decode(errors="replace")).encode())
         except httpx2.HTTPError as error:
-            raise Rejected(502, "provider_unreachable", str(provider.unreachable(error))) from None
+            raise NotRelayed(502, "provider_unreachable", str(provider.unreachable(error))) from None
 
 
 async def _read_body(request: Request) -> bytes:
@@ -140,27 +140,27 @@ async def _read_body(request: Request) -> bytes:
     async for chunk in request.stream():
         body += chunk
         if len(body) > REQUEST_BYTES:
-            raise Rejected(413, "too_large", f"A request may take {REQUEST_BYTES:,} bytes. Send less.")
+            raise NotRelayed(413, "too_large", f"A request may take {REQUEST_BYTES:,} bytes. Send less.")
     return bytes(body)
 
 
 async def _at_most(max_bytes: int, response: httpx2.Response) -> AsyncIterator[bytes]:
     async for chunk in response.aiter_bytes():
         if (max_bytes := max_bytes - len(chunk)) < 0:
-            raise Rejected(502, "too_large", "The provider's answer is too large.")
+            raise NotRelayed(502, "too_large", "The provider's answer is too large.")
         yield chunk
 
 
-async def _send_error(request: Request, send: Send, rejected: Rejected) -> None:
+async def _send_error(request: Request, send: Send, refusal: NotRelayed) -> None:
     """Sends an error that both OpenAI's and Anthropic's SDKs can read."""
     if getattr(request.state, "answered", False):
         # Once an answer has begun, breaking it off is the only way to say that it is not whole.
         await _break_off(request)
         return
-    log.info("The relay answered %s: %s", rejected.status, rejected)
-    error = {"type": rejected.code, "code": rejected.code, "message": f"Capgate: {rejected}"}
+    log.info("The relay answered %s: %s", refusal.status, refusal)
+    error = {"type": refusal.code, "code": refusal.code, "message": f"Capgate: {refusal}"}
     response = JSONResponse({"type": "error", "error": error})
-    await _begin(request, send, rejected.status, response.raw_headers)
+    await _begin(request, send, refusal.status, response.raw_headers)
     await _write(send, bytes(response.body))
     # Closing on a client that is still sending would reset the connection, and lose the answer.
     with suppress(TimeoutError):

@@ -10,10 +10,8 @@ import sys
 
 assert sys.platform == "linux"
 
-Identity = list[int]
 
-
-def identify(path: str) -> Identity:
+def identify(path: str) -> list[int]:
     """The device and inode at an absolute path. Raises OSError if a link stands in it."""
     descriptor = os.open("/", os.O_PATH)
     try:
@@ -28,7 +26,7 @@ def identify(path: str) -> Identity:
     return [status.st_dev, status.st_ino]
 
 
-def first_misplaced(expected: dict[str, Identity]) -> str | None:
+def first_misplaced(expected: dict[str, list[int]]) -> str | None:
     """Inside the sandbox: the first path that is no mount point, or at which something else is mounted."""
     with open("/proc/self/mountinfo", "rb") as table:  # noqa: PTH123 - pathlib would slow every start
         escaped = [line.split(b" ")[4] for line in table]

@@ -56,7 +56,7 @@ class Layout:
     Instead each folder above it is *frozen*: rebuilt, read-only, from mounts of its other entries.
     """
 
-    def __init__(self, private: Iterable[Path], uid: int, writable_by_others: Iterable[Path] = ()) -> None:
+    def __init__(self, private: Iterable[Path], uid: int, writable_by_others: Iterable[Path]) -> None:
         self._writable_by_others = [follow(path).real for path in writable_by_others]
         routes = [follow(path) for path in private]
         self._private = {route.real for route in routes}
@@ -66,7 +66,7 @@ class Layout:
         self.mounts: dict[Path, bool] = {}
         """Each real path, and whether it is writable."""
         self.hidden: set[Path] = set()
-        """Real paths inside those mounts. They are covered, because freezing their folders would stop most work."""
+        """The paths to hide. Each is covered by a mount, because freezing its folder would stop most work."""
 
     def add(self, path: Path, writable: bool = False) -> Route:
         """If a path is added twice, read-only wins. Check the returned route, since links in `path` may change."""
@@ -135,7 +135,7 @@ def _hiding(path: Path, steps: dict[Path, Mount]) -> dict[Path, Mount]:
     steps = {other: step for other, step in steps.items() if not other.is_relative_to(path)}
     above = _nearest(path, steps)
     if above is None or above.kind == "frozen":
-        return steps  # Nothing else shows it, so it is enough not to mount it.
+        return steps  # No mount above it shows it, so it is enough not to mount it.
     return steps | _pinned_folders(path, above) | {path: Mount("frozen" if path.is_dir() else "covered", path)}
 
 

@@ -51,7 +51,7 @@ class _Failed(Exception):
 @asynccontextmanager
 async def proxy(settings: Sandbox, record: RecordRefusal, folder: Path) -> AsyncIterator[dict[int, Path]]:
     """Gives the ports to open on the sandbox's loopback, each with the socket in `folder` that it leads to."""
-    gate, connections, places = _Gate(settings, record), Tasks(), asyncio.Semaphore(CONNECTIONS)
+    server, connections, places = _Proxy(settings, record), Tasks(), asyncio.Semaphore(CONNECTIONS)
 
     async def attend(handle: Handler, reader: Reader, writer: Writer) -> None:
         with closing(writer), suppress(OSError, EOFError, asyncio.LimitOverrunError, _Failed):
@@ -64,9 +64,9 @@ async def proxy(settings: Sandbox, record: RecordRefusal, folder: Path) -> Async
 
     # Clients bypass a proxy for loopback, so a listed port of the host's loopback is forwarded as it is.
     handlers: dict[int, Handler] = {
-        each.port: partial(gate.forward, each) for each in settings.destinations if each.host in LOOPBACK_HOSTS
+        each.port: partial(server.forward, each) for each in settings.destinations if each.host in LOOPBACK_HOSTS
     }
-    handlers[PORT] = gate.answer
+    handlers[PORT] = server.answer
     async with AsyncExitStack() as stack:
         stack.push_async_callback(connections.close)
         sockets = {port: folder / str(port) for port in handlers}
@@ -75,7 +75,7 @@ async def proxy(settings: Sandbox, record: RecordRefusal, folder: Path) -> Async
         yield sockets
 
 
-class _Gate:
+class _Proxy:
     def __init__(self, settings: Sandbox, record: RecordRefusal) -> None:
         self._listed = settings.destinations
         self._private_ranges = [ipaddress.ip_network(each) for each in settings.private_ranges]

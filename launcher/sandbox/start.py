@@ -6,7 +6,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ _KEPT_VARIABLES = ("TERM", "COLORTERM", "NO_COLOR", "LANG", "LC_ALL", "TZ")
 @dataclass(frozen=True)
 class Sandboxed:
     argv: list[str]
-    """The environment and the folder in which this is started do not reach the sandbox."""
+    """It can be started in any folder and with any environment, since neither reaches the sandbox."""
     runtime: JsonObject
 
 
@@ -36,31 +36,27 @@ class Sandboxed:
 async def sandboxed(config: Config, settings: Sandbox, job: Job) -> AsyncIterator[Sandboxed]:
     """Makes the sandbox once as a trial, and raises unless that works. Leaving the block kills what runs in it."""
     support.check_platform()
-    folder = platform.private_folder()
-    try:
-        async with _with_proxy(settings, job, folder) as job, _sandboxed(config, settings, job, folder) as wrapped:
-            yield wrapped
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    async with AsyncExitStack() as stack:
+        folder = platform.private_folder()
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        if settings.destinations:
+            from launcher.sandbox.proxy import ENVIRONMENT, proxy
+
+            ports = await stack.enter_async_context(proxy(settings, job.record_refusal, folder))
+            job = replace(
+                job, env={**job.env, **ENVIRONMENT}, own=[*job.own, *ports.values()], ports={**ports, **job.ports}
+            )
+        bwrap, user = support.bubblewrap(), support.sandbox_user(settings.user)
+        plan, mounts = _plan(config, settings, job, user)
+        argv = await stack.enter_async_context(_served(plan | {"bwrap": bwrap, "folder": str(folder)}, folder / "plan"))
+        await _trial(argv, user)
+        network = "host" if settings.shares_network else settings.network or "none"
+        runtime = {"sandboxed": True, "user": user.name, "uid": user.uid, "network": network, "mounts": mounts}
+        yield Sandboxed(argv, runtime)
 
 
-@asynccontextmanager
-async def _with_proxy(settings: Sandbox, job: Job, folder: Path) -> AsyncIterator[Job]:
-    if not settings.destinations:
-        yield job
-        return
-    from launcher.sandbox.proxy import ENVIRONMENT, proxy
-
-    async with proxy(settings, job.record_refusal, folder) as ports:
-        yield replace(
-            job, env={**job.env, **ENVIRONMENT}, own=[*job.own, *ports.values()], ports={**ports, **job.ports}
-        )
-
-
-@asynccontextmanager
-async def _sandboxed(config: Config, settings: Sandbox, job: Job, folder: Path) -> AsyncIterator[Sandboxed]:
-    bwrap = support.bubblewrap()
-    user = support.sandbox_user(settings.user)
+def _plan(config: Config, settings: Sandbox, job: Job, user: support.User) -> tuple[JsonObject, JsonObject]:
+    """Gives what `outside` and `init` need to make the sandbox, and a description of its mounts for the log."""
     search_path = settings.env.get("PATH", job.env.get("PATH", os.environ.get("PATH", os.defpath)))
     program = programs.find(job.argv[0], search_path, job.cwd)
     cwd = job.cwd.resolve()
@@ -75,7 +71,6 @@ async def _sandboxed(config: Config, settings: Sandbox, job: Job, folder: Path) 
     shown = [path for path in named if not any(map(path.is_relative_to, layout.hidden))]
     needs = {path: os.W_OK if layout.mounts[path] and path not in frozen else os.R_OK for path in shown}
     plan = {
-        "bwrap": bwrap,
         "uid": user.uid,
         "gid": user.gid,
         "options": bubblewrap.options(steps, cwd, settings.shares_network),
@@ -89,16 +84,7 @@ async def _sandboxed(config: Config, settings: Sandbox, job: Job, folder: Path) 
             "needs": [[str(path), mode] for path, mode in (*needs.items(), (program, os.X_OK), (cwd, os.X_OK))],
         },
     }
-    async with _served(plan, folder) as argv:
-        await _trial(argv, user)
-        runtime = {
-            "sandboxed": True,
-            "user": user.name,
-            "uid": user.uid,
-            "network": "host" if settings.shares_network else settings.network or "none",
-            "mounts": describe_mounts(layout, named, job),
-        }
-        yield Sandboxed(argv, runtime)
+    return plan, describe_mounts(layout, named, job)
 
 
 def _environment(settings: Sandbox, job: Job, user: support.User, search_path: str) -> dict[str, str]:
@@ -109,17 +95,17 @@ def _environment(settings: Sandbox, job: Job, user: support.User, search_path: s
 
 
 @asynccontextmanager
-async def _served(plan: JsonObject, folder: Path) -> AsyncIterator[list[str]]:
+async def _served(plan: JsonObject, socket: Path) -> AsyncIterator[list[str]]:
     """Gives the command of the outer process, which fetches the plan and runs until its connection closes."""
     lifelines: list[asyncio.StreamWriter] = []
 
     def send_plan(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         lifelines.append(writer)
-        writer.write(json.dumps(plan | {"folder": str(folder)}).encode() + b"\n")
+        writer.write(json.dumps(plan).encode() + b"\n")
 
-    with closing(await platform.start_unix_server(send_plan, folder / "plan")):
+    with closing(await platform.start_unix_server(send_plan, socket)):
         try:
-            yield [*bubblewrap.helper("launcher.sandbox.outside"), str(folder / "plan")]
+            yield [*bubblewrap.helper("launcher.sandbox.outside"), str(socket)]
         finally:
             for writer in lifelines:
                 writer.transport.abort()

@@ -7,12 +7,15 @@ import subprocess
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from platform import machine
 from typing import NamedTuple
 
+from authz.config.sandbox import Sandbox
 from authz.formats.text import quoted, visible
 from authz.system import platform
 from authz.vocabulary.errors import CapgateError, ConfigError
 from launcher.sandbox import DID_NOT_START
+from launcher.sandbox.seccomp import MACHINES
 
 _OLDEST_VERSION = (0, 8)
 _INSTALL = "`apt install bubblewrap` or `dnf install bubblewrap`"
@@ -35,19 +38,20 @@ class User(NamedTuple):
 
 def check_platform() -> None:
     if sys.platform != "linux":
-        raise _not_linux()
+        raise SandboxError("It needs Linux.", "On Windows and macOS, use the containers in deploy/.")
 
 
-def _not_linux() -> SandboxError:
-    return SandboxError("It needs Linux.", "On Windows and macOS, use the containers in deploy/.")
+def check_agent_sandbox(sandbox: Sandbox) -> None:
+    check_platform()
+    if sandbox.shares_network:
+        raise ConfigError(
+            "Only a server's sandbox may have `network: true`. List the hosts that the agent needs, "
+            "and set `model:` for a relay."
+        )
 
 
 def bubblewrap() -> str:
-    if sys.platform != "linux":
-        raise _not_linux()
-    from launcher.sandbox.seccomp import MACHINES
-
-    if os.uname().machine not in MACHINES:
+    if machine() not in MACHINES:
         raise SandboxError(f"It runs on {' and '.join(MACHINES)} only.", "Use the containers in deploy/.")
     if (path := shutil.which("bwrap")) is None:
         raise SandboxError("bubblewrap (bwrap) is not on PATH.", f"Install it: {_INSTALL}.")
@@ -60,7 +64,7 @@ def bubblewrap() -> str:
 def sandbox_user(instead_of_root: str) -> User:
     """Root is replaced by a real user, because in a user namespace it would keep its rights over mounted files."""
     if sys.platform != "linux":
-        raise _not_linux()
+        raise NotImplementedError  # `check_platform` comes first. This tells the type checker so.
     import pwd
 
     if os.geteuid() != 0:

@@ -10,7 +10,7 @@ import pytest
 
 from authz.vocabulary.errors import ConfigError
 from launcher.agents import pi_arguments
-from launcher.agents.host import Invocation
+from launcher.agents.invocation import Invocation
 from launcher.agents.pi import EXTENSION
 from tests.contain import desk
 from tests.contain.matrix import long_only
