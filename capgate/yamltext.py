@@ -43,6 +43,10 @@ def block(value: dict[str, Any], indent: str = "") -> Iterator[str]:
             yield from (f"{indent}  - {inline(each)}" for each in item)
 
 
+def indented(lines: list[str], spaces: int = 2) -> list[str]:
+    return [" " * spaces + line if line else "" for line in lines]
+
+
 def _opens(key: str, item: Any) -> bool:
     return key in _ALWAYS_OPEN or (isinstance(item, dict) and any(name in _ALWAYS_OPEN for name in item))
 

@@ -7,10 +7,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from authz.client import Connection
-from authz.client.wire import seconds_of
+from authz.client.wire import plain, seconds_of
 from authz.config.file import Config
+from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted
-from authz.token.keys import thumbprint
+from authz.token.keys import VERIFYING, public_jwk, thumbprint
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary.errors import ConfigError, Refused
 from launcher.signers import issuer_name, open_signer
@@ -26,6 +27,12 @@ class Rotation(NamedTuple):
 
 async def list_keys(connection: Connection, issuer: str = "") -> list[pb.Key]:
     return list((await connection.operator.ListKeys(pb.ListKeysRequest(issuer=issuer))).keys)
+
+
+async def jwk_set(connection: Connection, issuer: str) -> JsonObject:
+    """The public keys whose tokens are accepted."""
+    keys = await list_keys(connection, issuer)
+    return {"keys": [public_jwk(key.x) for key in keys if plain(key)["state"] in VERIFYING]}
 
 
 def newest(keys: Iterable[pb.Key], state: pb.KeyState.ValueType) -> pb.Key | None:
@@ -63,7 +70,7 @@ class KeyRing:
             await self._require_held(active)
 
     async def sign(self, key: pb.Key, message: bytes) -> bytes:
-        """With a key that `signing_key` gave."""
+        """`key` must be one that `signing_key` gave."""
         return await asyncio.to_thread(self._signer.sign, key.x, message)
 
     async def holds(self, key: pb.Key) -> bool:
@@ -87,8 +94,8 @@ class KeyRing:
         return await self._waiting_key() or await self._publish_new()
 
     async def _replace(self, old: pb.Key | None, attempts: int = _ATTEMPTS) -> Rotation:
-        """Of several that do this at once, one activates its key, and the others take that one."""
-        # With no active key, the last may have been stolen, and a waiting one with it.
+        """If several launchers do this at once, one activates its key, and the others use that one."""
+        # If no key is active, the last one may have been stolen, and a waiting key along with it.
         new = (await self._waiting_key() if old else None) or await self._publish_new()
         try:
             return Rotation(await activate(self._connection, new, old), old, changed=True)
@@ -105,7 +112,7 @@ class KeyRing:
             return await self._replace(active, attempts - 1)
 
     async def _waiting_key(self) -> pb.Key | None:
-        """What `prepare`, or an interrupted rotation, has left."""
+        """A key of ours that is published but not yet active, left by `prepare` or by an interrupted rotation."""
         key = newest(await self._keys(), pb.KEY_STATE_NEXT)
         return key if key and await self.holds(key) else None
 

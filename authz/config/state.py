@@ -18,7 +18,7 @@ import msgspec
 from authz.config.file import Config
 from authz.formats.text import visible
 from authz.system import platform
-from authz.system.files import writing_to, written_whole
+from authz.system.files import write_whole, writing_to
 from authz.system.sqlitefile import is_in_use
 from authz.system.textfile import read_text
 from authz.vocabulary.errors import ConfigError, Unavailable
@@ -39,7 +39,7 @@ class _Owner(msgspec.Struct):
     """Where each of its files is, below the state folder."""
 
 
-class _Record(msgspec.Struct):
+class _OwnersFile(msgspec.Struct):
     version: int
     configs: list[_Owner] = []
 
@@ -171,21 +171,20 @@ def file_owners(config: Config) -> Iterator[FileOwners]:
         before = msgspec.json.encode(record)
         yield FileOwners(path.parent, record.configs)
         if (after := msgspec.json.encode(record)) != before:
-            with written_whole(path) as file:
-                file.write(msgspec.json.format(after) + b"\n")
+            write_whole(path, msgspec.json.format(after) + b"\n")
 
 
-def _read(path: Path) -> _Record:
+def _read(path: Path) -> _OwnersFile:
     advice = "It says which config owns which store. Restore it from a backup, or move the whole folder aside."
     if not path.exists():
         if any(path.parent.glob("configs/*/*")):
             raise ConfigError(f"{path}: is missing. {advice}")
-        return _Record(VERSION)
+        return _OwnersFile(VERSION)
     try:
         data = msgspec.json.decode(path.read_bytes())
         if isinstance(data, dict) and type(version := data.get("version")) is int and version > VERSION:
             raise ConfigError(f"{path}: has version {version}, and this release reads {VERSION}. Upgrade Capgate.")
-        return msgspec.convert(data, _Record)
+        return msgspec.convert(data, _OwnersFile)
     except msgspec.DecodeError:
         raise ConfigError(f"{path}: is damaged. {advice}") from None
 

@@ -23,7 +23,7 @@ def sync_folder(folder: Path) -> None:
 
 @contextmanager
 def writing_to(path: Path) -> Iterator[None]:
-    """Turns what the system refuses into an error for the user."""
+    """Turns an OSError into a ConfigError that names the path."""
     try:
         yield
     except OSError as error:
@@ -52,6 +52,11 @@ def written_whole(path: Path, mode: int | None = 0o600) -> Iterator[BinaryIO]:
             sync_folder(path.parent)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, data: bytes, mode: int | None = 0o600) -> None:
+    with written_whole(path, mode) as file:
+        file.write(data)
 
 
 def refuse_to_overwrite(*paths: Path, advice: str) -> None:

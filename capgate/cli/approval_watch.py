@@ -12,7 +12,7 @@ import click
 from authz.client import embedded
 from authz.client.connection import Connection
 from authz.client.settings import configured_endpoint
-from authz.client.wire import APPROVAL_STATES, plain
+from authz.client.wire import plain
 from authz.config.file import Config
 from authz.formats.ijson import JsonObject
 from authz.formats.text import visible
@@ -24,11 +24,11 @@ from authz.vocabulary.errors import Refused, Unavailable
 from capgate.cli.approval_view import layout, report, standing_with_reason
 from capgate.operator import approving
 from capgate.operator.approval_text import for_session_means
+from capgate.operator.approving import PENDING_REQUESTS
 
 _POLL_SECONDS = 0.5
 _PAUSE_SECONDS = 2
 """After a prompt is withdrawn, an answer that was meant for it must not decide the next request."""
-_PENDING = pb.ListApprovalsRequest(states=[APPROVAL_STATES.to_wire[ApprovalState.PENDING]])
 
 
 class _Keyboard:
@@ -67,7 +67,7 @@ async def watch_requests(config: Config) -> None:
         seen: set[str] = set()
         while True:
             try:
-                waiting = plain(await connection.operator.ListApprovals(_PENDING))["approvals"]
+                waiting = plain(await connection.operator.ListApprovals(PENDING_REQUESTS))["approvals"]
                 seen &= {each["id"] for each in waiting}
                 for id in [each["id"] for each in waiting if each["id"] not in seen and not _why_passed_over(each)]:
                     if not await _prompt_for(config, connection, keyboard, id):
@@ -97,11 +97,11 @@ async def _notifying(config: Config, connection: Connection) -> AsyncIterator[No
 
 
 async def _notify_of_new_requests(notifier: Notifier, connection: Connection) -> None:
-    """It has a loop of its own, since a prompt may wait for a long time."""
+    """It polls apart from the prompts, since a prompt may wait for a long time."""
     notified: set[str] = set()
     while True:
         with suppress(Unavailable):
-            waiting = (await connection.operator.ListApprovals(_PENDING)).approvals
+            waiting = (await connection.operator.ListApprovals(PENDING_REQUESTS)).approvals
             for each in waiting:
                 if each.id not in notified and not _why_passed_over(plain(each)):
                     notifier.notify(each)
@@ -149,7 +149,7 @@ async def _ask(question: str, connection: Connection, keyboard: _Keyboard, id: s
 
 
 def _why_passed_over(approval: JsonObject) -> str:
-    """Nothing if this person's approval could still let the call run."""
+    """Why this person is not asked about the request. Empty if their approval could still let the call run."""
     if approval["state"] != ApprovalState.PENDING:
         return standing_with_reason(approval)
     if not approval["deferred"] and approval["session_state"] not in ("open", None):

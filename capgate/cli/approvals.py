@@ -1,10 +1,5 @@
 """`capgate approvals`: the calls that wait for a person."""
 
-import asyncio
-import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import click
 
 from authz.client import embedded
@@ -19,8 +14,9 @@ from authz.vocabulary.approval_states import ApprovalState
 from authz.vocabulary.errors import Refused
 from capgate.cli.approval_view import how_to_run, layout, report, standing_with_reason
 from capgate.cli.approval_watch import watch_requests
-from capgate.cli.options import config_option, coroutine, json_option
-from capgate.cli.output import print_json, print_table
+from capgate.cli.options import config_option, operator_command
+from capgate.cli.output import print_json, print_result, print_table
+from capgate.cli.prompts import confirm
 from capgate.operator import approving
 from capgate.operator.approval_text import for_session_means
 from capgate.operator.approving import ApprovalResult, get_approval, waits_to_run
@@ -37,9 +33,7 @@ def approvals() -> None:
 @click.option(
     "--last", type=click.IntRange(1, limits.LISTED_ITEMS), default=limits.LISTED_ITEMS, help="Only the newest so many."
 )
-@json_option
-@config_option
-@coroutine
+@operator_command
 async def list_approvals(config: Config, states: tuple[str, ...], session: str, last: int, as_json: bool) -> None:
     """List requests, the oldest first. With no --state: all of them."""
     wanted = [APPROVAL_STATES.to_wire[ApprovalState(state)] for state in states]
@@ -68,9 +62,7 @@ async def list_approvals(config: Config, states: tuple[str, ...], session: str, 
 
 @approvals.command()
 @click.argument("id")
-@json_option
-@config_option
-@coroutine
+@operator_command
 async def show(config: Config, id: str, as_json: bool) -> None:
     """Lay out all that would happen."""
     async with embedded.connect(config) as connection:
@@ -88,9 +80,7 @@ async def show(config: Config, id: str, as_json: bool) -> None:
     "--for-session", is_flag=True, help="Also the session's later calls of this tool. Needs `reuse: session`."
 )
 @click.option("--digest", help="Approve only if this is the request's digest, as `show --json` gave it.")
-@json_option
-@config_option
-@coroutine
+@operator_command
 async def approve(config: Config, id: str, yes: bool, for_session: bool, digest: str | None, as_json: bool) -> None:
     """Show a request, and approve it. With embedded authz, a deferred call has run when this returns."""
     async with embedded.connect(config) as connection:
@@ -112,24 +102,17 @@ async def approve(config: Config, id: str, yes: bool, for_session: bool, digest:
 @approvals.command()
 @click.argument("id")
 @click.option("--reason", default="", help="The agent reads it.")
-@json_option
-@config_option
-@coroutine
+@operator_command
 async def reject(config: Config, id: str, reason: str, as_json: bool) -> None:
     """Refuse a request, or take back an approval, also one for the session."""
     async with embedded.connect(config) as connection:
         approval = await approving.reject(connection.operator, id, reason)
-    if as_json:
-        print_json(approval)
-    else:
-        click.echo(standing_with_reason(approval))
+    print_result(as_json, approval, standing_with_reason(approval))
 
 
 @approvals.command()
 @click.argument("id")
-@json_option
-@config_option
-@coroutine
+@operator_command
 async def run(config: Config, id: str, as_json: bool) -> None:
     """Run an approved deferred call that still waits, as after an interrupted `approve`. For embedded authz."""
     if configured_endpoint(config):
@@ -154,23 +137,9 @@ def watch(config: Config) -> None:
 
 def _confirmed(question: str) -> bool:
     try:
-        with _prompting():
-            return click.confirm(question, err=True)
+        return confirm(question)
     except click.Abort:
         raise Refused("\nNo answer, so the request stays open. In a script, pass --yes.") from None
-
-
-@contextmanager
-def _prompting() -> Iterator[None]:
-    """Drops keys that were typed before the request was shown, and lets Ctrl-C through the event loop's handler."""
-    platform.discard_typed_input()
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        if (task := asyncio.current_task()) and task.cancelling():
-            raise asyncio.CancelledError  # The loop took a Ctrl-C a moment ago, and a prompt would never let it act.
-        yield
-    finally:
-        signal.signal(signal.SIGINT, previous)
 
 
 def _finish(result: ApprovalResult, as_json: bool) -> None:

@@ -16,12 +16,13 @@ from authz.config.file import Config
 from authz.formats.text import quoted, visible
 from authz.formats.times import format_time, instant
 from authz.system import platform
-from authz.system.files import refuse_to_overwrite, written_whole
+from authz.system.files import refuse_to_overwrite, write_whole, written_whole
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary.errors import Refused, Unavailable
 from authz.vocabulary.reasons import Effect
-from capgate.cli.options import config_option, coroutine, json_option
-from capgate.cli.output import print_json
+from capgate.cli.options import config_option, coroutine, json_option, operator_command
+from capgate.cli.output import print_json, print_result
+from capgate.cli.prompts import confirm
 from capgate.cli.record_view import RecordTable
 from capgate.operator import export as formats
 from capgate.operator import feed
@@ -148,9 +149,7 @@ async def export(config: Config, kinds: tuple[str, ...], form: str | None, outpu
 
 @audit.command()
 @click.option("--checkpoint", "files", multiple=True, type=_FILE, help="From `audit checkpoint`, or the service's log.")
-@json_option
-@config_option
-@coroutine
+@operator_command
 async def verify(config: Config, files: tuple[Path, ...], as_json: bool) -> None:
     """Walk every hash chain, and name the first record that was edited, deleted or moved."""
     heads = [head for file in files for head in read_heads(file)]
@@ -172,9 +171,7 @@ async def verify(config: Config, files: tuple[Path, ...], as_json: bool) -> None
 
 @audit.command()
 @click.option("--output", "-o", type=_FILE, help="A new file. Default: standard output.")
-@json_option
-@config_option
-@coroutine
+@operator_command
 async def checkpoint(config: Config, output: Path | None, as_json: bool) -> None:
     """Print the chains' heads as one line of JSON. Keep it where whoever can write the store cannot."""
     if output:
@@ -182,8 +179,7 @@ async def checkpoint(config: Config, output: Path | None, as_json: bool) -> None
     async with embedded.connect(config) as connection:
         line = json.dumps(checkpoint_of((await connection.operator.GetCheckpoint(pb.GetCheckpointRequest())).heads))
     if output:
-        with written_whole(output) as file:
-            file.write(f"{line}\n".encode())
+        write_whole(output, f"{line}\n".encode())
         click.echo(f"Wrote {output}.", err=True)
     if as_json or not output:
         click.echo(line)
@@ -192,33 +188,24 @@ async def checkpoint(config: Config, output: Path | None, as_json: bool) -> None
 @audit.command()
 @click.option("--before", type=instant, required=True, metavar="TIME", help=_TIME_HELP)
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
-@json_option
-@config_option
-def prune(config: Config, before: float, yes: bool, as_json: bool) -> None:
+@operator_command
+async def prune(config: Config, before: float, yes: bool, as_json: bool) -> None:
     """Delete old records for good. What is left still verifies."""
+    when = format_time(before)
     if not yes:
-        _confirm(f"Delete the records from before {format_time(before)}, for good?")
-    removed = _prune(config, before)
-    if as_json:
-        print_json({"removed": removed, "before": format_time(before)})
-    else:
-        click.echo(f"Deleted {removed:,} records from before {format_time(before)}.")
-
-
-@coroutine
-async def _prune(config: Config, before: float) -> int:
+        _confirm(f"Delete the records from before {when}, for good?")
     async with embedded.connect(config) as connection:
         request = pb.PruneAuditRequest(before=timestamp(before))
-        return (await connection.operator.PruneAudit(request, timeout=None)).removed
+        removed = (await connection.operator.PruneAudit(request, timeout=None)).removed
+    print_result(as_json, {"removed": removed, "before": when}, f"Deleted {removed:,} records from before {when}.")
 
 
 @audit.command()
 @click.option("--ticket")
 @click.option("--principal")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
-@json_option
-@config_option
-def erase(config: Config, ticket: str | None, principal: str | None, yes: bool, as_json: bool) -> None:
+@operator_command
+async def erase(config: Config, ticket: str | None, principal: str | None, yes: bool, as_json: bool) -> None:
     """Erase one ticket's or principal's arguments, previews and context. The log still verifies.
 
     It ends their sessions, and voids their open requests. It exits 1 if some records are too old to be erased.
@@ -228,7 +215,9 @@ def erase(config: Config, ticket: str | None, principal: str | None, yes: bool, 
     whose = f"ticket {quoted(ticket)}" if ticket else f"principal {quoted(principal)}"
     if not yes:
         _confirm(f"End the sessions of {whose}, and erase their arguments, previews and context for good?")
-    report = plain(_erase(config, pb.EraseAuditRequest(ticket=ticket or "", principal=principal or "")))
+    request = pb.EraseAuditRequest(ticket=ticket or "", principal=principal or "")
+    async with embedded.connect(config) as connection:
+        report = plain(await connection.operator.EraseAudit(request, timeout=None))
     if as_json:
         print_json(report)
     if not report["sessions"]:
@@ -243,21 +232,15 @@ def erase(config: Config, ticket: str | None, principal: str | None, yes: bool, 
         )
 
 
-@coroutine
-async def _erase(config: Config, request: pb.EraseAuditRequest) -> pb.EraseAuditResponse:
-    async with embedded.connect(config) as connection:
-        return await connection.operator.EraseAudit(request, timeout=None)
-
-
 def _confirm(question: str) -> None:
-    try:
-        click.confirm(question, abort=True, err=True)
-    except click.Abort:
-        raise Refused("Nothing was deleted. In a script, pass --yes.") from None
+    with suppress(click.Abort):
+        if confirm(question):
+            return
+    raise Refused("Nothing was deleted. In a script, pass --yes.")
 
 
 def _reach(has_checkpoint: bool, has_heads: bool, pruned: list[int]) -> str:
-    """How much a sound result proves."""
+    """Says how much it proves that the log verifies."""
     if not has_heads:
         advice = "The checkpoint is of an empty log." if has_checkpoint else "For that, pass --checkpoint FILE."
         return f"This shows internal consistency only: a rewritten or cut-off log would pass. {advice}"
@@ -272,7 +255,7 @@ def _reach(has_checkpoint: bool, has_heads: bool, pruned: list[int]) -> str:
 
 @contextmanager
 def _progress(title: str, shown: bool) -> Iterator[Callable[[int, int], None]]:
-    """Gives a function of how many are done and, once it is known, of how many."""
+    """Gives a function that takes how many records are done, and the total (0 until it is known)."""
     if not shown:
         yield lambda done, total: None
         return

@@ -18,7 +18,7 @@ from authz.formats.text import quoted
 from authz.formats.times import format_duration
 from authz.vocabulary.errors import ConfigError, Refused
 from capgate.cli.options import config_path_option, coroutine, duration, json_option
-from capgate.cli.output import print_fields, print_json, print_table
+from capgate.cli.output import print_fields, print_json, print_result, print_table
 from capgate.operator.certificates import Certificate, CertificateFolder
 
 _PATH = click.Path(path_type=Path)
@@ -146,16 +146,13 @@ async def revoke(folder: CertificateFolder, certificate: str, as_json: bool) -> 
     serials = list(dict.fromkeys([serial, *(each.peer.serial for each in family if not each.expired)]))
     config = Config(click.get_current_context().params["config_path"])
     async with embedded.connect(config) as connection:
-        # The caller's own goes last, since nothing can be revoked with it afterwards.
+        # The caller's own certificate goes last, since nothing can be revoked with it afterwards.
         own = Certificate.read(tls.cert).peer.serial if (tls := connection.endpoint.tls) else None
         for value in sorted(serials, key=lambda value: value == own):
             await connection.operator.Revoke(pb.RevokeRequest(target=pb.TARGET_CERTIFICATE, value=value))
     for each in family:
         folder.mark_revoked(each)
-    if as_json:
-        print_json({"revoked": serials})
-    else:
-        click.echo("\n".join(f"Revoked certificate {value}." for value in serials))
+    print_result(as_json, {"revoked": serials}, "\n".join(f"Revoked certificate {value}." for value in serials))
     if not family:
         click.echo(
             f"{folder.path} has no record of it, so any renewal of it is still accepted. "

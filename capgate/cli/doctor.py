@@ -4,7 +4,7 @@ import click
 
 from authz.config.file import Config
 from authz.formats.text import visible
-from capgate.cli.options import config_option, coroutine, json_option
+from capgate.cli.options import operator_command
 from capgate.cli.output import coloured, print_json
 from capgate.doctor.diagnosis import Diagnosis
 from capgate.doctor.isolation import check_isolation
@@ -17,9 +17,7 @@ _STATUS_WIDTH = 9
 
 @click.command()
 @click.argument("layers", nargs=-1, type=click.Choice(list(_LAYERS)))
-@json_option
-@config_option
-@coroutine
+@operator_command
 async def doctor(config: Config, layers: tuple[str, ...], as_json: bool) -> None:
     """Check the tools and authz, the sandbox, and the model endpoint, each apart from the others.
 

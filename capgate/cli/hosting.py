@@ -13,7 +13,7 @@ from launcher.session import LiveSession, launch_session
 
 @asynccontextmanager
 async def hosted_session(config: Config, asked: ScopeRequest, use: Hosting) -> AsyncIterator[LiveSession]:
-    """An embedded start applies the policy with no `policy check` before it, so it names the rules that cannot work."""
+    """An embedded start applies the policy without `policy check`, so this warns of the rules that cannot work."""
     async with launch_session(config, asked, use, serves_mcp=True) as session:
         if session.launcher.embedded:
             from capgate.policy.check import policy_notices

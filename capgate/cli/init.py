@@ -14,6 +14,7 @@ from authz.system import platform
 from authz.vocabulary.errors import ConfigError
 from capgate.cli.options import config_path_option, json_option
 from capgate.cli.output import print_json, print_table
+from capgate.cli.prompts import confirm
 from capgate.setup.examples import example, examples
 
 
@@ -59,10 +60,10 @@ def _from_client(source: Path, config: Path, add: bool, as_json: bool) -> None:
     from capgate.cli.signals import run_until_signal
     from capgate.setup import report
     from capgate.setup.clients import read_client_file
-    from capgate.setup.destination import Destination
+    from capgate.setup.destination import DestinationConfig
     from capgate.setup.importing import Importer
 
-    client, destination = read_client_file(source), Destination(config, add)
+    client, destination = read_client_file(source), DestinationConfig(config, add)
     importer = Importer(client, destination, _ask)
 
     async def start_and_report() -> int:
@@ -95,8 +96,7 @@ async def _offer_login(config: Config, server: str) -> bool:
 
     if not sys.stdin.isatty():
         return False
-    platform.discard_typed_input()
-    if agreed := click.confirm(f"{server} needs a login. Log in now?", default=True, err=True):
+    if agreed := confirm(f"{server} needs a login. Log in now?", default=True):
         with redirect_stdout(sys.stderr):  # Standard output is for the report, which may be JSON.
             await log_in(config, server)
     return agreed

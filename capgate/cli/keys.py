@@ -12,15 +12,14 @@ from authz.client.wire import plain, seconds_of
 from authz.config.file import Config
 from authz.formats.text import quoted, visible
 from authz.formats.times import format_duration
-from authz.token.keys import VERIFYING, public_jwk
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary.errors import CapgateError, NotFound, Refused
 from authz.vocabulary.limits import DAY, HOUR, MINUTE
-from capgate.cli.options import config_option, coroutine, duration, json_option
-from capgate.cli.output import print_json, print_table
+from capgate.cli.options import duration, operator_command
+from capgate.cli.output import print_json, print_result, print_table
 from capgate.cli.sessions import print_sessions
 from launcher import keyring
-from launcher.keyring import KeyRing, Rotation, list_keys, newest
+from launcher.keyring import KeyRing, Rotation, jwk_set, list_keys, newest
 from launcher.signers import issuer_name
 
 _DASHED_KID = re.compile(r"-[A-Za-z0-9_-]{42}")
@@ -44,9 +43,7 @@ def keys() -> None:
 
 @keys.command("list")
 @issuer_option
-@json_option
-@config_option
-@coroutine
+@operator_command
 async def list_(config: Config, issuer: str, as_json: bool) -> None:
     """Show each key's state, age and last use."""
     async with connect(config) as connection:
@@ -71,23 +68,18 @@ async def list_(config: Config, issuer: str, as_json: bool) -> None:
 
 @keys.command()
 @issuer_option
-@json_option
-@config_option
-@coroutine
+@operator_command
 async def jwks(config: Config, issuer: str, as_json: bool) -> None:
     """Print the public keys whose tokens are accepted, as a JWK Set."""
     async with connect(config) as connection:
-        listed = await list_keys(connection, issuer)
-    print_json({"keys": [public_jwk(key.x) for key in listed if plain(key)["state"] in VERIFYING]})
+        print_json(await jwk_set(connection, issuer))
 
 
 @keys.command()
 @click.option("--if-older-than", type=duration, metavar="DURATION", help="Do nothing if the active key is younger.")
 @click.option("--undo", is_flag=True, help="Go back to the previous key, if it has not retired yet.")
 @click.option("--take-over", is_flag=True, help="Rotate even though this signer does not hold the active key.")
-@json_option
-@config_option
-@coroutine
+@operator_command
 async def rotate(config: Config, if_older_than: int | None, undo: bool, take_over: bool, as_json: bool) -> None:
     """Make a key, publish it, and sign with it. The old key verifies until its last token has expired."""
     if undo and (if_older_than or take_over):
@@ -104,21 +96,17 @@ async def rotate(config: Config, if_older_than: int | None, undo: bool, take_ove
 
 
 @keys.command()
-@json_option
-@config_option
-@coroutine
+@operator_command
 async def prepare(config: Config, as_json: bool) -> None:
     """Make and publish the next key, without signing with it yet."""
     async with connect(config) as connection:
         key = await KeyRing(config, connection).prepare()
-    _report(plain(key), f"Key {key.kid} is next. Sign with it by `capgate keys activate {key.kid}`.", as_json)
+    print_result(as_json, plain(key), f"Key {key.kid} is next. Sign with it by `capgate keys activate {key.kid}`.")
 
 
 @keys.command(cls=KidCommand)
 @click.argument("kid")
-@json_option
-@config_option
-@coroutine
+@operator_command
 async def activate(config: Config, kid: str, as_json: bool) -> None:
     """Sign with a key that is next, or again with one that is retiring."""
     async with connect(config) as connection:
@@ -127,21 +115,17 @@ async def activate(config: Config, kid: str, as_json: bool) -> None:
 
 @keys.command(cls=KidCommand)
 @click.argument("kid")
-@json_option
-@config_option
-@coroutine
+@operator_command
 async def retire(config: Config, kid: str, as_json: bool) -> None:
     """Stop accepting a next or retiring key now, for good."""
     async with connect(config) as connection:
         key = (await connection.operator.RetireKey(pb.RetireKeyRequest(kid=(await _find(connection, kid)).kid))).key
-    _report(plain(key), f"Key {key.kid} is retired.", as_json)
+    print_result(as_json, plain(key), f"Key {key.kid} is retired.")
 
 
 @keys.command(cls=KidCommand)
 @click.argument("kid")
-@json_option
-@config_option
-@coroutine
+@operator_command
 async def revoke(config: Config, kid: str, as_json: bool) -> None:
     """For a stolen key: fail all its tokens now and for good, and void the approvals asked under it.
 
@@ -197,14 +181,7 @@ def _report_rotation(rotation: Rotation, as_json: bool) -> None:
         text += f"\nKey {old.kid} verifies until its last token has expired, and then retires."
     else:
         text += "." if rotation.changed else f", which is {_roughly(key.created)} old."
-    _report(plain(key) | {"rotated": rotation.changed, "replaced": old.kid if old else None}, text, as_json)
-
-
-def _report(value: Any, text: str, as_json: bool) -> None:
-    if as_json:
-        print_json(value)
-    else:
-        click.echo(text)
+    print_result(as_json, plain(key) | {"rotated": rotation.changed, "replaced": old.kid if old else None}, text)
 
 
 def _roughly(instant: Any) -> str:

@@ -46,6 +46,11 @@ def coroutine(command: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
     return run
 
 
+def operator_command(command: Callable[..., Coroutine[Any, Any, T]]) -> Callable[..., T]:
+    """For an `async def` command that takes `config` and `as_json`. It goes below the other decorators."""
+    return json_option(config_option(coroutine(command)))
+
+
 def duration(value: str) -> int:
     """An option's `type`: seconds, from `45s` or `30d`."""
     return parse_duration(value)

@@ -21,8 +21,12 @@ def print_json(value: Any) -> None:
     click.echo(json.dumps(value, indent=2))
 
 
+def print_result(as_json: bool, value: Any, text: str) -> None:
+    click.echo(json.dumps(value, indent=2) if as_json else text)
+
+
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], if_empty: str = "") -> None:
-    """Plain columns, never wrapped or cut, so that an id can be copied and a line can be grepped."""
+    """The columns are never wrapped or cut, so that an id can be copied and a line can be grepped."""
     cells = [[cell(value) for value in row] for row in rows]
     if not cells:
         click.echo(if_empty, err=True)

@@ -13,11 +13,13 @@ from authz.system import platform
 from authz.vocabulary.errors import ConfigError, did_you_mean
 from capgate.cli.options import config_option, json_option
 from capgate.cli.output import print_json
+from capgate.cli.prompts import confirm
 from tool_server.changes import PinChange, alike, changes
 from tool_server.lockfile import read_pins
 from tool_server.pinning import APPLY_LATER, Discovery, apply_pins, check_names, discover, editing_pins
 from tool_server.settings import server_settings
 
+_QUESTION = "Record these definitions?"
 _COLOURS = {"+": "green", "-": "red"}
 
 
@@ -44,7 +46,7 @@ def pin(config: Config, target: str, yes: bool, as_json: bool) -> None:
     check_names(config, server_settings(config), _recorded(differences, read_pins(config)))
     if not as_json:
         _show(differences, found, faults)
-    record = bool(differences) and (yes or (not as_json and _confirmed()))
+    record = bool(differences) and (yes or (not as_json and sys.stdin.isatty() and confirm(_QUESTION, err=False)))
     if record:
         platform.run(_record(config, differences))
     if as_json:
@@ -119,13 +121,6 @@ def _advise(config: Config, recorded: list[PinChange], before: Pins) -> None:
 
     for line in grant_advice(config, recorded, before, read_pins(config)):
         click.echo(line, err=True)
-
-
-def _confirmed() -> bool:
-    if not sys.stdin.isatty():
-        return False
-    platform.discard_typed_input()
-    return click.confirm("Record these definitions?")
 
 
 def _recorded(differences: list[PinChange], pins: Pins) -> Pins:

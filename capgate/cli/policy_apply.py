@@ -16,9 +16,10 @@ from authz.policy.policy import Policy
 from authz.system import platform
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary.errors import ConfigError, NotPermitted, Problem, Refused, Unavailable
-from capgate.cli.options import config_option, config_path_option, coroutine, json_option
-from capgate.cli.output import print_json, print_table
+from capgate.cli.options import config_path_option, json_option, operator_command
+from capgate.cli.output import print_json, print_result, print_table
 from capgate.cli.policy_view import edit_json, print_edits, print_findings
+from capgate.cli.prompts import confirm
 from capgate.policy.check import Draft, check_config
 from capgate.policy.edits import differences
 from capgate.policy.loading import load_policy, pins_of
@@ -63,10 +64,8 @@ def apply(
         click.echo(f"{visible(change.tool)}: {change.kind} definition", err=as_json)
     differs, version = bool(edits or pins) or not old.version, old.version
     if differs and not dry_run:
-        if not yes and sys.stdin.isatty():
-            platform.discard_typed_input()
-            if not click.confirm("Put this in force?", err=True):
-                raise Refused("Nothing was applied.")
+        if not yes and sys.stdin.isatty() and not confirm("Put this in force?"):
+            raise Refused("Nothing was applied.")
         comment = comment or (f"Back to version {earlier}" if earlier else "")
         version = platform.run(put_in_force(config, new, visible(comment), old.version))
 
@@ -130,18 +129,13 @@ async def put_in_force(config: Config, policy: Policy, comment: str, replaces: i
 
 @click.command()
 @click.argument("version", type=_VERSION, metavar="[VERSION]", required=False)
-@json_option
-@config_option
-@coroutine
+@operator_command
 async def history(config: Config, version: int | None, as_json: bool) -> None:
     """List the versions of the policy, or print one. The last is in force."""
     async with connect(config) as connection:
         if version:
             stored = plain((await connection.operator.GetPolicy(pb.GetPolicyRequest(version=version))).policy)
-            if as_json:
-                print_json(stored)
-            else:
-                click.echo("\n".join(block({"version": VERSION} | stored["policy"])))
+            print_result(as_json, stored, "\n".join(block({"version": VERSION} | stored["policy"])))
             return
         listed = map(plain, (await Versions.read(connection)).listed)
     columns = ("version", "applied", "actor", "comment")

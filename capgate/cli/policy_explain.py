@@ -12,6 +12,7 @@ import msgspec
 from authz.client.embedded import connect
 from authz.client.policy import policy_sections
 from authz.config.file import Config
+from authz.config.values import value_at
 from authz.core.call import TraceStep, rule_name
 from authz.formats import ijson
 from authz.formats.ijson import JsonObject
@@ -21,10 +22,9 @@ from authz.vocabulary import limits
 from authz.vocabulary.errors import Location, did_you_mean
 from authz.vocabulary.reasons import Denial, Effect
 from capgate.cli.grant import grant_options
-from capgate.cli.options import config_option, coroutine, json_option
+from capgate.cli.options import operator_command
 from capgate.cli.output import print_fields, print_json, print_table
 from capgate.cli.policy_view import edit_json, print_edits
-from capgate.policy.edits import value_at
 from capgate.policy.explain import Explanation, TypedCall, explain_call, explain_decision, state_of
 from capgate.policy.loading import load_policy, pins_of
 from capgate.policy.recording import Recording
@@ -48,9 +48,7 @@ def _json_object(text: str) -> JsonObject:
 @click.option("--session", metavar="ID", help="In place of --profile: this recorded session, and the policy in force.")
 @click.option("--facts", type=_json_object, metavar="JSON", help="What conditions read as `resource`.")
 @click.option("--attributes", type=_json_object, metavar="JSON", help="With --profile: the token's attributes.")
-@json_option
-@config_option
-@coroutine
+@operator_command
 async def explain(
     config: Config,
     grant: ScopeRequest,

@@ -15,7 +15,7 @@ from authz.formats.text import quoted, visible
 from authz.formats.times import format_time, instant
 from authz.vocabulary.errors import Problem
 from authz.vocabulary.reasons import Effect
-from capgate.cli.options import config_option, coroutine, json_option
+from capgate.cli.options import operator_command
 from capgate.cli.output import coloured, print_json
 from capgate.cli.policy_view import count
 from capgate.policy import observed as observing
@@ -52,9 +52,7 @@ def _selection_options(command: Callable[..., T]) -> Callable[..., T]:
 @click.argument("file", metavar="[NEW.yaml]", required=False)
 @_selection_options
 @click.option("--strict", is_flag=True, help="Exit with 1 if a call would flip, or cannot be judged.")
-@json_option
-@config_option
-@coroutine
+@operator_command
 async def replay(config: Config, file: str | None, selection: Selection, strict: bool, as_json: bool) -> None:
     """Run the recorded calls against a candidate policy, and report what would flip. Changes nothing.
 
@@ -89,9 +87,7 @@ async def replay(config: Config, file: str | None, selection: Selection, strict:
 @click.command()
 @_selection_options
 @click.option("--strict", is_flag=True, help="Exit with 1 if enforcing would have stopped a call.")
-@json_option
-@config_option
-@coroutine
+@operator_command
 async def observed(config: Config, selection: Selection, strict: bool, as_json: bool) -> None:
     """List, by rule, the calls that ran under `mode: observe` and that enforcing would have stopped."""
     async with connect(config) as connection:
@@ -113,9 +109,7 @@ async def observed(config: Config, selection: Selection, strict: bool, as_json: 
 
 @click.command()
 @_selection_options
-@json_option
-@config_option
-@coroutine
+@operator_command
 async def suggest(config: Config, selection: Selection, as_json: bool) -> None:
     """Print the tightest profiles that allow what the recorded sessions were allowed, as YAML to review."""
     async with connect(config) as connection:

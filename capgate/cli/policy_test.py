@@ -8,7 +8,7 @@ import click
 from authz.config.file import Config
 from authz.core.call import rule_name
 from authz.formats.text import visible
-from authz.system.files import written_whole
+from authz.system.files import write_whole
 from capgate.cli.options import config_option, json_option
 from capgate.cli.output import coloured, print_json
 from capgate.cli.policy_view import count, place_json
@@ -43,8 +43,7 @@ def test(
     failed = sum(bool(result.failure) for result in results)
     uncovered = sorted(coverage.uncovered.values(), key=lambda item: config.locate(item.location)[1])
     if report:
-        with written_whole(report, 0o644) as file:
-            file.write(junit(results))
+        write_whole(report, junit(results), 0o644)
 
     if as_json:
         cases = [result._asdict() | {"passed": not result.failure} for result in results]

@@ -12,8 +12,8 @@ from authz.formats.text import quoted, visible
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary import limits
 from authz.vocabulary.errors import CapgateError
-from capgate.cli.options import config_option, coroutine, json_option
-from capgate.cli.output import print_json, print_table
+from capgate.cli.options import operator_command
+from capgate.cli.output import print_json, print_result, print_table
 from capgate.cli.sessions import print_sessions
 
 _TARGETS = {
@@ -35,9 +35,7 @@ def _target_options(command: Callable[..., None]) -> Callable[..., None]:
 @_target_options
 @click.option("--block", is_flag=True, help="Refuse new sessions too, until `capgate unblock`.")
 @click.option("--list", "listing", is_flag=True, help="List the revocations in force, and revoke nothing.")
-@json_option
-@config_option
-@coroutine
+@operator_command
 async def revoke(config: Config, block: bool, listing: bool, as_json: bool, **targets: tuple[str, ...]) -> None:
     """End sessions now, void their open approvals, and print what they had done."""
     if listing:
@@ -68,18 +66,14 @@ async def revoke(config: Config, block: bool, listing: bool, as_json: bool, **ta
 
 @click.command()
 @_target_options
-@json_option
-@config_option
-@coroutine
+@operator_command
 async def unblock(config: Config, as_json: bool, **targets: tuple[str, ...]) -> None:
     """Let new sessions start again after `revoke --block`. The revoked ones stay revoked."""
     name, value = _one_target(targets)
     async with embedded.connect(config) as connection:
         await connection.operator.Unblock(pb.UnblockRequest(target=_TARGETS[name][0], value=value))
-    if as_json:
-        print_json({"target": name, "value": value, "block": False})
-    else:
-        click.echo(f"Unblocked {name} {quoted(value)}. New sessions may start; the revoked ones stay revoked.")
+    text = f"Unblocked {name} {quoted(value)}. New sessions may start; the revoked ones stay revoked."
+    print_result(as_json, {"target": name, "value": value, "block": False}, text)
 
 
 async def _similar_name(connection: Connection, target: str, value: str) -> str:

@@ -11,7 +11,7 @@ from authz.formats.ijson import JsonObject
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary import limits
 from authz.vocabulary.errors import NotPermitted
-from capgate.cli.options import config_option, coroutine, json_option
+from capgate.cli.options import operator_command
 from capgate.cli.output import print_fields, print_json, print_table
 from capgate.cli.record_view import RecordTable
 from capgate.operator.records import TIMELINE_KINDS, audit_request, read_entries
@@ -28,9 +28,7 @@ def sessions() -> None:
 @click.option("--principal", default="")
 @click.option("--ticket", default="")
 @click.option("--last", type=click.IntRange(1, limits.LISTED_ITEMS), default=100, show_default=True, help="How many.")
-@json_option
-@config_option
-@coroutine
+@operator_command
 async def list_sessions(config: Config, principal: str, ticket: str, last: int, as_json: bool) -> None:
     """List sessions, the newest first."""
     async with embedded.connect(config) as connection:
@@ -46,9 +44,7 @@ async def list_sessions(config: Config, principal: str, ticket: str, last: int, 
 
 @sessions.command()
 @click.argument("id")
-@json_option
-@config_option
-@coroutine
+@operator_command
 async def show(config: Config, id: str, as_json: bool) -> None:
     """One session's grant, budgets and timeline."""
     async with embedded.connect(config) as connection:

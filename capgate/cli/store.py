@@ -13,13 +13,13 @@ from authz.config.file import Config
 from authz.store import POSTGRES_SCHEMES, open_postgres, open_store, schema, store_location
 from authz.store.base import Store
 from authz.store.sqlite import SqliteStore
-from authz.system import platform
 from authz.system.files import writing_to
 from authz.system.sqlitefile import Locked, SqliteFile
 from authz.vocabulary.errors import ConfigError, Refused
 from authz.vocabulary.ids import new_id
 from capgate.cli.options import config_option, json_option
-from capgate.cli.output import print_json
+from capgate.cli.output import print_result
+from capgate.cli.prompts import confirm
 
 _PASSWORD = re.compile(r"^\w+://[^/@:]*:(?!\$\{)[^/]*@|[?&]password=(?!\$\{)")
 
@@ -50,10 +50,7 @@ def migrate(config: Config, to: str | None, as_json: bool) -> None:
             f"Moved the store to {name}: {sum(rows.values()):,} rows. The log's {rows['audit']:,} records verify.\n"
             "The SQLite file is sealed. Next: set `store:` to that database's URL, and remove any `audit.sync`."
         )
-    if as_json:
-        print_json({"schema": version, **report})
-    else:
-        click.echo(text)
+    print_result(as_json, {"schema": version, **report}, text)
 
 
 @store.command()
@@ -69,8 +66,7 @@ def reset(config: Config, yes: bool, as_json: bool) -> None:
         consequence = f"This refills the spent limits of {config.name}, lifts its blocks and begins a new audit log."
         if not sys.stdin.isatty():
             raise Refused(f"{consequence} To go ahead, add --yes.")
-        platform.discard_typed_input()
-        if not click.confirm(f"{consequence} Go ahead?", err=True):
+        if not confirm(f"{consequence} Go ahead?"):
             raise Refused("Nothing was changed.")
     if not isinstance(path := store_location(config, afresh=True), Path):
         raise ConfigError("This resets only SQLite. On PostgreSQL, stop authz and set `store:` to an empty database.")
@@ -81,10 +77,9 @@ def reset(config: Config, yes: bool, as_json: bool) -> None:
     except Locked:
         raise Refused(f"{path} is in use. End the sessions and services that use it, and try again.") from None
     open_store(config).close()
-    if as_json:
-        print_json({"store": str(path), "old_store": str(kept) if kept.exists() else None})
-    else:
-        click.echo(f"{path} is a new store.{f' What was left of the old one is in {kept}.' if kept.exists() else ''}")
+    old = str(kept) if kept.exists() else None
+    text = f"{path} is a new store." + (f" What was left of the old one is in {old}." if old else "")
+    print_result(as_json, {"store": str(path), "old_store": old}, text)
 
 
 def _move(config: Config, to: str) -> tuple[str, dict[str, int]]:

@@ -24,7 +24,6 @@ RunCall = Callable[[str], Awaitable[approving.ApprovalResult]]
 """Runs the approved deferred call of the request with this id."""
 
 _RECENT_REQUESTS = 20
-_WAITING = pb.ListApprovalsRequest(states=[APPROVAL_STATES.to_wire[ApprovalState.PENDING]])
 _RECENTLY_DECIDED = pb.ListApprovalsRequest(
     states=[APPROVAL_STATES.to_wire[state] for state in ApprovalState if state != ApprovalState.PENDING],
     limit=_RECENT_REQUESTS,
@@ -37,7 +36,7 @@ class ApprovalPages:
         self._renderer, self._run_call = renderer, run_call
 
     async def inbox(self, request: Request, me: Visitor) -> Response:
-        waiting = plain(await me.operator.ListApprovals(_WAITING))["approvals"]
+        waiting = plain(await me.operator.ListApprovals(approving.PENDING_REQUESTS))["approvals"]
         recent = plain(await me.operator.ListApprovals(_RECENTLY_DECIDED))["approvals"][::-1]
         return self._renderer.page(
             request,
@@ -91,5 +90,9 @@ class ApprovalPages:
 
 async def _up_next(me: Visitor, decided: JsonObject) -> list[str]:
     """The ids of the requests that this person may approve: those after the one just decided, then those before it."""
-    waiting = [plain(each) for each in (await me.operator.ListApprovals(_WAITING)).approvals if each.may_approve]
+    waiting = [
+        plain(each)
+        for each in (await me.operator.ListApprovals(approving.PENDING_REQUESTS)).approvals
+        if each.may_approve
+    ]
     return [each["id"] for each in sorted(waiting, key=lambda each: each["created"] < decided["created"])]

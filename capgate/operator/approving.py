@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from authz.client.connection import Connection
 from authz.client.policy import policy_sections
 from authz.client.settings import configured_endpoint
-from authz.client.wire import plain
+from authz.client.wire import APPROVAL_STATES, plain
 from authz.config.file import Config
 from authz.formats.ijson import JsonObject
 from authz.v1 import operator_pb2 as pb
@@ -22,6 +22,7 @@ from capgate.operator.records import entry_of
 if TYPE_CHECKING:
     from authz.v1.operator_pb2_grpc import OperatorServiceAsyncStub
 
+PENDING_REQUESTS = pb.ListApprovalsRequest(states=[APPROVAL_STATES.to_wire[ApprovalState.PENDING]])
 _POLL_SECONDS = 0.2
 _PATIENCE_SECONDS = 60
 """How long to wait for another tool server that has the call."""
@@ -37,7 +38,7 @@ class ApprovalResult(NamedTuple):
     @property
     def succeeded(self) -> bool:
         if self.approval["state"] == ApprovalState.SPENT:
-            # A permit that the agent spent at once is no business of the approver's.
+            # If the agent made the call itself, its outcome is no concern of the approver's.
             return not self.approval["deferred"] or self.approval["outcome"] == Outcome.DONE
         return not self.stuck and self.approval["state"] in OPEN_STATES
 
@@ -102,7 +103,7 @@ async def _find_out(
 
 
 async def approve_and_run(
-    config: Config, connection: Connection, id: str, digest: str, for_session: bool = False
+    config: Config, connection: Connection, id: str, digest: str, for_session: bool
 ) -> ApprovalResult:
     """With embedded authz no tool server may be up, so this also runs a deferred call."""
     approval = await approve(connection.operator, id, digest, for_session)
@@ -150,5 +151,6 @@ async def _run(config: Config, connection: Connection, id: str) -> str | None:
         return None
     if run.decision.effect == Effect.ALLOW:
         return run.text
-    # The denial of a claim that merely came second, or that voided the request, adds nothing to the request's state.
+    # A claim is also denied if another tool server came first, or if it made the request void.
+    # The request's state says so already.
     return run.text if waits_to_run((await get_approval(connection.operator, id)).approval) else ""

@@ -24,7 +24,7 @@ from authz.formats.ijson import JsonObject
 from authz.formats.roles import Role
 from authz.formats.times import format_time
 from authz.system import platform
-from authz.system.files import refuse_to_overwrite, written_whole
+from authz.system.files import refuse_to_overwrite, write_whole
 from authz.system.textfile import read_text
 from authz.vocabulary.errors import ConfigError, Refused
 
@@ -67,7 +67,7 @@ class CertificateFolder:
             if not any(self.path.iterdir()):
                 (self.path / ".gitignore").write_text("*\n")
             platform.write_private(self.ca_key, authority.key)
-        _publish(self.ca_cert, authority.cert)
+        write_whole(self.ca_cert, authority.cert, _PUBLIC)
 
     def issue(
         self, role: Role, names: Sequence[str], hosts: Sequence[str], seconds: int, stem: Path | None
@@ -91,7 +91,7 @@ class CertificateFolder:
             renewed = self._authority.renew(certificate.pem, seconds)
         if certificate.path.parent != self.path / "issued":
             return self._record(certificate.path, renewed, certificate.path.stat().st_mode & 0o777)
-        # Only the ledger has it, so the renewal goes into this folder, from where its holder must get it.
+        # Its file was not found, so the renewal is written into this folder, and its holder must fetch it.
         identity = certificate.peer.identity
         stem = self._stem_for(identity.role, identity.names)
         return self._record(Path(f"{stem}-{certificate.peer.serial[:8]}.pem"), renewed, _PUBLIC)
@@ -170,24 +170,19 @@ class CertificateFolder:
         return [Certificate.read(path) for path in (self.path / name).glob("*.pem")]
 
     def _record(self, path: Path, pem: bytes, mode: int) -> Certificate:
-        # The ledger first: a certificate that it lacks would be missed by a revocation.
+        # The ledger is written first, because a revocation would miss a certificate that it lacks.
         certificate = Certificate(path, pem, parse_peer(pem))
         self._enter("issued", certificate)
         with suppress(ValueError):  # On Windows, no relative path leads to another drive.
             relative = os.path.relpath(path.resolve(), self.path.resolve())
-            _publish(self.path / "issued" / f"{certificate.peer.serial}.path", os.fsencode(relative))
-        _publish(path, pem, mode)
+            write_whole(self.path / "issued" / f"{certificate.peer.serial}.path", os.fsencode(relative), _PUBLIC)
+        write_whole(path, pem, mode)
         return certificate
 
     def _enter(self, ledger: str, certificate: Certificate) -> None:
         with _explained():
             (self.path / ledger).mkdir(exist_ok=True)
-        _publish(self.path / ledger / f"{certificate.peer.serial}.pem", certificate.pem)
-
-
-def _publish(path: Path, pem: bytes, mode: int = _PUBLIC) -> None:
-    with written_whole(path, mode) as file:
-        file.write(pem)
+        write_whole(self.path / ledger / f"{certificate.peer.serial}.pem", certificate.pem, _PUBLIC)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import msgspec
 from authz.client import embedded
 from authz.client.wire import plain
 from authz.config.file import Config
-from authz.system.files import written_whole
+from authz.system.files import write_whole
 from authz.system.textfile import read_text
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary.errors import ConfigError, Refused, Unavailable
@@ -38,8 +38,7 @@ def read_cursor(path: Path) -> pb.Cursor:
 
 
 def write_cursor(path: Path, cursor: pb.Cursor) -> None:
-    with written_whole(path) as file:
-        file.write(json.dumps({"version": CURSOR_VERSION, "cursor": plain(cursor)["heads"]}).encode() + b"\n")
+    write_whole(path, json.dumps({"version": CURSOR_VERSION, "cursor": plain(cursor)["heads"]}).encode() + b"\n")
 
 
 async def pages(

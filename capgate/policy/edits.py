@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from authz.config.values import value_at
 from authz.formats import ijson
 from authz.formats.ijson import MAX_INTEGER, JsonObject
 from authz.vocabulary.errors import Location
@@ -15,15 +16,6 @@ class Edit(NamedTuple):
     location: Location
     before: Any
     after: Any
-
-
-def value_at(node: Any, location: Location) -> Any:
-    for step in location:
-        if isinstance(node, list) and isinstance(step, int) and step < len(node):
-            node = node[step]
-        else:
-            node = node.get(step) if isinstance(node, dict) else None
-    return node
 
 
 def as_list(value: Any) -> list[Any]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from authz.config.values import value_at
 from authz.core.call import TraceStep
 from authz.core.memory import Memory, session_key
 from authz.formats.ijson import JsonObject
@@ -18,7 +19,7 @@ from authz.policy.globs import Files
 from authz.policy.policy import Policy, UnsoundPolicy
 from authz.vocabulary.errors import Location
 from authz.vocabulary.reasons import Effect, Reason
-from capgate.policy.edits import Edit, differences, edited, grouped, value_at
+from capgate.policy.edits import Edit, differences, edited, grouped
 from capgate.policy.inference import Sample, exactly, infer_args, is_literal
 from capgate.policy.simulator import Judgement, Situation
 from capgate.yamltext import string_literal

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from authz.audit.records import DecisionRecord
+from authz.config.values import value_at
 from authz.policy.conditions import Condition
 from authz.policy.constraints import maps_within, sources_of
 from authz.policy.model import SeenIn
@@ -11,7 +12,7 @@ from authz.policy.policy import Policy, ToolRules
 from authz.policy.rules import GrantRule
 from authz.vocabulary.errors import Location
 from authz.vocabulary.reasons import Effect, Reason
-from capgate.policy.edits import value_at, without_rules
+from capgate.policy.edits import without_rules
 
 REDACTED = "a rule reads a value that the log holds only as a digest"
 NO_FACTS = "a rule reads facts that were never looked up, as the tool was not granted"

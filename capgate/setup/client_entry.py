@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from authz.config.values import object_at
 from authz.formats.ijson import JsonObject
 from authz.formats.times import parse_duration
 from capgate.setup.clients import ClientFile
-from capgate.setup.dialects import CODEX, OPENCODE, object_at
+from capgate.setup.dialects import CODEX, OPENCODE
 from capgate.setup.drafting import APPROVAL_WAIT_SECONDS
 from capgate.setup.entries import Server
 from capgate.setup.spellings import unit_of
@@ -22,7 +23,7 @@ _DEFAULTS = {name: ServerSettings.model_fields[name].default for name in ("timeo
 
 
 def client_entry(client: ClientFile, name: str, config: Path, profile: str, servers: list[Server]) -> JsonObject:
-    """A desktop client starts it in any folder, with hardly an environment, and `npx` looks for `node` on PATH."""
+    """Paths are absolute and PATH is given, since a desktop client starts it anywhere, with few variables."""
     script = shutil.which("capgate", path=Path(sys.executable).parent)
     command = [script] if script else [sys.executable, "-P", "-m", "capgate"]
     command += ["mcp", "--config", str(config.resolve()), "--profile", profile]

@@ -7,20 +7,10 @@ from itertools import pairwise
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
+from authz.config.values import object_at, objects_at, value_at
 from authz.formats.text import quoted, visible
 from authz.vocabulary.errors import ConfigError, did_you_mean
-from capgate.setup.dialects import (
-    CLAUDE_CODE,
-    CODEX,
-    COMMON,
-    OPENCODE,
-    VS_CODE,
-    ZED,
-    Dialect,
-    dialect_of,
-    object_at,
-    value_at,
-)
+from capgate.setup.dialects import CLAUDE_CODE, CODEX, COMMON, OPENCODE, VS_CODE, ZED, Dialect, dialect_of
 from capgate.setup.documents import read_document
 from capgate.setup.settings_files import project_switches, user_switches
 from capgate.setup.switches import Switches, first_source, settings_switches
@@ -78,7 +68,7 @@ class ServerList(NamedTuple):
     project: str | None
     own: list[Listed]
     servers: list[Listed]
-    """A project's own, and the user-wide ones that it does not replace."""
+    """The servers in `own` and, for a project, the user-wide ones that it does not replace."""
     switches: Switches
 
     def why_off(self, listed: Listed) -> str | None:
@@ -142,10 +132,7 @@ def read_client_file(path: Path) -> ClientFile:
         raise ConfigError(
             f"{name}: lists no servers in a known form, under {', '.join(map(quoted, _SECTIONS))}.{advice}"
         )
-    declared = value_at(data, (*dialect.section[:-1], "inputs"))
-    inputs = (
-        {str(each.get("id")): each for each in declared if isinstance(each, dict)} if isinstance(declared, list) else {}
-    )
+    inputs = {str(each.get("id")): each for each in objects_at(data, *dialect.section[:-1], "inputs")}
     return ClientFile(path, dialect, workspace, lists, inputs)
 
 

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from authz.config.file import VARIABLE, Config
+from authz.config.values import object_at
 from authz.formats.ijson import JsonObject
 from authz.formats.tools import Pins, server_of, tools_among
 from authz.system.textfile import read_env_file
 from authz.vocabulary.errors import ConfigError
 from capgate.setup import drafting
-from capgate.setup.dialects import object_at
 from capgate.setup.entries import Server
 from capgate.setup.inserting import with_lines
 from capgate.setup.writing import require_absent
@@ -22,7 +22,7 @@ _ENV_FILE = ".capgate/secrets.env"
 _WHAT_IT_RUNS = ("command", "url", "env", "headers")
 
 
-class Destination:
+class DestinationConfig:
     """What the config holds before the import."""
 
     def __init__(self, path: Path, add: bool) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from authz.config.values import object_at, value_at
 from authz.formats.ijson import JsonObject
 
 # The group that matched holds the variable without its brackets.
@@ -61,7 +62,7 @@ _VS_CODE_SECTIONS = (
 
 
 def dialect_of(path: Path, data: JsonObject) -> Dialect:
-    """By the file's contents where they tell, since a copy may have any name."""
+    """Goes by the file's contents where it can, and only then by its name, since a copy may have any name."""
     if path.suffix == ".toml" or "mcp_servers" in data:
         return CODEX
     if "context_servers" in data:
@@ -80,18 +81,6 @@ def dialect_of(path: Path, data: JsonObject) -> Dialect:
     if named is CLAUDE_CODE and any("command" in entry or "url" in entry for entry in _entries(data, ())):
         return replace(CLAUDE_CODE, section=())  # A plugin's file lists its servers at the top.
     return named or COMMON
-
-
-def value_at(data: Any, keys: tuple[str, ...]) -> Any:
-    """None if the keys lead nowhere."""
-    for key in keys:
-        data = data.get(key) if isinstance(data, dict) else None
-    return data
-
-
-def object_at(data: Any, *keys: str) -> JsonObject:
-    """An empty object if the keys lead to anything else."""
-    return value if isinstance(value := value_at(data, keys), dict) else {}
 
 
 def _is_of_opencode(entry: JsonObject) -> bool:

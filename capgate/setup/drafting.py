@@ -1,7 +1,7 @@
 """The text of an imported config. Whatever a server or a client's file says stays inside one string or one comment."""
 
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from authz.formats.ijson import JsonObject
 from authz.formats.text import visible
@@ -11,7 +11,7 @@ from capgate.setup.entries import Server
 from capgate.setup.harmless import hides_its_arguments
 from capgate.setup.paths import path_arguments
 from capgate.setup.treatment import Treatment, grantable, is_deferred_only, may_reuse_approval, treatment
-from capgate.yamltext import inline, string_literal
+from capgate.yamltext import indented, inline, string_literal
 from tool_server.files.kinds import ArgumentKind, kind_of
 
 APPROVAL_WAIT_SECONDS = 45
@@ -45,11 +45,11 @@ def config_text(servers: Sequence[Server], profiles: Mapping[str, Sequence[Serve
     lines = [_HEADER]
     if env_file:
         lines += [env_file_line(env_file), ""]
-    lines += ["servers:", *_indented(server_lines(servers))]
+    lines += ["servers:", *indented(server_lines(servers))]
     if profiles:
         lines += ["", "profiles:"]
     for name, members in profiles.items():
-        lines += [*_indented(profile_lines(name, members)), ""]
+        lines += [*indented(profile_lines(name, members)), ""]
     return "\n".join(lines).rstrip() + "\n"
 
 
@@ -65,7 +65,7 @@ def profile_lines(name: str, members: Sequence[Server]) -> list[str]:
     grants = grant_lines(members)
     granted = any(line and not line.startswith("#") for line in grants)
     head = f"{inline(name)}:    # no budget, so that a session can last for days"
-    return [head, "  tools:" if granted else "  tools: {}", *_indented(grants, 4)]
+    return [head, "  tools:" if granted else "  tools: {}", *indented(grants, 4)]
 
 
 def grant_lines(members: Sequence[Server]) -> list[str]:
@@ -146,7 +146,3 @@ def _why_it_asks(treated: Treatment, sample: JsonObject, denied: JsonObject) -> 
         yield f"# To bound it instead, fill in these two lines and put them in place of {replaced}:"
         yield f"#   args: {inline(bounds)}"
         yield "#   other_args: any"
-
-
-def _indented(lines: Iterable[str], spaces: int = 2) -> Iterator[str]:
-    return (" " * spaces + line if line else "" for line in lines)

@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from authz.config.model import problems_of
+from authz.config.values import object_at
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted
 from authz.formats.times import format_duration
@@ -19,7 +20,6 @@ from authz.system import platform
 from authz.system.textfile import read_env_file
 from authz.vocabulary.errors import ConfigError
 from capgate.setup.clients import Listed
-from capgate.setup.dialects import object_at
 from capgate.setup.logins import oauth_settings
 from capgate.setup.relocation import WORK_FOLDER, anchored_value, anchored_word
 from capgate.setup.secrets import is_harmless, names_a_secret
@@ -64,7 +64,7 @@ class Server:
     project: str | None = None
     """The folder of the project that lists it."""
     roots: list[str] = field(default_factory=list)
-    """The folders that its arguments name, which a file server was told to serve. Failing those, where it starts."""
+    """The folders that its arguments name, as a file server's do. If there are none, the folder that it starts in."""
     holds_config: bool = False
     """Whether the config lies in a folder that its arguments name, or below where it starts."""
     work_folder: Path | None = None
@@ -77,7 +77,7 @@ class Server:
     may_be_sse: bool = False
     """Whether its entry leaves the transport open."""
     may_log_in: bool = False
-    """Whether the client would answer its demand for a login."""
+    """Whether the client would log in, if the server asked for that."""
     tools: dict[str, JsonObject] = field(default_factory=dict)
     """All that is pinned: its tools, and the entries for its resources, prompts and instructions."""
     capabilities: JsonObject = field(default_factory=dict)
@@ -97,13 +97,13 @@ def translate(name: str, listed: Listed, variables: Variables, config_folder: Pa
         return Server(name, problem="It is Capgate itself. Leave it in the client.", is_unwanted=True)
     server = Server(name, client_name=listed.name, project=str(listed.workspace) if listed.workspace else None)
     try:
-        _Entry(server, listed, variables, config_folder).fill()
+        _Translator(server, listed, variables, config_folder).fill()
     except ConfigError as error:
         return Server(name, problem=str(error))
     return server
 
 
-class _Entry:
+class _Translator:
     def __init__(self, server: Server, listed: Listed, variables: Variables, config_folder: Path) -> None:
         if not isinstance(listed.entry, dict):
             raise ConfigError('Its entry is not an object. Give it a "command" or a "url".')
@@ -139,7 +139,7 @@ class _Entry:
     def _timeouts(self) -> JsonObject:
         seconds = take_timeouts(self._entry, self._variables.dialect)
         if seconds.get("start_timeout", 0) <= ServerSettings.model_fields["start_timeout"].default:
-            seconds.pop("start_timeout", None)  # A short one spared the client a wait, which Capgate does not have.
+            seconds.pop("start_timeout", None)  # Clients set a short one so as not to wait, and Capgate does not wait.
         return {key: format_duration(value) for key, value in seconds.items()}
 
     def _endpoint(self) -> JsonObject:

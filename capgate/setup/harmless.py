@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+from authz.config.values import object_at
 from authz.formats.ijson import JsonObject
 from tool_server.files.kinds import ArgumentKind, kind_of, words_of
 
@@ -29,7 +30,7 @@ def has_plain_fields(schema: JsonObject) -> bool:
 
 
 def hides_its_arguments(schema: JsonObject) -> bool:
-    """Whether it neither lists any field nor rules fields out. A server's faulty schema library leaves it so."""
+    """Whether the schema neither lists fields nor forbids them, as happens with a faulty schema library."""
     return "properties" not in schema and schema.get("additionalProperties") is not False and has_plain_fields(schema)
 
 
@@ -37,7 +38,7 @@ def open_arguments(definition: JsonObject, bounded: Collection[str]) -> dict[str
     """Each argument that is neither harmless nor bounded, with what it takes."""
     root = definition["inputSchema"]
     return {
-        name: "a URL" if _format(schema) in ("uri", "url") else _TAKES.get(kind_of(name), "free text")
+        name: "a URL" if object_at(schema).get("format") in ("uri", "url") else _TAKES.get(kind_of(name), "free text")
         for name, schema in root.get("properties", {}).items()
         if name not in bounded and not _is_harmless(name, schema, root.get("$defs"), _DEEPEST)
     }
@@ -68,12 +69,8 @@ def _is_harmless(name: str, schema: Any, shared: Any, depth: int) -> bool:
             return bool(is_closed) and all(holds(field, key) for key, field in schema["properties"].items())
         case "string":
             if "format" in schema:
-                return _format(schema) in _FORMATS
+                return schema["format"] in _FORMATS
             is_listed = (words_of(name) or [""])[-1] in _NAMES
             return is_listed and not _MAY_BE_MORE.search(str(schema.get("description")))
         case other:
             return other in _TYPES
-
-
-def _format(schema: Any) -> Any:
-    return schema.get("format") if isinstance(schema, dict) else None

@@ -10,7 +10,7 @@ from authz.formats.text import quoted
 from authz.vocabulary.errors import ConfigError
 from capgate.setup.client_entry import client_entry
 from capgate.setup.clients import ClientFile, Listed, ServerList
-from capgate.setup.destination import Destination
+from capgate.setup.destination import DestinationConfig
 from capgate.setup.dialects import CLAUDE_DESKTOP, COMMON, CURSOR, VS_CODE
 from capgate.setup.entries import Server, translate
 from capgate.setup.naming import TOOL_NAME_CHARACTERS, entry_name, new_name, prefix_clashes, shown_names, too_long
@@ -52,8 +52,8 @@ class Imported(NamedTuple):
 
 
 class Importer:
-    def __init__(self, client: ClientFile, destination: Destination, ask: Ask) -> None:
-        """Asks its questions, and neither writes nor starts anything."""
+    def __init__(self, client: ClientFile, destination: DestinationConfig, ask: Ask) -> None:
+        """Asks the user for the values that the client's file lacks. It writes and starts nothing."""
         self._client = client
         self._destination = destination
         self._variables = Variables(client, ask, destination.variables)

@@ -10,7 +10,7 @@ import yaml
 from authz.config.yamlparse import parse_yaml
 from authz.system.textfile import decode_text
 from authz.vocabulary.errors import ConfigError
-from capgate.yamltext import inline
+from capgate.yamltext import indented, inline
 
 _ENCODINGS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
@@ -24,7 +24,7 @@ def with_lines(data: bytes, name: str, keys: tuple[str, ...], lines: list[str]) 
         mark = next((mark for mark in _ENCODINGS if data.startswith(mark)), b"")
         encoding = _ENCODINGS.get(mark, "utf-8")
         result = mark + _inserted(data[len(mark) :].decode(encoding), keys, lines, added or {}).encode(encoding)
-        # An anchor, say, would carry the addition to other places.
+        # The result is read back, because an anchor could carry the addition to other places.
         if _value_of(result, name) == expected:
             return result
     except (ConfigError, UnicodeError, yaml.YAMLError):
@@ -56,30 +56,26 @@ def _inserted(text: str, keys: tuple[str, ...], lines: list[str], added: dict[st
             break
         node, keys, indent = inner, keys[1:], key.start_mark.column + 2
     for missing in reversed(keys):
-        lines, added = [f"{inline(missing)}:", *_indented(lines, 2)], {missing: added}
+        lines, added = [f"{inline(missing)}:", *indented(lines, 2)], {missing: added}
 
     newline = found[0] if (found := re.search("\r\n|\n|\r", text)) else "\n"
     if isinstance(node, yaml.MappingNode) and node.flow_style:
         # Braces hold no block, so here each key takes one line and its comments are left out.
         place = text.index("{", node.start_mark.index) + 1
         pairs = [f"{inline(key)}: {inline(value)}," for key, value in added.items()]
-        return text[:place] + newline.join(["", *_indented(pairs, indent), " " * indent]) + text[place:]
+        return text[:place] + newline.join(["", *indented(pairs, indent), " " * indent]) + text[place:]
     if isinstance(node, yaml.MappingNode):
         indent = node.value[0][0].start_mark.column
         place = _end_of_block(text, node.end_mark.index, indent)
     else:  # The key has no value yet.
         place = node.end_mark.index + len("".join(text[node.end_mark.index :].splitlines(keepends=True)[:1]))
     start = "" if text[:place].endswith(("\n", "\r")) else newline
-    return text[:place] + start + "".join(line + newline for line in _indented(lines, indent)) + text[place:]
+    return text[:place] + start + "".join(line + newline for line in indented(lines, indent)) + text[place:]
 
 
 def _end_of_block(text: str, next_token: int, indent: int) -> int:
-    """Before the blank lines, and the comments that belong to what follows."""
+    """Where the block ends, leaving out the blank lines and comments that belong to what follows."""
     lines = text[:next_token].splitlines(keepends=True)
     while not lines[-1].strip() or (lines[-1].lstrip().startswith("#") and lines[-1].index("#") < indent):
         lines.pop()
     return sum(map(len, lines))
-
-
-def _indented(lines: list[str], spaces: int) -> list[str]:
-    return [" " * spaces + line if line else "" for line in lines]

@@ -9,13 +9,13 @@ from capgate.setup.entries import Server
 from capgate.setup.secrets import unique
 
 TOOL_NAME_CHARACTERS = 64
-"""What the models' APIs take, for a tool's name together with what the client puts before it."""
+"""The longest tool name that the models' APIs take, counting the prefix that the client adds."""
 _NAME_CHARACTERS = 40
 _PROJECT_CHARACTERS = 12
 
 
 def new_name(wanted: str, taken: Iterable[str] = ()) -> str:
-    """Fit for a tool's prefix, and for a file's name where case does not count."""
+    """A free name that can be a tool's prefix, or a file's name on a disk that ignores case."""
     name = re.sub("[^A-Za-z0-9_]+", "-", wanted)[:_NAME_CHARACTERS].strip("-") or "server"
     folded = {each.lower() for each in taken}
     return unique(name, lambda candidate: candidate.lower() in folded, "-")

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from authz.config.values import object_at, objects_at
 from authz.formats.ijson import JsonObject
 from authz.formats.text import visible
 from authz.vocabulary.errors import ConfigError
-from capgate.setup.dialects import object_at
 from capgate.setup.switches import Switches, ToolRule, gemini_names, matches, plain_name
 
 _EFFECTS = {"allow": "allow", "deny": "deny", **dict.fromkeys(("ask", "ask_user", "confirm"), "ask")}
@@ -54,7 +54,7 @@ def _opencode_rules(settings: JsonObject) -> Iterator[_Rule]:
     for action, effects in (permission if isinstance(permission, dict) else {"*": permission}).items():
         for resource, effect in (effects if isinstance(effects, dict) else {"*": effects}).items():
             yield rule(action, resource, effect)
-    for each in _objects(settings.get("permissions")):
+    for each in objects_at(settings, "permissions"):
         yield rule(each.get("action", "*"), each.get("resource", "*"), each.get("effect"))
 
 
@@ -107,7 +107,7 @@ def gemini_policy_switches(policies: list[JsonObject], folder: Path) -> Switches
         priority, decision = str(written.get("priority")), written.get("decision")
         return int(priority) if re.fullmatch("[0-9]{1,9}", priority) else 0, decision != "allow", decision == "deny"
 
-    rules = sorted((each for policy in policies for each in _objects(policy.get("rule"))), key=rank)
+    rules = sorted((each for policy in policies for each in objects_at(policy, "rule")), key=rank)
     return _last_rule_wins([*map(rule, rules)], f"a policy in {visible(str(folder))}")
 
 
@@ -127,7 +127,3 @@ def _last_rule_wins(rules: list[_Rule], source: str) -> Switches:
         tools_off=[ToolRule(source, lambda server, tool: "deny" in effects(server, tool))],
         tools_asked=[ToolRule(source, lambda server, tool: "ask" in effects(server, tool))],
     )
-
-
-def _objects(value: Any) -> list[JsonObject]:
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []

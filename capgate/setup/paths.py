@@ -3,9 +3,9 @@
 from collections.abc import Container
 from typing import Any
 
+from authz.config.values import object_at, value_at
 from authz.formats.ijson import JsonObject
 from authz.formats.tools import is_about_a_remote_store, tools_among
-from capgate.setup.dialects import value_at
 from capgate.setup.entries import Server
 from tool_server.files.kinds import ArgumentKind, kind_of, words_of
 
@@ -82,7 +82,7 @@ def declared_paths(server: Server, definition: JsonObject) -> list[str]:
 
 
 def _path_entry(name: str, tools: list[JsonObject], declared: Container[str]) -> JsonObject | str:
-    """A tool works in a folder such as `repo_path`, which is never empty, and its other paths start there."""
+    """An argument such as `repo_path` names the folder that a tool works in. Its other paths start there."""
     if kind_of(name.rpartition(".")[2]) is ArgumentKind.WORKPLACE:
         return {"name": name, "folders": True}
     shared = set.intersection(*(set(path_arguments(tool)) for tool in tools))
@@ -93,12 +93,11 @@ def _path_entry(name: str, tools: list[JsonObject], declared: Container[str]) ->
 
 
 def _properties(definition: JsonObject) -> JsonObject:
-    properties = definition["inputSchema"].get("properties")
-    return properties if isinstance(properties, dict) else {}
+    return object_at(definition, "inputSchema", "properties")
 
 
 def _all_names(definition: JsonObject) -> list[str]:
-    """Those of its arguments, and of their fields."""
+    """The names of the tool's arguments, and of their fields."""
     root = definition["inputSchema"]
     return [each for name, schema in _properties(definition).items() for each in (name, *_fields(schema, root))]
 

@@ -25,7 +25,7 @@ def anchored_word(words: list[str], index: int, origin: Path) -> str:
 
 
 def anchored_value(value: str, origin: Path) -> str:
-    """The same for a variable, where a plain word such as `test` is more likely a setting than a folder."""
+    """Like `anchored_word`, for a variable. There a plain word such as `test` is taken as a setting."""
     return _anchored(value, origin) if re.search(r"[./\\]", value) else value
 
 

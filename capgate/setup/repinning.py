@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from authz.config.file import Config
+from authz.config.values import object_at
 from authz.formats.text import visible
 from authz.formats.tools import Pins
 from authz.policy.globs import matches_tool
-from capgate.setup.dialects import object_at
 from capgate.setup.drafting import grant_lines
 from capgate.setup.entries import Server
 from capgate.setup.treatment import grantable
+from capgate.yamltext import indented
 from tool_server.changes import PinChange
 
 
@@ -34,7 +35,7 @@ def grant_advice(config: Config, recorded: Sequence[PinChange], before: Pins, af
         if drafted := grant_lines([server for server in servers if server.name in before]):
             yield "Here is a draft. Put those that you want under a profile's `tools:`, with any rules that they had"
             yield "under an old name:"
-            yield from ["", *(line and f"      {line}" for line in drafted), ""]
+            yield from ["", *indented(drafted, 6), ""]
     if stale or ungranted:
         yield f"After you edit {visible(config.name)}, run `capgate policy check`, and then `capgate policy apply`."
 

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from authz.config.values import value_at
 from authz.formats.text import quoted
 from capgate.setup.client_entry import entry_lines
 from capgate.setup.clients import ClientFile
-from capgate.setup.destination import Destination
-from capgate.setup.dialects import value_at
+from capgate.setup.destination import DestinationConfig
 from capgate.setup.entries import Server
 from capgate.setup.importing import Imported
 from capgate.setup.relocation import WORK_FOLDER
@@ -30,7 +30,7 @@ _LOST_BY_ALL = (
 )
 
 
-def as_json(imported: Imported, client: ClientFile, destination: Destination) -> dict[str, Any]:
+def as_json(imported: Imported, client: ClientFile, destination: DestinationConfig) -> dict[str, Any]:
     return {
         "files": [*map(str, imported.files)],
         "servers": [_summary(server, imported) for server in imported.servers],
@@ -66,7 +66,7 @@ def remarks(imported: Imported) -> Iterator[str]:
     yield from _general_notes(imported)
 
 
-def next_steps(imported: Imported, client: ClientFile, destination: Destination) -> Iterator[str]:
+def next_steps(imported: Imported, client: ClientFile, destination: DestinationConfig) -> Iterator[str]:
     named = _config_flag(destination)
     steps = [[f"Review {destination.path}."]]
     if imported.entries:
@@ -94,12 +94,12 @@ def next_steps(imported: Imported, client: ClientFile, destination: Destination)
     yield from ["", _undo(imported, client, destination)]
 
 
-def _config_flag(destination: Destination) -> str:
+def _config_flag(destination: DestinationConfig) -> str:
     """The commands are typed days later, in a terminal that is in some other folder."""
     return f"--config {shlex.quote(str(destination.path.absolute()))}"
 
 
-def _undo(imported: Imported, client: ClientFile, destination: Destination) -> str:
+def _undo(imported: Imported, client: ClientFile, destination: DestinationConfig) -> str:
     added = [each for each in imported.servers if each.needs_login or not each.problem]
     logouts = [
         f"run `capgate logout {each.name} {_config_flag(destination)}`, "

@@ -1,4 +1,4 @@
-"""Keeping secrets out of the config. No rule can tell a secret by sight, so only what is plainly harmless stays."""
+"""Keeping secrets out of the config. A secret cannot be recognised, so only plainly harmless text stays in it."""
 
 import os
 import re

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from authz.config.values import object_at
 from authz.formats.text import visible
 from authz.vocabulary.errors import ConfigError
 from capgate.setup.dialects import CLAUDE_CODE, CODEX, CURSOR, GEMINI, OPENCODE, ZED, Dialect
@@ -60,15 +61,14 @@ def project_switches(dialect: Dialect, client_file: Path, project: Path) -> Swit
     switches = _read_all([project / ".claude/settings.json", project / ".claude/settings.local.json"])
     if client_file.name == ".mcp.json":
         file = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json")
-        projects = _read(file).get("projects")
-        for folder, settings in projects.items() if isinstance(projects, dict) else ():
+        for folder, settings in object_at(_read(file), "projects").items():
             if isinstance(settings, dict) and os.path.realpath(folder) == os.path.realpath(project):
                 switches += settings_switches(settings, file)
     return switches
 
 
 def _absolute(folders: tuple[str, ...]) -> list[Path]:
-    """Those that are meant for this system."""
+    """The folders that are meant for this operating system."""
     return [path for path in map(Path, folders) if path.is_absolute()]
 
 

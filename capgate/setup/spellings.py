@@ -73,7 +73,7 @@ def take_timeouts(entry: JsonObject, dialect: Dialect) -> dict[str, int]:
 
 
 def unit_of(timeout: Any, dialect: Dialect) -> float | None:
-    """Some clients count a `timeout` in seconds and some in milliseconds, so its size may have to tell."""
+    """The seconds that a `timeout` of 1 stands for. Clients differ, so it may have to be guessed from its size."""
     if not _is_amount(timeout):
         return None
     if timeout < _LEAST_MILLISECONDS:

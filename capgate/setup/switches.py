@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from authz.config.values import object_at, value_at
 from authz.formats.text import quoted, visible
 from authz.vocabulary.errors import ConfigError
-from capgate.setup.dialects import object_at, value_at
 
 # Keys of a server's entry, across the clients whose files have `mcpServers`.
 _TOOLS_OFF = ("disabledTools", "disabled_tools", "excludeTools", "blockedTools")
@@ -64,8 +64,7 @@ class Switches:
         )
 
     def why_off(self, server: str, entry: Any) -> str | None:
-        entry = entry if isinstance(entry, dict) else {}
-        return next((rule.source for rule in self.servers_off if rule.covers(server, entry)), None)
+        return next((rule.source for rule in self.servers_off if rule.covers(server, object_at(entry))), None)
 
 
 def first_source(rules: list[ToolRule], server: str, tool: str) -> str | None:
@@ -80,7 +79,7 @@ def entry_switches(entry: dict[str, Any]) -> Switches:
     for key in (*_TOOLS_OFF, *_TOOLS_ON):
         if entry.get(key) is None or (key == "tools" and isinstance(entry[key], dict)):
             continue
-        if not _is_list_of_text(entry[key]):
+        if not _is_list_of((str,), entry[key]):
             raise ConfigError(f"Its \"{key}\" must be a list of tools' names. Mend the client's file.")
         switches.tools_off.append(_listed_tools(key, entry[key], switches.notes))
     return switches
@@ -112,9 +111,10 @@ def settings_switches(settings: dict[str, Any], file: Path) -> Switches:
 
     def items(key: str) -> list[Any] | None:
         value = value_at(settings, tuple(key.split(".")))
-        is_of_servers = key in (*_SERVERS_OFF, *_SERVERS_ON)
-        if value is None or _is_list_of_text(value) or (is_of_servers and _is_list_of_servers(value)):
-            return list(value) if value is not None else None
+        if value is None:
+            return None
+        if _is_list_of((str, dict) if key in (*_SERVERS_OFF, *_SERVERS_ON) else (str,), value):
+            return list(value)
         raise ConfigError(f'{name}: "{key}" is not a list of names, so what is off is unclear. Mend it.')
 
     for key in (*_SERVERS_OFF, *_SERVERS_ON):
@@ -214,9 +214,5 @@ def matches(name: str, pattern: str) -> bool:
     return name == pattern or fnmatchcase(name, pattern)
 
 
-def _is_list_of_text(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(item, str) for item in value)
-
-
-def _is_list_of_servers(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(item, str | dict) for item in value)
+def _is_list_of(types: tuple[type, ...], value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, types) for item in value)

@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+from authz.config.values import value_at
 from authz.formats.ijson import JsonObject
 from authz.formats.schemas import schema_fault
 from authz.formats.text import quoted, visible
@@ -24,7 +25,7 @@ class Treatment(NamedTuple):
     unbounded: tuple[str, ...] = ()
     """The arguments that make a read-only tool ask."""
     only_if_given: bool = False
-    """Whether a call that has none of those arguments is allowed. If none is named, that is a call with no argument."""
+    """Whether a call asks only if it has one of `unbounded` or, where that is empty, any argument."""
 
 
 # The two lists take no arguments, and are allowed.
@@ -64,8 +65,7 @@ def is_deferred_only(definition: JsonObject) -> bool:
 def may_reuse_approval(server: Server, name: str) -> bool:
     """Whether a person may approve the tool for a whole session. The client's own "always ask" is kept as it is."""
     definition = server.tools[name]
-    annotations = definition.get("annotations")
-    is_destructive = isinstance(annotations, dict) and annotations.get("destructiveHint") is True
+    is_destructive = value_at(definition, ("annotations", "destructiveHint")) is True
     is_always_asked = first_source(server.switches.tools_asked, server.client_name, name)
     is_unknown = not is_reserved(name, definition) and hides_its_arguments(definition["inputSchema"])
     return not (is_destructive or is_always_asked or is_unknown or is_deferred_only(definition))

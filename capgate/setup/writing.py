@@ -9,7 +9,7 @@ from typing import Self
 
 from authz.formats.text import visible
 from authz.system import platform
-from authz.system.files import writing_to, written_whole
+from authz.system.files import write_whole, writing_to
 from authz.system.textfile import decode_text
 from authz.vocabulary.errors import ConfigError
 
@@ -75,5 +75,4 @@ class NewFiles:
 
 def _rewrite(path: Path, data: bytes) -> None:
     """The file keeps its permissions."""
-    with written_whole(path, mode=stat.S_IMODE(path.stat().st_mode)) as file:
-        file.write(data)
+    write_whole(path, data, stat.S_IMODE(path.stat().st_mode))

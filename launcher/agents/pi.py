@@ -30,7 +30,7 @@ _INPUT_SECONDS = 3
 
 
 def user_input(command: Invocation) -> set[str]:
-    """In the terminal, only Pi sees the user's prompts, and the launcher cannot trust what Pi reports."""
+    """Interactive mode supplies nothing: only Pi sees those prompts, and the launcher cannot trust Pi."""
     return {"interactive": set(), "print": {"typed"}, "rpc": {"typed", "chosen"}}[pi_arguments.parse(command).mode]
 
 

@@ -14,10 +14,8 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from authz.formats.ijson import JsonObject
-from authz.token.keys import public_jwk
-from authz.v1 import operator_pb2 as pb
 from authz.vocabulary.errors import CapgateError, Unavailable
-from launcher.keyring import list_keys
+from launcher.keyring import jwk_set
 from launcher.service.clients import Client, authenticated, presented_credentials
 from launcher.service.grants import Grants
 from launcher.service.oauth import Form, OAuthError, json_response
@@ -32,7 +30,6 @@ ClientHandler = Callable[[Client, Form, Request], Awaitable[JsonObject]]
 
 _ANSWER_SECONDS = 20
 _AUTH_METHODS = ["client_secret_basic", "client_secret_post"]
-_VERIFYING = (pb.KEY_STATE_NEXT, pb.KEY_STATE_ACTIVE, pb.KEY_STATE_RETIRING)
 
 
 class PublicUrl:
@@ -90,11 +87,10 @@ class LauncherApp:
 
     async def _jwks(self, _: Request) -> JsonObject:
         try:
-            keys = await list_keys(self._sessions.connection, self._sessions.keys.issuer)
+            return await jwk_set(self._sessions.connection, self._sessions.keys.issuer)
         except CapgateError:
             # Anyone may ask for the keys, and the error names addresses of our own.
             raise OAuthError("temporarily_unavailable", "authz gives no answer. Try again in a moment.", 503) from None
-        return {"keys": [public_jwk(key.x) for key in keys if key.state in _VERIFYING]}
 
     async def _metadata(self, request: Request) -> JsonObject:
         url = self._url.of(request)

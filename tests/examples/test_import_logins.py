@@ -8,6 +8,7 @@ import httpx2
 import pytest
 
 from authz.config.file import Config
+from tests.contain.terminal import on_terminal
 from tests.examples.test_import import STUB, write_json
 from tests.support.cli import CAPGATE, capgate, capgate_json
 from tests.support.oidc import running_provider
@@ -79,3 +80,13 @@ async def test_a_person_logs_in_during_the_import(tmp_path, provider, url):
             os.close(keyboard)
             os.close(terminal)
     assert_is_guarded(tmp_path)
+
+
+async def test_ctrl_c_at_the_question_ends_the_import_and_leaves_no_config(tmp_path, url):
+    write_json(tmp_path / "mcp.json", {"mcpServers": {"tracker": {"url": url}}})
+    with on_terminal([*CAPGATE, "init", "--from", "mcp.json"], cwd=tmp_path, env={"HOME": str(tmp_path)}) as terminal:
+        await terminal.shows("Log in now?")
+        terminal.type("\x03")
+        assert await terminal.status() != 0
+    assert b"Traceback" not in terminal.output
+    assert not (tmp_path / "capgate.yaml").exists()
