@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from functools import lru_cache, partial
 
+import msgspec
+
 from authz.client import Connection, Decision, DecisionClient
 from authz.client.wire import REASONS
 from authz.formats import ijson
@@ -32,7 +34,6 @@ from tool_server.uris import plain_uri
 
 log = logging.getLogger(__name__)
 
-_LONG_ARGUMENTS_BYTES = 64 * limits.KIB
 _BRIEF_WAIT_SECONDS = 0.1
 """A write that has waited longer for its files does not run if its token was revoked meanwhile."""
 _DECIDED_ON = ("arguments_json", "files", "definition_digest", "resource_json", "preview_json")
@@ -147,8 +148,8 @@ class CallGuard:
     ) -> Prepared:
         """Fills in the request, so that it describes exactly the call that it returns."""
         name = request.tool.partition("/")[2]
-        is_long = len(request.arguments_json) > _LONG_ARGUMENTS_BYTES
-        parsing = partial(ijson.parse_object, request.arguments_json, limits.ARGUMENTS_BYTES)
+        is_long = len(call.arguments_json) > limits.LARGE_BYTES
+        parsing = partial(ijson.parse_object, call.arguments_json, limits.ARGUMENTS_BYTES)
         arguments = await target.long_work.run(parsing, is_long)
         live = definition = (await target.source.definitions()).get(name)
         if definition is None or bool(definition.reserved) != _is_pinned_as_reserved(name, call.pinned_json):
@@ -168,7 +169,7 @@ class CallGuard:
                 raise Denial(Reason.TOOL_CHANGED, "This tool's definition has just changed.")
             resolving = partial(resolve_files, target.files, definition, request.arguments_json)
             arguments, files, refusal = await target.long_work.run(resolving, is_long)
-            request.arguments_json = ijson.dump(arguments)
+            request.arguments_json = msgspec.json.encode(arguments)
             request.files.CopyFrom(files)
             if refusal:
                 raise refusal

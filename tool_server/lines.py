@@ -66,8 +66,12 @@ class LineReader:
             if not (chunk or buffer):
                 return None
             buffer += chunk or b"\n"
-        line = buffer[:end]
-        del buffer[: end + 1]
+        if end > CHUNK_BYTES:  # A long line keeps the buffer, so that it is not copied.
+            line, self._buffer = buffer, buffer[end + 1 :]
+            del line[end:]
+        else:
+            line = buffer[:end]
+            del buffer[: end + 1]
         return Unreadable(head, bytes(line[-EDGE_BYTES:]), too_large=True) if head else line
 
 

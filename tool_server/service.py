@@ -61,7 +61,7 @@ class ToolService:
         await self.guard.close()
         await asyncio.gather(*(source.close() for pool in self._shared.values() for source in pool))
 
-    def target(self, name: str, actor: Actor | None) -> TargetServer:
+    def target(self, name: str, actor: Actor | None, long_work: LongWork | None = None) -> TargetServer:
         """An upstream is made anew for each caller, since it may keep state. Those of a pool are given out in turn."""
         settings = self.servers[name]
         if size := 1 if settings.builtin else settings.pool:
@@ -70,7 +70,8 @@ class ToolService:
             source = pool[-1]
         else:
             source = make_source(self.config, name, settings, self._hook, actor)
-        return TargetServer(name, settings, source, self._files.get(name), self._screens.get(name), LongWork())
+        files, screen = self._files.get(name), self._screens.get(name)
+        return TargetServer(name, settings, source, files, screen, long_work or LongWork())
 
     def pinned_names(self) -> dict[str, str]:
         """For the name that an agent would use, the full name in the lock file. That is read again once it changes."""

@@ -17,6 +17,7 @@ from authz.vocabulary.errors import CapgateError, ConfigError
 from authz.vocabulary.ids import new_decision_id
 from authz.vocabulary.reasons import Denial, Reason
 from tool_server.call import AgentClient, CallResult, IncomingCall, NotServed, TargetServer, freeze
+from tool_server.files.long_work import LongWork
 from tool_server.granted_tools import GrantedTools, TokenRefused, fetch_grant
 from tool_server.hooks import TokenSource
 from tool_server.results import error_result, with_decision
@@ -42,11 +43,12 @@ class ToolList(NamedTuple):
 
 
 class Toolbox:
-    def __init__(self, service: ToolService, granted: GrantedTools) -> None:
+    def __init__(self, service: ToolService, granted: GrantedTools, long_work: LongWork | None = None) -> None:
         self.calls = Tasks()
         self.change_listeners: set[Callable[[], None]] = set()
         self._service = service
         self._granted = granted
+        self._long_work = long_work or LongWork()
         self._listed_for, self._listed_at = "", 0.0
         self._announced_version = granted.listing.policy_version
         self._targets: dict[str, TargetServer] = {}
@@ -171,7 +173,7 @@ class Toolbox:
 
     def target(self, server: str) -> TargetServer:
         if server not in self._targets:
-            self._targets[server] = self._service.target(server, self._granted.actor)
+            self._targets[server] = self._service.target(server, self._granted.actor, self._long_work)
             self._targets[server].source.change_listeners.add(self._announce_change)
         return self._targets[server]
 

@@ -15,14 +15,13 @@ from authz.vocabulary.errors import CapgateError, Unavailable
 
 Request = pb.CheckRequest | pb.ReportOutcomeRequest
 
-_LARGE_ARGUMENTS_BYTES = 64 * limits.KIB
 _UNANSWERED_MESSAGES = 2
 """One is being committed, and one waits at the server. More would only make the batches smaller."""
 
 
 def is_large(request: Request) -> TypeGuard[pb.CheckRequest]:
     """A large check travels alone, since the calls on a stream are answered in order and would wait for it."""
-    return isinstance(request, pb.CheckRequest) and len(request.arguments_json) > _LARGE_ARGUMENTS_BYTES
+    return isinstance(request, pb.CheckRequest) and len(request.arguments_json) > limits.LARGE_BYTES
 
 
 def send_alone(replica: Replica, request: pb.CheckRequest, answer: asyncio.Future[Any]) -> None:

@@ -28,6 +28,7 @@ READ_GRANT = {"up/read": {"args": {"path": {"path": ["public/**"]}}}}
 class Gateway:
     process: psutil.Process
     port: int
+    log: Path
     tokens: list[str] = field(default_factory=list)
 
     @asynccontextmanager
@@ -48,6 +49,14 @@ class Gateway:
     def cpu_seconds(self) -> float:
         """With its children, which are authz and the upstreams."""
         return sum(sum(each.cpu_times()[:2]) for each in (self.process, *self.process.children(recursive=True)))
+
+    def cap_memory(self, size: int) -> None:
+        """Of all that the process may write to, whether resident or not. Past it, an allocation fails."""
+        self.process.rlimit(psutil.RLIMIT_DATA, (size, size))
+
+    def has_run_out_of_memory(self) -> bool:
+        """Python may survive a failed allocation, and fail only the call that made it."""
+        return self.process.status() == psutil.STATUS_ZOMBIE or "MemoryError" in self.log.read_text()
 
     def peak_memory_mb(self) -> float:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
@@ -112,7 +121,7 @@ async def _running(folder: Path, port: int, command: Iterable[Any], ready: str =
             if process.poll() is not None:
                 raise SystemExit(f"{folder.name} did not start:\n{log.read_text()}")
             await asyncio.sleep(0.1)
-        yield Gateway(process, port)
+        yield Gateway(process, port, log)
     finally:
         with suppress(psutil.NoSuchProcess):
             for each in (process, *process.children(recursive=True)):

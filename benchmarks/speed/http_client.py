@@ -43,6 +43,10 @@ class HttpClient:
         await self.exchange(self._request(method="notifications/initialized"))
         return self
 
+    async def end_session(self) -> None:
+        """The server then cancels the session's calls."""
+        await self.exchange(f"{self._head.replace('POST', 'DELETE', 1)}\r\n".encode())
+
     def close(self) -> None:
         self._writer.transport.abort()
 

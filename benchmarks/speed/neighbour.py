@@ -1,4 +1,4 @@
-"""A session that does its worst until it is killed. Usage: python -m benchmarks.speed.neighbour NAME PORT TOKEN"""
+"""A session that does its worst until its stdin ends. Usage: python -m benchmarks.speed.neighbour NAME PORT TOKEN"""
 
 import asyncio
 import copy
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from benchmarks.speed.http_client import HttpClient
 
 _MIB = 2**20
+_HANG_UP_SECONDS = 5
 
 
 class Neighbour(NamedTuple):
@@ -23,6 +24,7 @@ NEIGHBOURS = {
     "Denied writes": Neighbour("files_write", lambda: {"path": "private/a.txt"}),
     "Unknown names": Neighbour("unknown", dict),
     "Unread results": Neighbour("big", lambda: {"value": 20 * _MIB}, 30, reads_answers=False),
+    "20 MiB results": Neighbour("big", lambda: {"value": 20 * _MIB}, 3),
     "7 MiB calls": Neighbour("fetch", lambda: {"value": "x" * 7 * _MIB}, 80),
     "60 MiB bodies": Neighbour("fetch", lambda: {"value": "x" * 60 * _MIB}, 3),
 }
@@ -36,13 +38,20 @@ async def misbehave(neighbour: Neighbour, port: int, token: str) -> None:
     print("ready", flush=True)
 
     async def repeat(client: HttpClient) -> None:
-        if not neighbour.reads_answers:
+        while not neighbour.reads_answers:
             client.send(request)
-            await asyncio.Event().wait()
+            await asyncio.sleep(_HANG_UP_SECONDS)
+            client.close()
+            await client.connect()
         while True:
             await client.exchange(request)
 
-    await asyncio.gather(*map(repeat, clients))
+    async with asyncio.TaskGroup() as group:
+        repeating = [group.create_task(repeat(client)) for client in clients]
+        await asyncio.to_thread(sys.stdin.read)
+        for task in repeating:
+            task.cancel()
+    await first.end_session()  # Calls that still wait for their turn must not run beside the next neighbour.
 
 
 if __name__ == "__main__":

@@ -16,6 +16,8 @@ from tests.tool_server import serving
 from tests.tool_server.harness import STUB, reason, received, text
 from tests.tool_server.serving import ACCEPT, HELLO, rpc
 from tests.tool_server.test_http import audit, deployment
+from tool_server.http.budgets import OverBudget
+from tool_server.http.pace import Pace
 
 MIB = 2**20
 PUBLIC = {"args": {"path": {"path": ["public/**"]}}, "other_args": "any"}
@@ -180,6 +182,47 @@ async def test_large_calls_under_way_are_bounded_by_their_bytes(served):
     assert {answer.status_code for answer in answers} == {200, 429}
     assert all("This session has" in answer.text for answer in answers if answer.status_code == 429)
     (served.site.folder / "received.jsonl").unlink()
+
+
+async def test_a_session_far_past_its_share_is_refused_unless_it_is_alone():
+    alone, shared = Pace(is_shared=lambda: False), Pace()
+    for pace in (alone, shared):
+        pace.count_result(100_000 * MIB)
+    await alone.admit(7 * MIB)
+    with pytest.raises(OverBudget, match=r"its share of the tool server\. Wait \d+ seconds"):
+        await shared.admit(100)
+
+
+async def test_large_calls_take_turns_and_an_ordinary_call_passes_them():
+    pace = Pace()
+    large = [asyncio.create_task(pace.admit(8 * MIB)) for _ in range(3)]
+    await large[0]
+    await pace.admit(100)
+    assert [call.cancel() for call in large] == [False, True, True]
+
+
+@pytest.mark.parametrize(("is_signed_in", "status"), [(True, b"413"), (False, b"401")])
+async def test_a_refusal_comes_before_the_body_has_ended_and_the_connection_stays_usable(served, is_signed_in, status):
+    url, token = httpx2.URL(served.url), await served.authz.mint(tools=[]) if is_signed_in else "none"
+    head = f"HTTP/1.1\r\nHost: {url.host}\r\nAuthorization: Bearer {token}\r\n"
+    reader, writer = await asyncio.open_connection(url.host, url.port)
+    with closing(writer):
+        writer.write(f"POST /mcp {head}Content-Length: {10 * MIB}\r\n\r\n".encode() + b" " * MIB)
+        assert status in await reader.readline()
+        writer.write(b" " * 9 * MIB + f"GET /healthz {head}\r\n".encode())
+        assert b"HTTP/1.1 200 OK" in await reader.readuntil(b"\r\n\r\nok\n")
+
+
+async def test_plain_calls_keep_an_mcp_session_open_while_an_idle_one_ends(tmp_path):
+    async with deployment(tmp_path, {"stub": {"command": STUB}}, {"stub/echo": {}}, idle_timeout="3s") as served:
+        agent = await Agent.granted(served, "stub/echo")
+        await agent.call("echo")
+        idle = await served.handshake(agent.token)
+        for _ in range(8):
+            assert reason(await agent.call("echo")) == "allowed"
+            await asyncio.sleep(0.5)
+        assert (await served.post(agent.token, agent.request("echo"), mcp_session_id=idle)).status_code == 404
+        assert (await agent.post(rpc("ping"))).status_code == 200
 
 
 async def test_a_body_with_too_many_values_is_refused_unparsed(served):

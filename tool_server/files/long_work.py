@@ -8,42 +8,68 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import TypeVar
 
 T = TypeVar("T")
 
 _ON_THE_LOOP_SECONDS = 0.002
 """Of CPU time, so that a busy machine does not make short work look long."""
-_deadline = ContextVar("deadline", default=0.0)
+_STEPS_PER_LOOK = 16
+"""Reading the CPU clock is a system call. An ordinary call takes fewer steps than this, and never reads it."""
 
 
 class _TakesLong(Exception):
     pass
 
 
+@dataclass
+class _Allowance:
+    steps: int = 0
+    deadline: float = 0
+
+
+_allowance: ContextVar[_Allowance | None] = ContextVar("allowance", default=None)
+
+
 def checkpoint() -> None:
     """Call it in every loop whose length the caller or the disk decides."""
-    if (deadline := _deadline.get()) and time.thread_time() > deadline:
-        raise _TakesLong
+    if allowance := _allowance.get():
+        allowance.steps += 1
+        if allowance.steps % _STEPS_PER_LOOK == 0:
+            now = time.thread_time()
+            allowance.deadline = allowance.deadline or now + _ON_THE_LOOP_SECONDS
+            if now > allowance.deadline:
+                raise _TakesLong
 
 
 class LongWork:
     """A session's turn at the threads. It uses one at a time, so the rest stay free for other sessions."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_worked: Callable[[float], None] = lambda _: None) -> None:
+        """`on_worked` is told the CPU seconds of each piece of work in a thread, since that slows the loop too."""
+        self._on_worked = on_worked
         self._turn = asyncio.Lock()
 
     async def run(self, work: Callable[[], T], is_long: bool = False) -> T:
         """`work` must be safe to break off and to repeat."""
         if not is_long:
-            previous = _deadline.set(time.thread_time() + _ON_THE_LOOP_SECONDS)
+            previous = _allowance.set(_Allowance())
             try:
                 return work()
             except _TakesLong:
                 pass
             finally:
-                _deadline.reset(previous)
+                _allowance.reset(previous)
         await self._turn.acquire()
-        thread = asyncio.get_running_loop().run_in_executor(None, work)
+        loop = asyncio.get_running_loop()
+        thread = loop.run_in_executor(None, self._timed, work, loop)
         thread.add_done_callback(lambda _: self._turn.release())  # Cancelling the call does not stop its thread.
         return await asyncio.shield(thread)
+
+    def _timed(self, work: Callable[[], T], loop: asyncio.AbstractEventLoop) -> T:
+        started = time.thread_time()
+        try:
+            return work()
+        finally:
+            loop.call_soon_threadsafe(self._on_worked, time.thread_time() - started)

@@ -42,7 +42,6 @@ _SHOWS_ONLY_NAMES = {"list", "ls", "tree", "info", "stat", "exists"}
 _SEARCHES = {"search", "grep", "find"}
 _WILDCARD = re.compile(r"[*?\[{]")
 _BRACES = re.compile(r"\{([^{}]*)\}")
-_WHITE_SPACE = re.compile(r"\s")
 _SEPARATOR = re.compile(r"[/\\]" if platform.WINDOWS else "/")
 _PROCESS_FILE = re.compile(r"/(cwd|environ|mem)(?=/|$)")
 
@@ -161,7 +160,7 @@ class _Search:
             if "\n" in value or len(value) > limits.PATH_CHARACTERS:
                 return False
             return any(_exists(place) and self._own.includes(place) for place in self._places(value))
-        is_sentence = text.kind is ArgumentKind.OTHER and _WHITE_SPACE.search(value)
+        is_sentence = text.kind is ArgumentKind.OTHER and _has_white_space(value)
         if len(value) > limits.PATH_CHARACTERS and text.kind is ArgumentKind.PATH and os.pardir in value:
             raise Denial(Reason.TOO_LARGE, f"Argument {quoted(text.argument)} is too long for a path.")
         return self._is_ours(value) or (not is_sentence and any(map(self._is_ours, parts_of(value))))
@@ -177,10 +176,9 @@ class _Search:
 
     def _is_a_glob_of_ours(self, value: str) -> bool:
         """For a text that may be no path at all, the whole pattern must match: `**/*.py` is an everyday filter."""
-        wildcard = _WILDCARD.search(value)
-        if not wildcard or "/" not in value or _WHITE_SPACE.search(value) or as_json(value):
+        if len(value) > limits.PATH_CHARACTERS or "/" not in value or not (wildcard := _WILDCARD.search(value)):
             return False
-        if not self._wildcard_matches(value):
+        if _has_white_space(value) or as_json(value) or not self._wildcard_matches(value):
             return False
         start = value.rfind("/", 0, wildcard.start()) + 1
         places = self._places(value[:start])
@@ -281,6 +279,11 @@ def _is_local(config: Config, server: ServerSettings) -> bool:
         address = ipaddress.ip_address(host)
         return address.is_loopback or address.is_unspecified
     return host.rpartition(".")[2] == "localhost"
+
+
+def _has_white_space(text: str) -> bool:
+    """On a long text, this is over ten times as fast as a regular expression."""
+    return bool(text) and text.split(maxsplit=1) != [text]
 
 
 def _is_of_a_process(path: str) -> bool:

@@ -12,7 +12,8 @@ from authz.vocabulary import limits
 _PLAIN = re.compile(r"[A-Za-z0-9_./-]*")
 _WORD = re.compile(r"""[^\s"'`,;:=@|&<>()\[\]?#]+""")
 _QUOTED = re.compile(r"""(?<=")[^"\n]+(?=")|(?<=')[^'\n]+(?=')""")
-_FILE_URL = re.compile(r"file:(?://[^/]*)?(?:/(?=[A-Za-z]:))?([^?#]*)", re.IGNORECASE)
+_FILE_URL = re.compile(r":(?<=file:)(?://[^/]*)?(?:/(?=[A-Za-z]:))?([^?#]*)", re.IGNORECASE)
+"""It begins with the colon, since a search for one fixed character is many times faster."""
 _WINDOWS_DEVICE = re.compile(r"^//[?.]/(?=[A-Za-z]:)")
 _WINDOWS_SHARE = re.compile(r"^//[^/]+/([A-Za-z])\$(?=/)")
 _HOME = re.compile(r"^(~|\$HOME|\$\{HOME\}|%USERPROFILE%|\$env:USERPROFILE)(?=/|$)", re.IGNORECASE)
@@ -27,7 +28,7 @@ def readings(text: str, home: str) -> set[str]:
     tidy = text.partition("\0")[0].strip().strip(_BLANK).strip("\"'")
     found = {text, tidy, tidy.replace("\\", "/")}
     # A URL parser drops tabs and line breaks wherever they stand.
-    url = _FILE_URL.search(re.sub("[\t\r\n]", "", tidy).replace("\\", "/"))
+    url = _FILE_URL.search(tidy.replace("\t", "").replace("\r", "").replace("\n", "").replace("\\", "/"))
     if url and len(url[1]) < len(tidy):
         found.add(url[1])
     if len(tidy) <= 3 * limits.PATH_CHARACTERS or url:
@@ -37,7 +38,8 @@ def readings(text: str, home: str) -> set[str]:
 
 def parts_of(text: str) -> Iterator[str]:
     """The words of a command line, a list or an option such as `--out=FILE`, and whatever stands in quotes."""
-    yield from (match[0] for pattern in (_WORD, _QUOTED) for match in pattern.finditer(text))
+    patterns = (_WORD, _QUOTED) if '"' in text or "'" in text else (_WORD,)
+    yield from (match[0] for pattern in patterns for match in pattern.finditer(text))
 
 
 def as_json(text: str) -> object:

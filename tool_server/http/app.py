@@ -15,11 +15,12 @@ from authz.vocabulary.errors import CapgateError, NotPermitted, Unavailable
 from authz.vocabulary.reasons import Denial, Reason
 from tool_server.granted_tools import TOKEN_REFUSED, TokenRefused
 from tool_server.http.bearers import verify_bearer
-from tool_server.http.budgets import SMALL_BYTES, OverBudget
+from tool_server.http.budgets import OverBudget
 from tool_server.http.exchange import TokenExchange
+from tool_server.http.pace import Pace
 from tool_server.http.plain_calls import PlainCall, plain_call
 from tool_server.http.resource import ProtectedResource
-from tool_server.http.sdk_route import record_refusal, serve_by_sdk
+from tool_server.http.sdk_route import is_costly, record_refusal, serve_by_sdk
 from tool_server.http.sessions import Admitted, HttpSessions
 from tool_server.http.settings import HttpSettings
 from tool_server.http.short_route import ShortRoute
@@ -36,6 +37,7 @@ class App:
         self.calls_in_flight = 0
         self._service = service
         self._resource = resource
+        self._discarding = Pace()
         self._tokens = TokenExchange(resource.settings) if resource else None
         local, port = listener.loopback_hosts, listener.address.port
         self._security = TransportSecurityMiddleware(
@@ -47,17 +49,11 @@ class App:
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"] not in ("/mcp", "/mcp/"):
-            await self._open_route(scope["path"])(scope, receive, send)
-            return
         with Transfer(scope, receive, send) as transfer, suppress(ClientDisconnect):
-            is_call = scope["method"] == "POST" and transfer.headers.get("mcp-method") != "subscriptions/listen"
-            self.calls_in_flight += is_call
-            try:
-                if refusal := await self._admit_and_serve(transfer):
-                    await refusal(scope, receive, send)
-            finally:
-                self.calls_in_flight -= is_call
+            is_mcp = scope["path"] in ("/mcp", "/mcp/")
+            if response := await self._serve_mcp(transfer) if is_mcp else self._open_route(scope["path"]):
+                transfer.close()  # A refused request no longer counts against its session.
+                await transfer.answer_unread(response, self._discarding)
 
     async def close(self) -> None:
         await self.sessions.close()
@@ -75,8 +71,16 @@ class App:
             return PlainTextResponse("draining\n" if self.draining else "authz gives no answer\n", 503)
         return PlainTextResponse("ok\n")
 
-    async def _admit_and_serve(self, transfer: Transfer) -> Response | None:
+    async def _serve_mcp(self, transfer: Transfer) -> Response | None:
         """Gives the refusal that is still to be sent, if there is one."""
+        is_call = transfer.scope["method"] == "POST" and transfer.headers.get("mcp-method") != "subscriptions/listen"
+        self.calls_in_flight += is_call
+        try:
+            return await self._admit_and_serve(transfer)
+        finally:
+            self.calls_in_flight -= is_call
+
+    async def _admit_and_serve(self, transfer: Transfer) -> Response | None:
         if refusal := await self._security.validate_request(Request(transfer.scope)):
             advice = "http.hosts" if refusal.status_code == 421 else "http.origins"
             text = f"{bytes(refusal.body).decode()}. If it is one of yours, list it under {advice}.\n"
@@ -104,15 +108,18 @@ class App:
         try:
             await transfer.read_body(session.requests, session.answers)
             if call := plain_call(transfer, session):
-                session.answers.check(SMALL_BYTES)
+                session.answers.check(limits.LARGE_BYTES)
                 await self._serve_call(transfer, token, admitted, call)
             else:
-                await serve_by_sdk(transfer, await self._verify(token) if known else admitted)
+                is_paced = is_costly(transfer)
+                if is_paced:
+                    await session.pace.admit(len(transfer.body))
+                await serve_by_sdk(transfer, await self._verify(token) if known or is_paced else admitted)
         except BodyTooLarge:
             cause = f"A request may take {BODY_BYTES:,} bytes and hold {limits.ARGUMENT_VALUES:,} values."
             return await self._turn_away(transfer, token, 413, Denial(Reason.TOO_LARGE, cause))
         except OverBudget as error:
-            cause = f"{error} Read the answers to earlier calls, and then send this one again."
+            cause = f"{error} Then send this call again."
             return await self._turn_away(transfer, token, 429, Denial(Reason.UNAVAILABLE, cause))
         return None
 

@@ -1,7 +1,5 @@
 """How many bytes of requests and of unread answers one session, and all together, may keep in memory."""
 
-import asyncio
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,13 +9,10 @@ SESSION_REQUEST_BYTES = 24 * limits.MIB
 PROCESS_REQUEST_BYTES = 64 * limits.MIB
 SESSION_ANSWER_BYTES = 64 * limits.MIB
 PROCESS_ANSWER_BYTES = 256 * limits.MIB
-SMALL_BYTES = 64 * limits.KIB
-"""The process always has room for this much, so that large calls cannot crowd out ordinary ones."""
-_LARGE_BYTES_PER_SECOND = 2 * limits.MIB
 
 
 class OverBudget(Exception):
-    """The message names whose budget is used up."""
+    """The message names whose budget is used up, and what to do."""
 
 
 class Budget:
@@ -31,8 +26,12 @@ class Budget:
         """Raises OverBudget. One message alone always fits, since each has a limit of its own."""
         if self._used and self._used + size > self._limit:
             who = "This session" if self._process else "This tool server"
-            raise OverBudget(f"{who} has {self._used:,} bytes under way, and may have {self._limit:,}.")
-        if self._process and size > SMALL_BYTES:
+            raise OverBudget(
+                f"{who} has {self._used:,} bytes under way, and may have {self._limit:,}. "
+                "Read the answers to earlier calls first."
+            )
+        # The process always has room for a small message, so that large calls cannot crowd out ordinary ones.
+        if self._process and size > limits.LARGE_BYTES:
             self._process.check(size)
 
     @contextmanager
@@ -47,17 +46,3 @@ class Budget:
         self._used += size
         if self._process:
             self._process._add(size)
-
-
-class Pace:
-    """Spaces out a session's large calls, since checking one holds up the tool server and authz for everyone."""
-
-    def __init__(self) -> None:
-        self._turn = asyncio.Lock()
-        self._next = 0.0
-
-    async def wait(self, size: int) -> None:
-        if size > SMALL_BYTES:
-            async with self._turn:
-                await asyncio.sleep(self._next - time.monotonic())
-                self._next = time.monotonic() + size / _LARGE_BYTES_PER_SECOND

@@ -25,8 +25,6 @@ from tool_server.front import NOTICE_TOOL
 from tool_server.http.sessions import HttpSession
 from tool_server.http.transfer import Transfer
 
-_PARSED_BYTES = 64 * limits.KIB
-"""Longer arguments stay bytes, so that the guard can count their values before anything is built from them."""
 _EMPTY = msgspec.Raw(b"{}")
 
 
@@ -78,9 +76,10 @@ def plain_call(transfer: Transfer, session: HttpSession) -> PlainCall | None:
 
 
 def _object(raw: msgspec.Raw) -> JsonObject | bytes:
+    """A large one stays bytes, so that the guard can count its values before anything is built from them."""
     if not (data := bytes(raw)).startswith(b"{"):
         raise ValueError("It is not an object.")
-    value: JsonObject | bytes = from_json(data) if len(data) <= _PARSED_BYTES else data
+    value: JsonObject | bytes = from_json(data) if len(data) <= limits.LARGE_BYTES else data
     return value
 
 

@@ -1,5 +1,6 @@
 """Every request but a plain call goes to the session's MCP server, on the SDK's transport."""
 
+import msgspec
 from starlette.types import Message
 
 from authz.vocabulary import limits
@@ -8,6 +9,22 @@ from tool_server.front import CALLER, refusal_of
 from tool_server.http.sessions import Admitted
 from tool_server.http.transfer import BodyTooLarge, Transfer
 from tool_server.lines import Unreadable
+
+_GUARDED_METHODS = ("tools/call", "resources/", "prompts/")
+
+
+class _Request(msgspec.Struct):
+    method: str = ""
+
+
+def is_costly(transfer: Transfer) -> bool:
+    """Whether it must keep to its session's pace. A ping, a handshake or a cancellation must never wait."""
+    if len(transfer.body) > limits.LARGE_BYTES:
+        return True
+    try:
+        return msgspec.json.decode(transfer.body, type=_Request).method.startswith(_GUARDED_METHODS)
+    except (ValueError, RecursionError):
+        return False
 
 
 async def serve_by_sdk(transfer: Transfer, admitted: Admitted) -> None:
@@ -22,6 +39,8 @@ async def serve_by_sdk(transfer: Transfer, admitted: Admitted) -> None:
             await record_refusal(transfer, admitted, message, refusal_of(message))
         elif answer.get("status") == 202 and message.field("method") == "notifications/cancelled":
             session.cancel(transfer.headers.get("mcp-session-id", ""), message.field("requestId"))
+        elif (size := len(answer.get("body", b""))) > limits.LARGE_BYTES:
+            session.pace.count_result(size)
         await transfer.send(answer)
 
     transfer.scope[CALLER] = admitted.caller(transfer)

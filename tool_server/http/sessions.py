@@ -5,49 +5,35 @@ that a request says can lead it to another session's state.
 """
 
 import asyncio
-import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import anyio
-from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-
 from authz.system.descriptors import raise_descriptor_limit
 from authz.v1 import decision_pb2 as pb
 from authz.vocabulary.errors import Unavailable
 from tool_server.call import AgentClient
+from tool_server.files.long_work import LongWork
 from tool_server.front import Front
 from tool_server.granted_tools import GrantedTools
 from tool_server.http import budgets
 from tool_server.http.bearers import Bearer
-from tool_server.http.budgets import Budget, Pace
+from tool_server.http.budgets import Budget
+from tool_server.http.mcp_sessions import McpSessions
+from tool_server.http.pace import Pace
 from tool_server.http.settings import HttpSettings
-from tool_server.http.transfer import BODY_BYTES, Transfer
+from tool_server.http.transfer import Transfer
 from tool_server.service import ToolService
 from tool_server.tasks import Tasks
 from tool_server.toolbox import Toolbox
 
-_MCP_SESSIONS = 64
-"""For one session: each client that does the handshake takes one."""
 _KNOWN_TOKENS = 8
 """For one session. Any other is verified before its call, which costs a second round trip to authz."""
 _SWEEP_SECONDS = 1
 _SPARE_DESCRIPTORS = 128
 _DESCRIPTORS_PER_CLIENT = 2
 _DESCRIPTORS_PER_UPSTREAM = 3
-
-
-class McpSessions(StreamableHTTPSessionManager):
-    def keep_alive(self, id: str) -> bool:
-        """Whether this MCP session is open. If so, its idle time starts again, as with any request."""
-        transport = self._server_instances.get(id)
-        if transport is None or transport.is_terminated or not transport.idle_scope:
-            return False
-        if transport.idle_scope.deadline != math.inf and self.session_idle_timeout:
-            transport.idle_scope.deadline = anyio.current_time() + self.session_idle_timeout
-        return not transport.idle_scope.cancel_called
 
 
 class RunningCall(NamedTuple):
@@ -63,16 +49,14 @@ class RunningCall(NamedTuple):
 
 
 class HttpSession:
-    def __init__(self, toolbox: Toolbox, idle_seconds: float, requests: Budget, answers: Budget) -> None:
+    def __init__(self, toolbox: Toolbox, pace: Pace, idle_seconds: float, requests: Budget, answers: Budget) -> None:
         self.toolbox = toolbox
         self.front = Front(toolbox)
         self.server_info = self.front.server_info_stamp
-        self.mcp = McpSessions(
-            self.front, session_idle_timeout=idle_seconds, max_request_body_size=BODY_BYTES, max_sessions=_MCP_SESSIONS
-        )
+        self.mcp = McpSessions(self.front, idle_seconds)
         self.requests = Budget(budgets.SESSION_REQUEST_BYTES, requests)
         self.answers = Budget(budgets.SESSION_ANSWER_BYTES, answers)
-        self.pace = Pace()
+        self.pace = pace
         self.running: set[RunningCall] = set()
         self.known_tokens: list[str] = []
         self.newest = Bearer("", 0)
@@ -166,8 +150,9 @@ class HttpSessions:
         if key not in self._open:
             granted = GrantedTools(listing, self._service.servers)
             self._make_room(granted)
-            toolbox = Toolbox(self._service, granted)
-            self._open[key] = HttpSession(toolbox, self._settings.idle_timeout, self._requests, self._answers)
+            pace = Pace(is_shared=lambda: len(self._open) > 1)
+            toolbox = Toolbox(self._service, granted, LongWork(pace.count_work))
+            self._open[key] = HttpSession(toolbox, pace, self._settings.idle_timeout, self._requests, self._answers)
             self._lives.start(self._open[key].live())
         session = self._open[key]
         session.last_used = time.monotonic()

@@ -9,9 +9,10 @@ from mcp.server.streamable_http import REQUEST_CANCELLED
 
 from authz.client import Decision
 from authz.formats.ijson import JsonObject
+from authz.vocabulary import limits
 from tool_server.call import AgentClient
 from tool_server.front import in_revision
-from tool_server.http.budgets import SMALL_BYTES, OverBudget
+from tool_server.http.budgets import OverBudget
 from tool_server.http.plain_calls import PlainCall
 from tool_server.http.sessions import HttpSession, RunningCall
 from tool_server.http.transfer import Transfer
@@ -71,19 +72,31 @@ class ShortRoute:
     async def _ask_guard(self, caller: AgentClient) -> Decision:
         call = self._call
         on_progress = self._report_progress if "progressToken" in call.meta else None
-        await self._session.pace.wait(len(self._transfer.body))
+        await self._session.pace.admit(len(self._transfer.body))
         with call_span(call.name, call.meta) as span:
             answer = await self._session.toolbox.answer(caller, call.name, call.arguments, on_progress)
             if answer.result.get("isError"):
                 span.set_attribute("error.type", "tool_error")
-        self._answer = self._encode(answer.result, answer.decision)
         try:
-            if len(self._answer) > SMALL_BYTES:
-                self._session.answers.check(len(self._answer))
+            self._answer = self._encode_within_budget(answer.result, answer.decision)
         except OverBudget as error:
             text = f"The tool ran, but its result is dropped, because earlier results have not been read. {error}"
             self._answer = self._encode(error_result(text), answer.decision)
         return answer.decision
+
+    def _encode_within_budget(self, result: JsonObject, decision: Decision) -> bytes:
+        """Raises OverBudget. If the text alone is too much, the result is not encoded at all."""
+        size = sum(len(block["text"]) for block in result["content"] if block["type"] == "text")
+        try:
+            if size > limits.LARGE_BYTES:
+                self._session.answers.check(size)
+            answer = self._encode(result, decision)
+            if (size := len(answer)) > limits.LARGE_BYTES:
+                self._session.answers.check(size)
+            return answer
+        finally:
+            if size > limits.LARGE_BYTES:
+                self._session.pace.count_result(size, is_checked=decision.wants_result)
 
     def _encode(self, result: JsonObject, decision: Decision) -> bytes:
         is_stateless = self._call.mcp_session is None

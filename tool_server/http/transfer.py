@@ -1,20 +1,24 @@
 """The bytes of one request and of its answer, which count against the session's budgets while they are in memory."""
 
 import asyncio
+import time
 from contextlib import ExitStack
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
+from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from authz.vocabulary import limits
 from tool_server.http.budgets import Budget
+from tool_server.http.pace import Pace
 from tool_server.lines import Unreadable
 
 BODY_BYTES = limits.ARGUMENTS_BYTES + limits.MIB
 _LEAST_BYTES = 16 * limits.KIB
 """What a request counts for even with no body, so that a session's open connections are bounded too."""
 _PIECE_BYTES = 256 * limits.KIB
+_DISCARDED_BYTES_PER_SECOND = 128 * limits.MIB
 _BODY_SECONDS = 2 * limits.MINUTE
 _STALL_SECONDS = 30
 """How long a client may take over one piece of a long answer."""
@@ -38,6 +42,8 @@ class Transfer(ExitStack):
         self._receive = receive
         self._send = send
         self._answers: Budget | None = None
+        self._has_more = True
+        self._body_deadline = time.monotonic() + _BODY_SECONDS
         self._is_replayed = False
 
     async def read_body(self, requests: Budget, answers: Budget) -> None:
@@ -45,11 +51,34 @@ class Transfer(ExitStack):
         self._answers = answers
         requests.check(_LEAST_BYTES)
         self.enter_context(requests.holding(_LEAST_BYTES))
-        deadline = asyncio.get_running_loop().call_later(_BODY_SECONDS, self._hang_up)
-        try:
-            await self._read_within(requests)
-        finally:
-            deadline.cancel()
+        body, reserved = bytearray(), _LEAST_BYTES
+        announced = int(self.headers.get("content-length", 0))
+        while self._has_more:
+            piece = await self._next_piece()
+            self.body = self.body or piece
+            body += piece
+            if (needed := max(len(body), announced)) > BODY_BYTES:
+                raise BodyTooLarge
+            if needed > reserved:
+                requests.check(needed)
+                self.enter_context(requests.holding(needed - reserved))
+                reserved = needed
+        self.body = bytes(body)
+
+    async def answer_unread(self, response: Response, discarding: Pace) -> None:
+        """Sends the whole answer at once, and then takes what is left of the body slowly, to throw it away.
+
+        Left to itself the server would take that as fast as it comes, and have no time for anything else. Closing the
+        connection would keep the answer from clients that read only once they have sent everything.
+        """
+        status, headers = response.status_code, response.raw_headers
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+        await self._send({"type": "http.response.body", "body": response.body, "more_body": True})
+        while self._has_more:
+            piece = await self._next_piece()
+            if self._has_more:
+                await discarding.take_turn(len(piece) / _DISCARDED_BYTES_PER_SECOND)
+        await self._send({"type": "http.response.body"})
 
     def edges(self, too_large: bool) -> Unreadable:
         return Unreadable.of(self.body, too_large)
@@ -84,22 +113,17 @@ class Transfer(ExitStack):
                 self._hang_up()
             await self._send({**message, "body": b""})
 
-    async def _read_within(self, requests: Budget) -> None:
-        body, reserved, has_more = bytearray(), _LEAST_BYTES, True
-        announced = int(self.headers.get("content-length", 0))
-        while has_more:
-            if (message := await self._receive())["type"] == "http.disconnect":
-                raise ClientDisconnect
-            piece, has_more = message.get("body", b""), message.get("more_body", False)
-            self.body = self.body or piece
-            body += piece
-            if (needed := max(len(body), announced)) > BODY_BYTES:
-                raise BodyTooLarge
-            if needed > reserved:
-                requests.check(needed)
-                self.enter_context(requests.holding(needed - reserved))
-                reserved = needed
-        self.body = bytes(body)
+    async def _next_piece(self) -> bytes:
+        timer = asyncio.get_running_loop().call_later(self._body_deadline - time.monotonic(), self._hang_up)
+        try:
+            message = await self._receive()
+        finally:
+            timer.cancel()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        self._has_more = message.get("more_body", False)
+        piece: bytes = message.get("body", b"")
+        return piece
 
     def _hang_up(self) -> None:
         self.scope["state"]["transport"].abort()

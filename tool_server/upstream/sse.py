@@ -4,8 +4,8 @@ import asyncio
 from contextlib import suppress
 
 import httpx2
+import msgspec
 
-from authz.formats import ijson
 from authz.formats.ijson import JsonObject
 from tool_server.upstream.connection import Connection, Envelope
 from tool_server.upstream.endpoint import EVENT_STREAM, Endpoint, events_of, is_event_stream, same_origin
@@ -28,7 +28,8 @@ class SseConnection(Connection):
         if self.revision:
             headers["mcp-protocol-version"] = self.revision
         id = message.get("id") if "method" in message else None
-        async with self._endpoint.exchange("POST", headers, ijson.dump(message), envelope.decision, address) as reply:
+        body = msgspec.json.encode(message)
+        async with self._endpoint.exchange("POST", headers, body, envelope.decision, address) as reply:
             if reply.is_success:
                 with suppress(httpx2.RequestError):  # It only says "Accepted". Reading it frees the connection.
                     async for _ in reply.aiter_raw():

@@ -7,8 +7,9 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import IO, cast
 
+import msgspec
+
 from authz.config.file import Config
-from authz.formats import ijson
 from authz.formats.ijson import JsonObject
 from authz.system import platform
 from authz.vocabulary.errors import ConfigError, Unavailable
@@ -43,7 +44,7 @@ class _Pipes(Connection):
         if self._stdin.is_closing():
             self.ended.set()
             raise Unreachable("had stopped")
-        self._stdin.write(ijson.dump(message) + b"\n")
+        self._stdin.write(msgspec.json.encode(message) + b"\n")
         try:
             await self._stdin.drain()
         except OSError:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import httpx2
+import msgspec
 from mcp.shared.inbound import NAME_BEARING_METHODS, encode_header_value
 from mcp_types import METHOD_NOT_FOUND
 
-from authz.formats import ijson
 from authz.formats.ijson import JsonObject
 from tool_server.tasks import Tasks
 from tool_server.upstream.connection import MALFORMED, Connection, Envelope
@@ -63,9 +63,9 @@ class StreamableConnection(Connection):
             headers["mcp-method"] = method
             if key := NAME_BEARING_METHODS.get(method):
                 headers["mcp-name"] = encode_header_value(message["params"][key])
-        position = _Position()
+        position, body = _Position(), msgspec.json.encode(message)
         try:
-            async with self._endpoint.exchange("POST", headers, ijson.dump(message), envelope.decision) as response:
+            async with self._endpoint.exchange("POST", headers, body, envelope.decision) as response:
                 if method == "initialize" and response.is_success:
                     self._session = response.headers.get(_SESSION, "")
                 if id is not None:
@@ -104,7 +104,7 @@ class StreamableConnection(Connection):
             return False
         probe = {"jsonrpc": "2.0", "id": next(self._ids), "method": "tools/list"}
         with suppress(RequestFailed):
-            async with self._endpoint.exchange("POST", headers, ijson.dump(probe)) as response:
+            async with self._endpoint.exchange("POST", headers, msgspec.json.encode(probe)) as response:
                 if response.status_code == status:
                     again = await self._endpoint.failure(response, probe["id"])
                     return isinstance(failure, Rejected) or str(again) == str(failure)
