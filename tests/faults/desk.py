@@ -46,9 +46,9 @@ def desk_rows(folder, query):
 
 
 @asynccontextmanager
-async def running_desk(plant_in_authz=None, plant_in_tool_server=None):
+async def running_desk(plant_in_authz=None, plant_in_tool_server=None, config=CONFIG):
     """The cluster, with its tool server as `tools`."""
-    async with running_cluster(plant=plant_in_authz, config=CONFIG, pins={"desk": DEFINITIONS}) as cluster:
+    async with running_cluster(plant=plant_in_authz, config=config, pins={"desk": DEFINITIONS}) as cluster:
         cluster.tools = cluster.add("tools", "serve", "tools", "--listen", "127.0.0.1:0", plant=plant_in_tool_server)
         await cluster.tools.start()
         await eventually((cluster.folder / "desk.db").exists)

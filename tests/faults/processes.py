@@ -5,17 +5,20 @@ import json
 import multiprocessing
 import os
 import signal
+import time
 from contextlib import suppress
 
-from tests.support.waiting import eventually
-
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(
-    [
-        *("authz.client", "authz.server.serve", "authz.store.postgres", "capgate.cli.serve", "capgate.cli.store"),
-        *("tool_server.http.serving", "launcher.sandbox.servers", "uvloop", "pytest"),
-    ]
-)
+FORKS.set_forkserver_preload(["tests.faults.preloaded"])
+
+
+async def promptly(condition, seconds=60):
+    """Like `eventually`, but it looks far more often, so the condition must be a plain and cheap one."""
+    give_up = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < give_up, "the condition never came true"
+        await asyncio.sleep(0.01)
+    return value
 
 
 def _main(folder, log, arguments, plant):
@@ -48,8 +51,14 @@ class Process:
     def is_alive(self):
         return self._process is not None and self._process.is_alive()
 
-    def events(self, name):
-        lines = self.log.read_text().split("\n")[:-1]
+    def output(self, offset=0):
+        """What it has printed, from this byte on."""
+        with self.log.open("rb") as log:
+            log.seek(offset)
+            return log.read().decode(errors="replace")
+
+    def events(self, name, offset=0):
+        lines = self.output(offset).split("\n")[:-1]
         return [json.loads(line) for line in lines if f'"event": "{name}"' in line]
 
     def spawn(self):
@@ -59,15 +68,15 @@ class Process:
 
     async def start(self):
         """Returns once it listens."""
-        before = len(self.events("listening"))
+        offset = self.log.stat().st_size
         self.spawn()
 
         def listening():
-            found = self.events("listening")[before:]
+            found = self.events("listening", offset)
             assert found or self.is_alive, self.log.read_text()
             return found
 
-        self.address = (await eventually(listening))[0]["address"]
+        self.address = (await promptly(listening))[0]["address"]
         return self
 
     def signal(self, number):
@@ -77,7 +86,7 @@ class Process:
 
     async def wait(self):
         """The exit status."""
-        await eventually(lambda: not self.is_alive)
+        await promptly(lambda: not self.is_alive)
         return self._process and self._process.exitcode
 
     async def stop(self):
