@@ -1,6 +1,7 @@
 """An embedded authz that is killed is started again."""
 
 import psutil
+import pytest
 
 import capgate
 from authz.client import DecisionClient
@@ -29,6 +30,7 @@ def embedded_authz(config_path):
     return process
 
 
+@pytest.mark.usefixtures("unforked")
 async def test_a_session_goes_on_with_what_it_had_spent(tmp_path):
     (path := tmp_path / "capgate.yaml").write_text(DESK)
     async with capgate.session(config=path, profile="support", principal="alice") as session:
@@ -44,6 +46,7 @@ async def test_a_session_goes_on_with_what_it_had_spent(tmp_path):
     assert not is_alive(successor)
 
 
+@pytest.mark.usefixtures("unforked")
 async def test_a_restart_that_fails_is_tried_again_and_nothing_is_left(tmp_path, monkeypatch, caplog):
     (path := tmp_path / "capgate.yaml").write_text(CONFIG)
     (temporary := tmp_path / ("t" * 100)).mkdir()  # No socket fits there, so authz listens on loopback.
