@@ -18,14 +18,20 @@ def _no_nul(text: str) -> str:
 
 def _check_glob(glob: str) -> str:
     """Refuses what other kinds of glob understand, since here it would silently hide nothing."""
-    segments = glob.split("/")
-    if glob.startswith("!") or set(glob) & set("{}\\"):
-        raise ValueError(f"The glob {quoted(glob)} has !, braces or a backslash. List each glob, with / in it.")
+    segments = glob.removeprefix("!").split("/")
+    if set(glob) & set("{}\\"):
+        raise ValueError(f"The glob {quoted(glob)} has braces or a backslash. List each glob, with / in it.")
     if any("**" in segment and segment != "**" for segment in segments):
         raise ValueError(f"The glob {quoted(glob)} has ** inside a segment. Let it stand alone, as in **/*.pem.")
     if ".." in glob.partition("*")[2].split("/"):
         raise ValueError(f"The glob {quoted(glob)} has .. after a wildcard. Write the resolved path.")
     return glob
+
+
+def _hides_something(globs: list[str]) -> list[str]:
+    if globs and all(glob.startswith("!") for glob in globs):
+        raise ValueError("A glob that begins with ! is only an exception to the others. Add what to hide.")
+    return globs
 
 
 def _check_range(text: str) -> str:
@@ -54,8 +60,8 @@ class Sandbox(Model):
     """Files and folders to mount read-only."""
     write: list[_Name] = []
     """Files and folders to mount writable."""
-    hide: list[Annotated[_Name, AfterValidator(_check_glob)]] = []
-    """Globs of the files and folders in those mounts that the sandbox must not read."""
+    hide: Annotated[list[Annotated[_Name, AfterValidator(_check_glob)]], AfterValidator(_hides_something)] = []
+    """Globs of what the sandbox must not read in those mounts. One that begins with ! names files to leave open."""
     env: dict[Annotated[str, Field(pattern="^[A-Za-z_][A-Za-z0-9_]*$")], _Text] = {}
     """Variables to add to the clean environment."""
     user: _Name = "nobody"

@@ -23,14 +23,14 @@ Pattern = tuple[str, ...]
 def hidden_paths(config: Config, globs: Sequence[str], mounts: Sequence[Path]) -> set[Path]:
     """The real paths to cover. `mounts` are real paths too."""
     patterns: dict[Path, set[Pattern]] = {mount: set() for mount in mounts}
-    for glob in globs:
+    for glob in (each for each in globs if not each.startswith("!")):
         reaching = {mount: _patterns_at(config, glob, mount) for mount in mounts}
         if mounts and not any(reaching.values()):
             log.warning("sandbox.hide: %s can match nothing in the mounts. It is relative to the config.", quoted(glob))
         for mount, found in reaching.items():
             patterns[mount] |= found
     hidden: set[Path] = set()
-    for match in (match for mount, found in patterns.items() for match in _search(mount, found)):
+    for match in (match for mount, found in patterns.items() for match in _matches(config, globs, mount, found)):
         real = follow(match).real  # To hide a link, hide what it leads to.
         hidden |= {mount for mount in mounts if mount.is_relative_to(real)}
         if os.path.exists(real) and any(map(real.is_relative_to, mounts)):  # noqa: PTH110 - Path's version may raise
@@ -43,17 +43,37 @@ def hidden_paths(config: Config, globs: Sequence[str], mounts: Sequence[Path]) -
     return hidden
 
 
-def _patterns_at(config: Config, glob: str, mount: Path) -> set[Pattern]:
-    """What remains of the glob once the mount's own path has been matched."""
+def _matches(config: Config, globs: Sequence[str], mount: Path, patterns: set[Pattern]) -> Iterator[Path]:
+    """What the patterns match in the mount, but for the files that an exception names in their exact case."""
+    exceptions = [_from_root(config, glob[1:], mount, is_exception=True) for glob in globs if glob.startswith("!")]
+    for match in _search(mount, patterns):
+        remaining = _with_empty_wildcards(set(exceptions))
+        for name in match.parts:
+            remaining = _after(name, remaining - {()})
+        if () not in remaining or not os.path.isfile(match):  # noqa: PTH113 - Path's version may raise
+            yield match
+
+
+def _from_root(config: Config, glob: str, mount: Path, is_exception: bool = False) -> Pattern:
+    """The glob as absolute segments. An exception follows no link, since an agent could aim one at a hidden file."""
     segments = PurePosixPath(glob).parts
     fixed = tuple(takewhile(lambda segment: not set(segment) & set("*?["), segments))
-    start = follow(config.resolve(str(PurePosixPath(*fixed)))).real
+    written = str(PurePosixPath(*fixed))
+    if is_exception:
+        start = Path(os.path.normpath(config.folder.resolve() / os.path.expanduser(written)))  # noqa: PTH111
+    else:
+        start = follow(config.resolve(written)).real
     if segments[:1] == ("**",) and not mount.is_relative_to(start):
         start = Path("/")  # `**/.env` also applies to mounts outside the config's folder.
-    patterns = _with_empty_wildcards({tuple(each.casefold() for each in (*start.parts, *segments[len(fixed) :]))})
+    return (*start.parts, *segments[len(fixed) :])
+
+
+def _patterns_at(config: Config, glob: str, mount: Path) -> set[Pattern]:
+    """What remains of the glob, in lower case, once the mount's own path has been matched."""
+    patterns = _with_empty_wildcards({tuple(map(str.casefold, _from_root(config, glob, mount)))})
     for name in mount.parts:
         if () not in patterns:
-            patterns = _after(name, patterns)
+            patterns = _after(name.casefold(), patterns)
     return patterns
 
 
@@ -70,7 +90,7 @@ def _search(mount: Path, patterns: set[Pattern]) -> Iterator[Path]:
             yield Path(folder)  # An agent could close a folder in one run, and open it again in the next.
             continue
         for entry in entries:
-            remaining = _after(entry.name, patterns)
+            remaining = _after(entry.name.casefold(), patterns)
             if () in remaining:
                 yield Path(entry.path)
             elif remaining and entry.is_dir(follow_symlinks=False):
@@ -78,7 +98,7 @@ def _search(mount: Path, patterns: set[Pattern]) -> Iterator[Path]:
 
 
 def _after(name: str, patterns: Iterable[Pattern]) -> set[Pattern]:
-    name, remaining = name.casefold(), set()
+    remaining = set()
     for pattern in patterns:
         if pattern[0] == "**":
             remaining.add(pattern)

@@ -14,6 +14,7 @@ from launcher.sandbox import programs, support
 from launcher.sandbox.hiding import hidden_paths
 from launcher.sandbox.job import Job
 from launcher.sandbox.layout import Layout, Mount, Route, follow, untrusted_link
+from launcher.sandbox.tracked import warn_of_tracked
 from tool_server.files.private import agent_writable_paths, private_paths, trusted_paths
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,7 @@ def layout_for(config: Config, settings: Sandbox, job: Job, user: support.User) 
     for path in (*programs.system(settings.shares_network), *programs.capgate_itself()):
         layout.add(path)
     layout.hidden = hidden_paths(config, settings.hide, named)
+    warn_of_tracked(layout.hidden, named)
     return layout, named
 
 

@@ -28,10 +28,17 @@ def narrowest(sandboxes: list[Sandbox], resolve: Callable[[str], Path]) -> Sandb
         update={
             "read": list(dict.fromkeys([*(name for name in mounted if name not in write), *guarded])),
             "write": write,
-            "hide": list(dict.fromkeys(glob for each in sandboxes for glob in each.hide)),
+            "hide": _hidden_by_any(sandboxes),
             "user": sandboxes[-1].user,
         }
     )
+
+
+def _hidden_by_any(sandboxes: list[Sandbox]) -> list[str]:
+    """An exception is kept only if every sandbox that hides anything makes it, so none can lift another's glob."""
+    lists = [each.hide for each in sandboxes if each.hide]
+    globs = dict.fromkeys(glob for hide in lists for glob in hide)
+    return [glob for glob in globs if not glob.startswith("!") or all(glob in hide for hide in lists)]
 
 
 def _with_common_network(child: Sandbox, parent: Sandbox) -> Sandbox:

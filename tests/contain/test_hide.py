@@ -1,10 +1,13 @@
 """`sandbox.hide`, tried from the inside."""
 
+import subprocess
+
 import pytest
 from pydantic import ValidationError
 
 from authz.config.sandbox import Sandbox
 from launcher.sandbox.narrowing import narrowest
+from tests.support.programs import program
 
 pytestmark = pytest.mark.usefixtures("bwrap")
 
@@ -54,3 +57,33 @@ async def test_a_glob_that_misses_every_mount_is_named(project, caplog):
 def test_a_glob_that_would_hide_nothing_is_refused(glob):
     with pytest.raises(ValidationError):
         Sandbox(hide=[glob])
+
+
+async def test_an_exception_leaves_open_only_the_file_that_it_names(project):
+    hidden = [".env", ".ENV.example", "a/.env.example/key", "b/.env"]
+    for name in (".env.example", "c/.env.example", *hidden):
+        project.write(f"work/{name}")
+    (project.folder / "work/b/.env.sample").symlink_to(".env")
+    project.open_to_sandbox_user()
+    commands = [f"cat work/{name}" for name in (".env.example", "c/.env.example", "b/.env.sample", *hidden)]
+    hide = ["!**/.env.example", "**/.env*", "!work/b/.env.sample"]
+    assert await project.succeeding(*commands, write=["work"], hide=hide) == commands[:2]
+
+
+def test_invariant_authority_only_narrows_no_exception_lifts_what_an_ancestor_hides(project):
+    child, parent = Sandbox(hide=["*.key", "!.env", "!.env.example"]), Sandbox(hide=[".env*", "!.env.example"])
+    merged = narrowest([child, Sandbox(), parent], project.config.resolve)
+    assert set(merged.hide) == {"*.key", ".env*", "!.env.example"}
+
+
+async def test_a_hidden_file_that_git_tracks_is_named_and_an_exception_makes_git_work(project, caplog):
+    for name in (".env", ".env.example"):
+        project.write(f"work/{name}")
+    for arguments in (["init", "-q"], ["add", ".env.example"]):
+        subprocess.run([program("git"), *arguments], cwd=project.folder / "work", check=True)
+    project.open_to_sandbox_user()
+    add = "git -C work add --renormalize ."
+    assert await project.succeeding(add, write=["work"], hide=["**/.env*", "!**/.env.example"]) == [add]
+    assert not caplog.records
+    assert await project.succeeding(add, write=["work"], hide=["**/.env*"]) == []
+    assert ['.env.example", so' in record.message for record in caplog.records] == [True]

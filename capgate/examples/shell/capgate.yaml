@@ -21,7 +21,8 @@ servers:
     sandbox:
       write: [./project]
       read: [./project/.git]       # A hook that was planted here would later run outside the sandbox.
-      hide: ["**/.env*"]           # This cannot hide a copy in git's history.
+      # This cannot hide a copy in git's history. The templates stay open, since git fails on a hidden file it tracks.
+      hide: ["**/.env*", "!**/.env.example", "!**/.env.sample", "!**/.env.template"]
 
 profiles:
   developer:
