@@ -74,7 +74,9 @@ async def _run(config: Config, grant: ScopeRequest, command: AgentCommand) -> in
 
 
 def _summary(record: pb.Session) -> str:
-    text = f"capgate: session {record.id}: {record.allowed} allowed, {record.denied} denied, {record.pending} pending."
+    text = f"capgate: session {record.id}: {record.allowed} allowed, {record.denied} denied, {record.waiting} pending."
+    if record.pending:
+        text += f" Calls that asked for approval: {record.pending}."
     if record.budgets:
         text += visible(f" Budget used: {', '.join(map(_budget, record.budgets))}.")
     if record.waiting:

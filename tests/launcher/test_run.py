@@ -258,3 +258,12 @@ def test_an_empty_model_section_is_no_relay(project):
     run_capgate(project, "run", "--profile", "support", "--", *python("raise SystemExit(7)"), status=7)
     refused = run_capgate(project, "run", "--profile", "metered", "--", *python("pass"), status=2)
     assert "cannot enforce" in refused.stderr
+
+
+async def test_the_summary_counts_as_pending_only_what_still_waits(host):
+    script = """
+        call("request_export", path="public/handbook.txt", destination="a@partner.example")
+        call("request_export", path="public/handbook.txt", destination="a@partner.example")
+    """
+    done = await host.cli("run", "--profile", "support", *AS_ALICE, *agent(script))
+    assert "0 allowed, 0 denied, 1 pending. Calls that asked for approval: 2." in done.stderr
