@@ -8,6 +8,7 @@ import html
 import json
 import logging
 import os
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +19,7 @@ from pydantic import Field
 from authz.client.wire import plain
 from authz.config.file import Config
 from authz.config.model import Model, Text
+from authz.config.values import object_at
 from authz.formats.text import visible
 from authz.v1 import operator_pb2 as pb
 
@@ -54,6 +56,8 @@ class Notifier:
         self._desktop, self._folder = settings.desktop, config.folder
         self._command = [config.expand(word) for word in settings.command or ()]
         self._thread = ThreadPoolExecutor(1, "notify")
+        self._config_flag = f" --config {shlex.quote(str(config.path))}"
+        self._has_service = bool(object_at(config.data, "authz").keys() & {"address", "listen"})
 
     def listen_to(self, engine: "Engine") -> None:
         from authz.server.handlers.approvals import approval_summary
@@ -63,12 +67,14 @@ class Notifier:
                 self.notify(approval_summary(work.requests[contents.id], work.now))
 
         engine.listeners.append(committed)
+        if self._has_service:
+            self._config_flag = ""  # This is the service's config, and each approver has their own.
 
     def notify(self, approval: pb.Approval) -> None:
         whole = plain(approval)
         text = visible(
             f"An agent acting for {approval.principal} asks to call {approval.tool}. "
-            f"Review it with: capgate approvals approve {approval.id}"
+            f"Review it with: capgate approvals approve {approval.id}{self._config_flag}"
         )
         request = {name: whole[name] for name in _FIELDS}
         event = {"type": "approval.requested", "version": 1, "text": text, "approval": request}

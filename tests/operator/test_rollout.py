@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shlex
 import sys
 from asyncio.subprocess import PIPE
 
@@ -66,6 +67,10 @@ async def test_a_request_is_notified_without_the_agents_text_and_watch_approves_
         await eventually(lambda path=path: path.exists() and id in path.read_text())
         assert json.loads(path.read_text().splitlines()[-1])["approval"]["principal"] == "$(id) <b>"
         assert "agent's words" not in path.read_text()
+    texts = [
+        json.loads((service.folder / name).read_text().splitlines()[-1])["text"] for name in ("by-authz", "by-watch")
+    ]
+    assert [shlex.split(text.partition(id)[2]) for text in texts] == [[], ["--config", str(config)]]
     watch.stdin.write(b"f\n")
     await watch.stdout.readuntil(b"It is approved for the session")
     watch.terminate()
