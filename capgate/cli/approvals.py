@@ -48,11 +48,14 @@ async def list_approvals(config: Config, states: tuple[str, ...], session: str, 
         print_json(listed)
         return
     columns = ("id", "state", "created", "principal", "tickets", "tool")
+    shown = (each | {"state": "for-session"} if each["for_session"] else each for each in listed)
     rows = (
         [*(each[name] for name in columns), "(large)" if each["arguments"] is None else quoted(each["arguments"])]
-        for each in listed
+        for each in shown
     )
     print_table((*columns, "arguments"), rows, "No requests.")
+    if any(each["for_session"] for each in listed):
+        click.echo("`capgate approvals reject ID` takes back an approval for the session.", err=True)
     if len(listed) == limits.LISTED_ITEMS:
         click.echo(f"These are the newest {limits.LISTED_ITEMS:,}. See --state and --session.", err=True)
     if configured_endpoint(config) is None:

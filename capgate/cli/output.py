@@ -11,7 +11,7 @@ from authz.formats.text import visible, visible_json
 from capgate.operator.direction import in_order
 
 _COLOURS = {
-    **dict.fromkeys(("allow", "approved", "active", "done", "open", "ok", "pass"), "green"),
+    **dict.fromkeys(("allow", "approved", "for-session", "active", "done", "open", "ok", "pass"), "green"),
     **dict.fromkeys(("deny", "rejected", "revoked", "void", "failed", "fail"), "red"),
     **dict.fromkeys(("pending", "observed", "unknown", "next", "retiring", "warning"), "yellow"),
 }

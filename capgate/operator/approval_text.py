@@ -14,12 +14,14 @@ _UNKNOWN = "The call may have run: no outcome is known. It is never retried, so 
 
 def standing(approval: JsonObject) -> str:
     """Where a request stands, and what comes next."""
-    of_the_call = _standing_of_call(approval)
+    approvers = ", ".join(approval["approved_by"])
     if approval["for_session"]:
-        return f"{of_the_call} It is approved for the session: {for_session_means(approval)}"
+        return f"It is approved for the session, by {approvers}: {for_session_means(approval)}"
     if ended := approval["for_session_ended"]:
-        return f"{of_the_call} Its approval for the session has ended. {ended}"
-    return of_the_call
+        is_spent = approval["state"] == ApprovalState.SPENT
+        rest = f"It had been given by {approvers}." if is_spent else _standing_of_call(approval)
+        return f"Its approval for the session has ended. {ended} {rest}"
+    return _standing_of_call(approval)
 
 
 def for_session_means(approval: JsonObject) -> str:

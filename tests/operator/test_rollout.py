@@ -55,6 +55,16 @@ async def test_the_commands_approve_for_the_session_show_it_and_take_it_back(ser
     await run(service, "approvals", "reject", (await send(service, token, "three")).approval)
 
 
+async def test_an_approval_for_the_session_is_never_described_as_one_for_a_single_call(service):
+    token = await service.authz.mint(sid="s-words")
+    id = (await send(service, token, "one")).approval
+    assert "once" not in (await run(service, "approvals", "approve", id, "--for-session", "--yes")).splitlines()[-1]
+    await send(service, token, "one")
+    assert f"{id}  for-session" in await run(service, "approvals", "list", "--session", "s-words")
+    assert (await run(service, "approvals", "reject", id)).startswith("Its approval for the session has ended.")
+    assert f"{id}  spent" in await run(service, "approvals", "list", "--session", "s-words")
+
+
 async def test_a_request_is_notified_without_the_agents_text_and_watch_approves_it_for_the_session(service):
     config = service.credential("bob", "approver", notify={"command": [sys.executable, "-c", SAVE_STDIN, "by-watch"]})
     token = await service.authz.mint(sub="$(id) <b>")
