@@ -10,6 +10,7 @@ from typing import IO, Any, Literal
 
 from authz.client.wire import plain
 from authz.config.file import Config
+from capgate.hosting import hosted_session
 from launcher import session as core
 from launcher.agents.invocation import AgentCommand
 from launcher.enforcement import Ability
@@ -179,7 +180,7 @@ async def session(
     `config` defaults to $CAPGATE_CONFIG, else ./capgate.yaml.
     """
     asked = ScopeRequest(profile, principal, tickets, tools, context or {}, attributes or {})
-    async with core.launch_session(Config(config), asked, _USE) as live:
+    async with hosted_session(Config(config), asked, _USE, serves_mcp=False) as live:
         yield Session(live)
 
 

@@ -6,9 +6,9 @@ import click
 
 from authz.config.file import Config
 from capgate.cli.grant import grant_options
-from capgate.cli.hosting import hosted_session
 from capgate.cli.options import config_option
 from capgate.cli.signals import run_until_signal
+from capgate.hosting import hosted_session
 from launcher.opening import Hosting
 from launcher.scope_request import ScopeRequest
 from launcher.user_input import check_user_input

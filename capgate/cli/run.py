@@ -13,9 +13,9 @@ from authz.formats.times import format_duration
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary.errors import Unavailable
 from capgate.cli.grant import grant_options
-from capgate.cli.hosting import hosted_session
 from capgate.cli.options import config_option
 from capgate.cli.signals import run_until_signal
+from capgate.hosting import hosted_session
 from launcher.agents.invocation import AGENTS, AgentCommand
 from launcher.agents.launch import has_relay, user_input
 from launcher.enforcement import Ability

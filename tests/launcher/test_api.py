@@ -230,3 +230,11 @@ async def test_attributes_are_signed_into_a_token_and_into_a_sub_agents(host):
     with pytest.raises(capgate.ConfigError, match='Attribute "team"'):
         async with host.session(attributes={"team": {"name": "a"}}):
             pass
+
+
+async def test_an_embedded_session_warns_of_a_rule_that_cannot_work(project, caplog):
+    config = project / "capgate.yaml"
+    config.write_text(SERVERS + "profiles: {p: {tools: {desk/read_document: {args: {path: {none_of: [1]}}}}}}")
+    async with capgate.session(config=config, profile="p"):
+        [record] = caplog.records
+    assert record.levelname == "WARNING" and "profiles.p.tools.desk/read_document.args.path" in record.message
