@@ -14,6 +14,7 @@ from authz.vocabulary.errors import ConfigError, did_you_mean
 from capgate.cli.options import config_option, json_option
 from capgate.cli.output import print_json
 from capgate.cli.prompts import confirm
+from capgate.setup.repinning import grant_advice, reordering_advice
 from tool_server.changes import PinChange, alike, changes
 from tool_server.lockfile import read_pins
 from tool_server.pinning import APPLY_LATER, Discovery, apply_pins, check_names, discover, editing_pins
@@ -46,6 +47,8 @@ def pin(config: Config, target: str, yes: bool, as_json: bool) -> None:
     check_names(config, server_settings(config), _recorded(differences, read_pins(config)))
     if not as_json:
         _show(differences, found, faults)
+        for line in reordering_advice(config, differences):
+            click.echo(line, err=True)
     record = bool(differences) and (yes or (not as_json and sys.stdin.isatty() and confirm(_QUESTION, err=False)))
     if record:
         platform.run(_record(config, differences))
@@ -59,7 +62,8 @@ def pin(config: Config, target: str, yes: bool, as_json: bool) -> None:
         click.echo("Nothing was recorded. Once you have read the differences, run this again with --yes.", err=True)
     if record:
         platform.run(_apply(config))
-        _advise(config, differences, pinned)
+        for line in grant_advice(config, differences, pinned, read_pins(config)):
+            click.echo(line, err=True)
     is_left_open = not record and not all(change.is_optional for change in differences)
     sys.exit(1 if found.errors or is_left_open else 0)
 
@@ -114,13 +118,6 @@ def _show(differences: list[PinChange], found: Discovery, faults: dict[str, str]
         )
     for error in found.errors.values():
         click.echo(str(error), err=True)
-
-
-def _advise(config: Config, recorded: list[PinChange], before: Pins) -> None:
-    from capgate.setup.repinning import grant_advice
-
-    for line in grant_advice(config, recorded, before, read_pins(config)):
-        click.echo(line, err=True)
 
 
 def _recorded(differences: list[PinChange], pins: Pins) -> Pins:

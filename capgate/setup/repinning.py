@@ -1,9 +1,12 @@
-"""What `pin` tells the user about the grants, once tools have come or gone."""
+"""What `pin` advises, once tools have come, gone or changed."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from authz.config.file import Config
-from authz.config.values import object_at
+from authz.config.values import object_at, value_at
+from authz.formats import ijson
+from authz.formats.ijson import JsonObject
 from authz.formats.text import visible
 from authz.formats.tools import Pins
 from authz.policy.globs import matches_tool
@@ -12,6 +15,7 @@ from capgate.setup.entries import Server
 from capgate.setup.treatment import grantable
 from capgate.yamltext import indented
 from tool_server.changes import PinChange
+from tool_server.sameness import normal_form
 
 
 def grant_advice(config: Config, recorded: Sequence[PinChange], before: Pins, after: Pins) -> Iterator[str]:
@@ -38,6 +42,22 @@ def grant_advice(config: Config, recorded: Sequence[PinChange], before: Pins, af
             yield from ["", *indented(drafted, 6), ""]
     if stale or ungranted:
         yield f"After you edit {visible(config.name)}, run `capgate policy check`, and then `capgate policy apply`."
+
+
+def reordering_advice(config: Config, differences: Sequence[PinChange]) -> Iterator[str]:
+    """Some servers build a description from a set, so its words come in another order at each start."""
+    reordered = (change.server for change in differences if _words(change.pinned) == _words(change.live))
+    for server in dict.fromkeys(reordered):
+        if value_at(config.data, ("servers", server, "on_change")) != "keep":
+            yield visible(
+                f"{server}: a definition has the same words in another order. If that happens at each start, "
+                f"set `on_change: keep` under servers.{server}, or the tool will be hidden again."
+            )
+
+
+def _words(definition: JsonObject | None) -> list[str]:
+    text = ijson.dump(normal_form(definition or {})).decode(errors="replace")
+    return sorted(re.findall(r"\w+", text.replace("\\n", " ")))
 
 
 def _ungranted(config: Config, recorded: Sequence[PinChange], patterns: list[str]) -> list[Server]:

@@ -291,3 +291,11 @@ def test_pin_says_what_a_renamed_tool_means_for_the_grants(tmp_path):
     assert "have no grant: db/run_query." in said
     config.write_text(config.read_text() + said.split("\n\n")[1])
     assert grants_in(tmp_path)["desktop"]["db/run_query"] == {"approval": {"wait": "45s", "reuse": "session"}}
+
+
+def test_pin_suggests_keep_for_a_description_whose_words_only_change_places(tmp_path):
+    import_stub(tmp_path, {"run": taking() | {"description": "Allowed: ls, cat"}})
+    for description, is_reordered in (("Allowed: cat, ls", True), ("Allowed: rm, ls", False)):
+        tools = dict.fromkeys(NAMES) | {"run": taking() | {"description": description}}
+        write_json(tmp_path / "work/tools.json", tools)
+        assert ("`on_change: keep` under servers.db" in capgate(tmp_path, "pin", status=1).stderr) == is_reordered
