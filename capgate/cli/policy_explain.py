@@ -19,7 +19,7 @@ from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted, visible
 from authz.formats.times import format_time
 from authz.vocabulary import limits
-from authz.vocabulary.errors import Location, did_you_mean
+from authz.vocabulary.errors import Location, Problem, did_you_mean
 from authz.vocabulary.reasons import Denial, Effect
 from capgate.cli.grant import grant_options
 from capgate.cli.options import operator_command
@@ -87,6 +87,8 @@ async def explain(
                 explanation = await explain_decision(recording, stage, subject)
     remedy = explanation.remedy()
     report = _report(config, explanation, remedy)
+    if note := _denied_path_note(config, stage, explanation):
+        report["notes"].append(note)
     if as_json:
         print_json(report)
     else:
@@ -140,6 +142,19 @@ def _report(config: Config, explanation: Explanation, remedy: Remedy | None) -> 
         "tools": remedy.tools,
     }
     return report
+
+
+def _denied_path_note(config: Config, stage: Stage, explanation: Explanation) -> str | None:
+    """`paths.deny` is a setting of the server, so no check of the policy shows it."""
+    if (judgement := explanation.rerun.judgement) is None:
+        return None
+    call, cause = judgement.situation.call, judgement.verdict.cause
+    if not (call.refusal and call.refusal.cause == cause and "`paths.deny`" in cause):
+        return None
+    if (at := stage.denying_glob(call)) is None:
+        return f"`paths.deny` is in the tool server's config, and {config.name} has none for this server."
+    advice = "To allow it, narrow that or add an exception that begins with !, and start the session again."
+    return config.describe(Problem(at, f"{quoted(value_at(config.data, at), 400)} withholds a path. {advice}"))
 
 
 def _rule_at(sections: JsonObject, step: TraceStep) -> Any:

@@ -5,6 +5,7 @@ import msgspec
 from authz.config.file import Config
 from authz.core.call import Call
 from authz.formats import ijson
+from authz.formats.fields import elements, possible_steps, values_at
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted
 from authz.formats.tools import server_of
@@ -12,11 +13,12 @@ from authz.policy.globs import Files
 from authz.policy.policy import Policy
 from authz.token.claims import DEFAULT_ISSUER, Attributes, Scope
 from authz.vocabulary import limits
-from authz.vocabulary.errors import ConfigError, did_you_mean
+from authz.vocabulary.errors import ConfigError, Location, did_you_mean
 from authz.vocabulary.reasons import Denial
 from capgate.policy.simulator import tools_for
 from launcher.scope_request import ScopeRequest
 from launcher.signers import issuer_name
+from tool_server.files.denied import DeniedPaths
 from tool_server.files.resolver import FileGuard, file_guards, roots_of
 from tool_server.files.screen import screens
 from tool_server.settings import server_settings
@@ -68,6 +70,20 @@ class Stage:
         if refusal is None and (screen := self._screens.get(server_of(tool))):
             refusal = screen.refusal(definition, final)
         return Call(tool, final, facts, files, refusal=refusal)
+
+    def denying_glob(self, call: Call) -> Location | None:
+        """Where the config's `paths.deny` withholds a path of this call: one glob, or else the whole list."""
+        server = server_of(call.tool)
+        if server not in self._guards or not (paths := self._servers[server].paths) or not paths.deny:
+            return None
+        at, roots = ("servers", server, "paths", "deny"), roots_of(self._config, paths)
+        found = [values_at(call.arguments, steps) for each in paths.args for steps in possible_steps(each.name)]
+        given = [value for value in elements(found) if isinstance(value, str)]
+        exceptions = [glob for glob in paths.deny if glob.startswith("!")]
+        for index, glob in enumerate(paths.deny):
+            if any(map(DeniedPaths([glob, *exceptions], roots).includes, given)):
+                return (*at, index)
+        return at
 
     def _guard(self, server: str) -> FileGuard | None:
         if server not in self._guards and server in self._servers and (paths := self._servers[server].paths):

@@ -7,7 +7,7 @@ import pytest
 from authz.config.file import Config
 from capgate.policy.edits import edited
 from capgate.yamltext import block
-from tests.policy_tools.support import policy, policy_json, with_tools, write_project
+from tests.policy_tools.support import SERVERS, policy, policy_json, with_tools, write_project
 
 SEND, REFUND, READ = "web/send", "billing/refund", "files/read_file"
 
@@ -130,3 +130,11 @@ def test_an_agents_text_is_shown_escaped(tmp_path):
 def test_wrong_usage_names_the_next_step(tmp_path, arguments, message):
     write_project(tmp_path, with_tools(to("any")))
     assert message in policy(tmp_path, "explain", *arguments, status=2).stderr
+
+
+def test_a_path_that_the_server_denies_is_traced_to_its_glob(tmp_path):
+    servers = SERVERS.replace("args: [path, paths]", "args: [path, paths], deny: ['*.pem', '**/.env*']")
+    write_project(tmp_path, with_tools(f"{READ}: {{}}"), servers)
+    shown = policy(tmp_path, "explain", READ, '{"path": "src/.env"}', "--profile", "p").stdout
+    assert ':4: servers.files.paths.deny.1: "**/.env*" withholds a path.' in shown
+    assert "No small change" not in shown
