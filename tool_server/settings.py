@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from authz.config.file import Config
 from authz.config.model import ONE_OR_MANY, Duration, Model, Text
 from authz.config.sandbox import SandboxSetting
-from authz.formats.globs import split_glob
+from authz.formats.globs import DenyList
 from authz.formats.text import quoted
 from authz.formats.tools import server_of
 from authz.vocabulary import limits
@@ -50,7 +50,7 @@ def _plain_glob(text: str) -> str:
         raise ValueError(
             f"The glob {quoted(text)} has braces, which are not expanded here. List each glob, or use not_path."
         )
-    split_glob(text)
+    DenyList([text])
     return text
 
 
@@ -69,7 +69,7 @@ class Paths(Model):
     root: Annotated[list[Text], Field(min_length=1), ONE_OR_MANY]
     args: list[Annotated[PathArgument, BeforeValidator(_name_as_map, json_schema_input_type=PathArgument | str)]]
     deny: Annotated[list[Annotated[Text, AfterValidator(_plain_glob)]], ONE_OR_MANY] = []
-    """Globs of the paths that no tool of this server may be given. They grant nothing."""
+    """Globs of the paths that no tool of this server may be given, with all in them. `!GLOB` is an exception."""
 
     @model_validator(mode="after")
     def _bases_are_paths(self) -> Self:

@@ -209,14 +209,13 @@ class Evaluation:
                 if fit is HOLDS:
                     continue
                 if fit is MISFIT or not rule.asks:
-                    # Of a path that the tool server refused, a hint would tell where it leads.
-                    hint = check.kind.hint(value, setting) if check.kind.hint and not self.call.refusal else ""
-                    cause = f"The argument {quoted(name)} must {check.demand}. {hint}".rstrip()
+                    cause = f"The argument {quoted(name)} must {check.demand}.{self._hint(check, value, setting)}"
                     cause += _placeholders_in(check.demand, setting.scope)
                     raise self._refuse(rule, check, cause, check.name, value)
                 failed.append(value)
             if failed:
                 why = f"Without approval, the argument {quoted(name)} must {check.demand}."
+                why += self._hint(check, failed[0], setting)
                 at = (*rule.location, check.name)
                 self._ask(setting.scope, at, check.name, failed[0], why, grant.written.approval)
             elif self.trace is not None:
@@ -243,6 +242,11 @@ class Evaluation:
             cause = f"The argument {quoted(name)} must be given, and not null."
             raise self._deny(Reason.ARGUMENT_NOT_ALLOWED, cause, rule.location, "present", name)
         return [each for each in values if each is not None], [each for each in items if each is not None]
+
+    def _hint(self, check: ValueCheck, value: Any, setting: Setting) -> str:
+        """Of a path that the tool server refused, a hint would tell where it leads."""
+        may_hint = type(value) in check.kind.types and not self.call.refusal
+        return f" {check.hint(value, setting)}".rstrip() if check.hint and may_hint else ""
 
     def _refuse(self, rule: ArgumentRule, check: ValueCheck, cause: str, step: str, value: Any) -> Denial:
         return self._deny(check.kind.reason, cause, (*rule.location, check.name), step, value)

@@ -46,6 +46,46 @@ def could_match(folded_patterns: Iterable[Pattern], candidates: Iterable[Segment
     return any(_match(pattern, segments, _could_match_parts) for pattern in folded_patterns for segments in spellings)
 
 
+class DenyList:
+    """Globs of paths to withhold, each with all that is in it. One that begins with `!` makes an exception.
+
+    An exception holds only as it is spelt, and never inside a folder that is withheld. Raises ValueError.
+    """
+
+    def __init__(self, globs: Iterable[str]) -> None:
+        self._denied: list[tuple[str, bool, Pattern]] = []
+        self._excepted: list[tuple[bool, Pattern]] = []
+        for glob in globs:
+            is_absolute, body = split_glob(glob.removeprefix("!"))
+            if glob.startswith("!"):
+                self._excepted.append((is_absolute, pattern_of(body)))
+            else:
+                self._denied.append((glob, is_absolute, folded_pattern(pattern_of(body))))
+
+    def __bool__(self) -> bool:
+        return bool(self._denied)
+
+    def glob_against(self, path: Segments, root_lengths: Sequence[int]) -> str | None:
+        """The glob that withholds an absolute path. Relative globs start after each of these numbers of segments."""
+
+        def readings(end: int, is_absolute: bool) -> list[Segments]:
+            return [path[:end]] if is_absolute else [path[start:end] for start in root_lengths if start <= end]
+
+        def is_excepted(end: int) -> bool:
+            return any(
+                matches_as_spelt(pattern, reading, windows=False)
+                for is_absolute, pattern in self._excepted
+                for reading in readings(end, is_absolute)
+            )
+
+        for glob, is_absolute, pattern in self._denied:
+            if could_match([(*pattern, None)], readings(len(path), is_absolute)):
+                ends = [end for end in range(len(path) + 1) if could_match([pattern], readings(end, is_absolute))]
+                if not ends or not all(map(is_excepted, ends)):
+                    return glob
+        return None
+
+
 def matches_parts(parts: Sequence[str], text: str) -> bool:
     """Whether `text` is `parts` with anything between them."""
     if len(parts) == 1:

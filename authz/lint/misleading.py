@@ -24,7 +24,14 @@ def misleading_constraints(
             f"This also grants every tool that {quoted(grant.pattern)} matches{names}. "
             "To keep files from all of a server's tools and grant nothing, use that server's `paths.deny`.",
         )
-    if _COMMAND.search(name) and "shell" not in beside:
+    if constraint.shell and not name.endswith("commands") and any(_takes_only_lists(tool, name) for tool in tools):
+        message = f"{quoted(name)} is a list, and `shell` reads each element as a whole command line."
+        yield warning((*at, "shell"), f"{message} If it holds the words of one command, write `argv` instead.")
+    if _COMMAND.search(name) and beside.isdisjoint(("shell", "argv")):
         for kind in sorted({"pattern", "not_pattern"} & constraint.model_fields_set):
             message = "A pattern on a command line easily lets through flags, such as --output=FILE. Use `shell`."
             yield warning((*at, kind), message)
+
+
+def _takes_only_lists(tool: PinnedDefinition, name: str) -> bool:
+    return name in tool.shape.fields and tool.shape.fields[name].types - {type(None)} == {list}

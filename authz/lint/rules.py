@@ -3,15 +3,15 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from functools import partial
-from pathlib import PurePath
 from typing import NamedTuple
 
 from authz.formats.schemas import schema_fault
 from authz.formats.text import quoted
 from authz.formats.tools import INSTRUCTIONS, is_about_a_remote_store, server_of
 from authz.lint import shapes
-from authz.lint.arguments import constraints_under, grant_faults, listed_values, redact_faults, sum_faults
+from authz.lint.arguments import constraints_under, grant_faults, redact_faults, sum_faults
 from authz.lint.conditions import attribute_names, check_condition
+from authz.lint.file_paths import relative_in_condition, relative_in_constraint
 from authz.lint.findings import Finding, across, error, warning
 from authz.lint.hazards import find_hazards
 from authz.lint.misleading import misleading_constraints
@@ -109,7 +109,12 @@ class RuleCheck:
         ]
 
     def _condition(self, condition: Condition, tools: list[PinnedDefinition]) -> Iterator[Finding]:
-        return check_condition(condition, self._policy, tools, self._desks, self._signed)
+        yield from check_condition(condition, self._policy, tools, self._desks, self._signed)
+        if not condition.fault:
+            yield from relative_in_condition(condition, partial(self._is_file, tools))
+
+    def _is_file(self, tools: list[PinnedDefinition], name: str) -> bool:
+        return any(name in self._files_of(server_of(tool.name)) for tool in tools)
 
     def _matching(self, patterns: list[str]) -> list[PinnedDefinition]:
         return [tool for name, tool in self._policy.definitions.items() if any(matches_tool(p, name) for p in patterns)]
@@ -150,8 +155,8 @@ class RuleCheck:
                     yield from self._condition(when, self._tools([source.tool])) if when else ()
                 for at, constraint in constraints_under(rule.location, outer):
                     yield from misleading_constraints(at, grant, name, constraint, tools)
-                    if any(name in self._files_of(server_of(tool.name)) for tool in tools):
-                        yield from _relative_values(at, name, constraint)
+                    if self._is_file(tools, name):
+                        yield from relative_in_constraint(at, name, constraint)
                     elif (
                         constraint.not_path
                         and _PATH_LIKE.search(name.lower())
@@ -251,13 +256,6 @@ def _grants_nothing(grant: GrantRule) -> Finding:
         return error(grant.location, "A server's instructions are passed on once they are pinned. Remove this grant.")
     message = 'A `*` never grants resources or prompts. Grant each by its full name, as in "SERVER/resources.read".'
     return warning(grant.location, message)
-
-
-def _relative_values(at: Location, name: str, constraint: model.Constraint) -> Iterator[Finding]:
-    for key, value in listed_values(constraint):
-        if isinstance(value, str) and not PurePath(value).is_absolute():
-            message = f"{quoted(name)} is resolved to an absolute path, so it is never {quoted(value)}."
-            yield error((*at, key), f"{message} Use `{'not_path' if key == 'none_of' else 'path'}`.")
 
 
 def _is_path_like(name: str, shape: Shape, among_files: bool) -> bool:

@@ -31,10 +31,14 @@ class Setting(msgspec.Struct, gc=False):
     """Whether the schema names numbers among this argument's types, so that the server may turn text into one."""
     remembers: Callable[[str, str], bool]
     """Whether the session's fact of that name holds that fingerprint."""
+    is_operand: bool = False
+    """Whether the value is a word of a command."""
 
 
 Test = Callable[[Any, Setting], bool | Fit]
-Built = tuple[Test, str]
+Hint = Callable[[Any, Setting], str]
+"""Gives a sentence on why a value failed, where the demand alone would mislead. It never quotes the value."""
+Built = tuple[Test, str] | tuple[Test, str, Hint]
 """The test of one value, and the words that end "The argument must ...". They never list what is withheld."""
 
 
@@ -53,8 +57,6 @@ class Kind(msgspec.Struct, frozen=True):
     """Whether the policy writes values of the argument itself, which `policy check` can hold against the schema."""
     expands: bool = False
     """Whether placeholders in what the policy writes are filled."""
-    hint: Callable[[Any, Setting], str] | None = None
-    """Gives a sentence on why a value failed, where the demand alone would mislead."""
     is_slow: bool = False
     """Whether it takes so long for each character that the text of a list must be bounded."""
 
@@ -70,6 +72,7 @@ class ValueCheck(msgspec.Struct, frozen=True):
     kind: Kind
     test: Test
     demand: str
+    hint: Hint | None = None
 
     @property
     def name(self) -> str:

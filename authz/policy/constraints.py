@@ -210,9 +210,7 @@ def compile_pattern(pattern: str, ignore_case: bool = False) -> Any:
 # Paths
 
 
-def _path_hint(value: Any, at: Setting) -> str:
-    if type(value) is not str:
-        return ""
+def _path_hint(value: str, at: Setting) -> str:
     if not (places := _places(value, at)) and not at.files:
         return (
             "Its server was not started with it under `paths`, so it is read as a name: "
@@ -223,7 +221,7 @@ def _path_hint(value: Any, at: Setting) -> str:
     return ""
 
 
-@constraint(list[Text], _TEXT, expands=True, hint=_path_hint, is_slow=True)
+@constraint(list[Text], _TEXT, expands=True, is_slow=True)
 def _path(texts: list[str], _: Modifiers) -> Built:
     globs = [Glob(text) for text in texts]
 
@@ -233,12 +231,10 @@ def _path(texts: list[str], _: Modifiers) -> Built:
         # Every glob is tried, so that a placeholder that the token lacks is a denial in any order.
         return True in [glob.matches(places[0], at.scope) for glob in globs]
 
-    return test, f"be a plain path that matches {quoted(texts, 300)}"
+    return test, f"be a plain path that matches {quoted(texts, 300)}", _path_hint
 
 
-@constraint(
-    list[Text], _TEXT, expands=True, hint=lambda value, at: "" if at.files else _path_hint(value, at), is_slow=True
-)
+@constraint(list[Text], _TEXT, expands=True, is_slow=True)
 def _not_path(texts: list[str], _: Modifiers) -> Built:
     globs = [Glob(text) for text in texts]
 
@@ -247,11 +243,13 @@ def _not_path(texts: list[str], _: Modifiers) -> Built:
             return MISFIT
         return sum(glob.could_match(place, at.scope) for place in places for glob in globs) == 0
 
-    return test, "be a plain path that is not withheld"
+    return test, "be a plain path that is not withheld", lambda value, at: "" if at.files else _path_hint(value, at)
 
 
 def _places(value: str, at: Setting) -> list[Place]:
     """Where the path leads as it is spelt, and then once it is trimmed or decoded. Empty unless all are plain."""
+    if at.is_operand:  # People write ./tests and tests/ for tests.
+        value = value.removeprefix("./").removesuffix("/")
     if at.files:
         places = [file_place(value, at.files)]
     elif (as_spelt := identifier_place(value)) is None:
@@ -307,45 +305,38 @@ class ShellForm(Model):
 
 @constraint(list[ShellForm], _TEXT, is_slow=True)
 def _shell(forms: list[ShellForm], _: Modifiers) -> Built:
-    built = list(map(_shell_form, forms))
-
-    def test(value: str, at: Setting) -> bool:
-        command, as_text = shell.words_of(value), Setting(at.scope, None, False, at.remembers)
-        return command is not None and any(has_form(command, as_text) for has_form, _ in built)
-
-    listed = "; or ".join(demand for _, demand in built) or "none"
-    return test, f"be one simple command, with no operator, redirection, variable or wildcard, of the form {listed}"
+    demand = "be one simple command, with no operator, redirection, variable or wildcard"
+    return _commands(forms, shell.words_of, demand)
 
 
-def _shell_form(form: ShellForm) -> Built:
-    if (start := shell.words_of(form.run)) is None:
-        raise ValueError(f"{quoted(form.run)} is not one simple command. Write a program and its first arguments.")
-    for flag in form.flags:
-        if not flag.startswith("-") or " " in flag or "*" in flag.removesuffix("=*"):
-            raise ValueError(f"{quoted(flag)} is not one flag. Write it as in -q, --depth=1 or --depth=*.")
+@constraint(list[ShellForm], (list,), is_slow=True)
+def _argv(forms: list[ShellForm], _: Modifiers) -> Built:
+    demand = "list the words of one command, with no operator, redirection, variable or wildcard"
+    return _commands(forms, shell.plain_words, demand)
+
+
+def _commands(written: list[ShellForm], read: Callable[[Any], list[str] | None], demand: str) -> Built:
+    forms = list(map(_command_form, written))
+
+    def faults(value: Any, at: Setting) -> list[str]:
+        """One for each form that the command begins with. It is empty if the command has that form."""
+        words, as_operand = read(value) or [], Setting(at.scope, None, False, at.remembers, is_operand=True)
+        return [form.fault(words, as_operand) for form in forms if form.begins(words)]
+
+    listed = "; or ".join(form.demand for form in forms) or "none"
+    return (
+        lambda value, at: "" in faults(value, at),
+        f"{demand}, of the form {listed}",
+        lambda value, at: next(iter(faults(value, at)), ""),
+    )
+
+
+def _command_form(form: ShellForm) -> shell.Form:
     for each in form.operands or ():
         if misplaced := each.model_fields_set & {"optional", "otherwise"}:
             raise ValueError(f"`{min(misplaced)}` has no meaning under operands. Move it beside shell.")
     checks = [each.check(kind) for each in form.operands or () for kind in each.kinds]
-
-    def has_form(command: list[str], at: Setting) -> bool:
-        rest = command[len(start) :]
-        operands = [word for word in rest if not word.startswith("-")]
-        return (
-            command[: len(start)] == start
-            and all(shell.is_listed_flag(word, form.flags) for word in rest if word.startswith("-"))
-            and (form.operands is not None or not operands)
-            and all(
-                check.fit(value, at) is HOLDS
-                for check in checks
-                for value in ([operands] if check.kind.judges_lists else operands)
-            )
-        )
-
-    demands = " and ".join(check.demand for check in checks)
-    flags = f", with flags among {quoted(form.flags, 300)}" if form.flags else ""
-    operands = "" if form.operands is None else f", where each operand must {demands}" if demands else ", with operands"
-    return has_form, quoted(form.run) + flags + operands
+    return shell.Form(form.run, form.flags, None if form.operands is None else checks)
 
 
 # Alternatives
@@ -417,16 +408,29 @@ def _chosen(_: bool, __: Modifiers) -> Built:
 
 def _remembered(fact: str) -> Test:
     # A fingerprint holds a number as a double, so a very large id shares its fingerprint with its neighbours.
-    return lambda value, at: MISFIT if spellings.is_rounded(value) else at.remembers(fact, fingerprint(value))
+    def test(value: Any, at: Setting) -> bool | Fit:
+        if spellings.is_rounded(value):
+            return MISFIT
+        return any(at.remembers(fact, fingerprint(each)) for each in _as_people_write(value, at))
+
+    return test
 
 
 def _stands_in(fact: str) -> Test:
     def test(value: Any, at: Setting) -> bool | Fit:
         if spellings.is_rounded(value):
             return MISFIT
-        return any(all(at.remembers(fact, digest) for digest in digests) for digests in words.ways_to_stand(value))
+        ways = (way for each in _as_people_write(value, at) for way in words.ways_to_stand(each))
+        return any(all(at.remembers(fact, digest) for digest in digests) for digests in ways)
 
     return test
+
+
+def _as_people_write(value: Any, at: Setting) -> list[Any]:
+    """A file's path arrives resolved, but people and tools also name the file from the root."""
+    place = file_place(value, at.files) if at.files and type(value) is str else None
+    relative = "/".join(place.relative or ()) if place else ""
+    return [value, relative, f"./{relative}"] if relative else [value]
 
 
 def seen_fact(tool: str, watch: str, scope: str) -> str:
@@ -434,10 +438,12 @@ def seen_fact(tool: str, watch: str, scope: str) -> str:
 
 
 def maps_within(at: Location, written: "Constraint") -> Iterator[tuple[Location, "Constraint"]]:
-    """The map itself, and every map under its `any_of` and its `shell`."""
+    """The map itself, and every map under its `any_of`, `shell` and `argv`."""
     yield at, written
     nested: list[tuple[Location, Any]] = [(("any_of", index), maps) for index, maps in enumerate(written.any_of or ())]
-    nested += [(("shell", index, "operands"), form.operands or ()) for index, form in enumerate(written.shell or ())]
+    for key in ("shell", "argv"):
+        forms = enumerate(getattr(written, key) or ())
+        nested += [((key, index, "operands"), form.operands or ()) for index, form in forms]
     for steps, maps in nested:
         for position, inner in enumerate(maps):
             yield from maps_within((*at, *steps, position), inner)

@@ -17,11 +17,22 @@ RUN = 3
 """The most words in a run that is remembered."""
 
 _SCANNED_CHARACTERS = 16 * limits.SEEN_VALUES_PER_FIELD
-_ALWAYS_BETWEEN = r"""\s"<>`\u201c\u201d\u201e\u00ab\u00bb\u3001\u3002\u300c\u300d\uff0c"""
+_ALWAYS_BETWEEN = (
+    r"""\s"<>`|\u201c\u201d\u201e\u00ab\u00bb\u2014\u2026"""
+    r"\u3001\u3002\u300c\u300d\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f"  # Chinese and Japanese punctuation
+    r"\u2600-\u27bf\ufe0f\U0001f300-\U0001faff"  # Emoji
+)
 _WORD = re.compile(
     rf"[A-Za-z][A-Za-z0-9+.-]{{0,31}}://[^{_ALWAYS_BETWEEN}]++|www\.[^{_ALWAYS_BETWEEN}]++"
-    rf"|(?:[^{_ALWAYS_BETWEEN}|,;()\[\]{{}}]|(?<=[0-9]),(?=[0-9]))++"
+    rf"|[^{_ALWAYS_BETWEEN},;()\[\]{{}}/.]{{1,32}}?(?=https?://)"  # What is typed right before a URL, such as "url:".
+    rf"|(?:[^{_ALWAYS_BETWEEN},;()\[\]{{}}]|(?<=[0-9]),(?=[0-9]))++"
 )
+_QUOTED = re.compile(r'`([^`\n]{1,4096})`|"([^"\n]{1,4096})"')
+_DECORATED = re.compile(r"(?:[@#]|[A-Za-z]+:(?=[^:/@]+@))?([^:]+?)(?:['\u2019]s|(?<=[a-z])(?::[0-9]+)+)?")
+"""A mention, an issue's number, `mailto:`, a possessive, or a file with its line."""
+_CASELESS = re.compile(r"[^@/]+@[^@/]+$|(?:https?://|www\.)[^/?#@]+", re.IGNORECASE)
+"""An address, or a URL's scheme and host."""
+_WEB_PAGE = re.compile(r"https://(?=www\.|[\w-]+(?:\.[\w-]+)+/.)")
 # A leading dot or hyphen is a part of the word: ".env" is not "env", and "-5" is not "5".
 _BEFORE = "'*\u2018"
 _AFTER = "'*\u2019.,;:!?"
@@ -38,9 +49,13 @@ def digests_in(values: Iterable[Any]) -> list[str]:
             room -= 1
         elif type(value) is str:
             spans = list(islice(_spans(value, characters), room))
+            scanned = spans[-1][1] + 1 if len(spans) == room else characters
             characters -= len(value)
-            found.update(map(_digest, _runs(value, spans, range(1, RUN + 1))))
-            numbers = (_NUMBER.fullmatch(value, start, end) for start, end in spans)
+            found.update(map(_digest, _runs(value, spans, range(2, RUN + 1))))
+            forms = {form for start, end in spans for form in _forms(value[start:end])}
+            forms.update(match[match.lastindex or 0] for match in _QUOTED.finditer(value, 0, scanned))
+            found.update(map(_digest, forms))
+            numbers = map(_NUMBER.fullmatch, forms)
             found.update(_number_digest(float(number[1])) for number in numbers if number)
             found.add(_digest(value))
             room -= max(1, len(spans))
@@ -54,10 +69,32 @@ def ways_to_stand(value: Any) -> Iterator[list[str]]:
     if type(value) in (int, float):
         yield [_number_digest(value)]
     elif type(value) is str and value:
-        yield [_digest(value)]
-        spans = list(_spans(value, len(value))) if len(value) <= limits.PATH_CHARACTERS else []
-        if len(spans) > RUN and (spans[0][0], spans[-1][1]) == (0, len(value)):
-            yield list(map(_digest, _runs(value, spans, [RUN])))
+        for text in _shortened(value):
+            yield [_digest(text)]
+            spans = list(_spans(text, len(text))) if len(text) <= limits.PATH_CHARACTERS else []
+            if len(spans) > RUN and (spans[0][0], spans[-1][1]) == (0, len(text)):
+                yield list(map(_digest, _runs(text, spans, [RUN])))
+
+
+def _forms(word: str) -> Iterator[str]:
+    """The word as it stands, and as a program would be given it."""
+    yield word
+    if not word.isalnum():
+        bare = match[1] if (match := _DECORATED.fullmatch(word)) else word
+        yield bare
+        if caseless := _CASELESS.match(bare):
+            yield caseless[0].lower() + bare[caseless.end() :]
+
+
+def _shortened(value: str) -> Iterator[str]:
+    """The value as it is, and without what people leave out or a text's words never include."""
+    yield value
+    if value.endswith('"') and value.count('"') % 2 == 0:
+        yield value[:-1]
+    if value.startswith("https://") and value.count("/") == 3 and value.endswith("/"):
+        yield value[:-1]
+    if _WEB_PAGE.match(value):  # A host alone would not do, since "setup.py" looks like one.
+        yield value.removeprefix("https://")
 
 
 def _spans(text: str, limit: int) -> Iterator[tuple[int, int]]:

@@ -92,3 +92,60 @@ def test_a_long_result_is_cut_between_words():
     mail = Mail("{seen_in: {tool: s/read}}")
     mail.read("first " + "a" * limits.REPORTED_RESULT_BYTES + " last")
     assert mail.passing("first", "last") == ["first"]
+
+
+def typed(prompt, value, constraint="typed", **call):
+    memory = Memory({})
+    memory.note_typed("s-1", typed_values(prompt))
+    memory.choose("s-1", [fingerprint(prompt)])
+    return verdict_of(policy_of(f"args: {{a: {constraint}}}"), {"a": value}, memory=memory.changes, **call).effect
+
+
+URL = "https://docs.example/guide"
+AROUND_A_URL = ["%s…", "%s—it", "url:%s", "URL=%s", "%s👍", "<%s|text>", "请看%s。", "看\uff08%s\uff09", "[x](%s)."]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "value"),
+    [
+        *((form % URL, URL) for form in AROUND_A_URL),
+        *((prompt, URL) for prompt in ("See docs.example/guide.", "Https://Docs.example/guide")),
+        ("Open https://docs.example.", "https://docs.example/"),
+        ("run `git add .`", "git add ."),
+        ('run pytest -k "add or sub" now', 'pytest -k "add or sub"'),
+        *((prompt, "src/calc.py") for prompt in ("@src/calc.py", "at src/calc.py:12:3,", "src/calc.py's bug")),
+        *(("issue #42.", value) for value in ("42", 42)),
+        *((prompt, "bob@a.example") for prompt in ("to:bob@a.example", "mailto:bob@a.example", "Bob@A.example")),
+    ],
+)
+def test_a_value_stands_in_a_prompt_as_people_type_it(prompt, value):
+    assert typed(prompt, value) == "allow"
+
+
+@pytest.mark.parametrize(
+    ("prompt", "value"),
+    [
+        (f"https://b.example/?to={URL}", URL),
+        (f"b.example/?to={URL}", URL),
+        ("https://docs.example/Guide", URL),
+        ("docs.example/guide", "http://docs.example/guide"),
+        ("Edit setup.py", "https://setup.py"),
+        ("https://docs.example:8080", "https://docs.example"),
+        ("Run git add. Then stop", "git add ."),
+        ("echo hi", 'echo hi"'),
+        ("at 10:30", "10"),
+        ("https://bob@a.example", "bob@a.example"),
+    ],
+)
+def test_a_part_or_a_variant_that_means_something_else_does_not_stand(prompt, value):
+    assert typed(prompt, value) == "deny"
+
+
+@pytest.mark.parametrize("constraint", ["typed", "chosen"])
+def test_a_file_may_be_named_from_the_root(constraint):
+    files = Files("/r", ("a",))
+    for name in ("src/a.py", "./src/a.py", "/r/src/a.py"):
+        assert typed(name, "/r/src/a.py", constraint, files=files) == "allow"
+    for other in ("/second/src/a.py", "/r/lib/src/a.py", "/src/a.py"):
+        assert typed("src/a.py", other, constraint, files=files) == "deny"
+    assert typed("src/a.py", "/r/src/a.py", constraint) == "deny"

@@ -12,8 +12,8 @@ from authz.policy.shell import words_of
 from tests.authz.deciding import policy_of, verdict_of
 
 FORMS = """args: {a: {shell: [
-    {run: git status}, {run: git diff}, {run: git log, flags: [--oneline, "--max-count=*"]},
-    {run: pytest, flags: [-q], operands: [{path: ["tests/**"]}, {max_items: 2}]},
+    {run: git status}, {run: git diff}, {run: git log, flags: [--oneline, "--max-count=*", "-<number>"]},
+    {run: pytest, flags: [-q, "-k *"], operands: [{path: ["tests/**"]}, {max_items: 2}]},
     {run: git commit, flags: [-m], operands: any}]}}"""
 # No piece names a program or an absolute path, so a line that the reader wrongly took could do no harm.
 PIECES = [*"ab  \t\n'''\"\"\"\\\\$`;&|<>()*?[]{},~^#!=:%@+-.\r\x01é\xa0\u2028", "$V", "${V}", "{a,b}", "a=~", "''"]
@@ -27,6 +27,9 @@ PIECES = [*"ab  \t\n'''\"\"\"\\\\$`;&|<>()*?[]{},~^#!=:%@+-.\r\x01é\xa0\u2028",
         "git log --max-count=3 --oneline",
         "pytest -q 'tests/a b.py'",
         "git commit -m 'a; $b'",
+        "git status\n",
+        "git log -5",
+        "pytest -k 'add or sub' ./tests tests/",
     ],
 )
 def test_a_command_of_a_listed_form_passes(command):
@@ -39,11 +42,41 @@ def test_a_command_of_a_listed_form_passes(command):
         *("git diff --no-index /dev/null .env", "git log --output=README.md", "git log main", "git -C x status"),
         *("git status\nid", "git status && id", "git status >a", "git status #", "A=1 git status", "'git status'", ""),
         *("pytest tests/../a", "pytest tests/*", "pytest tests/a tests/b tests/c", "pytest -qx", "pytest -- -x"),
+        *(
+            "git log -5p",
+            "git diff -5",
+            "pytest -k -x",
+            "pytest -k a b",
+            "pytest '-k *' a",
+            "pytest -k=a b",
+            "pytest /",
+        ),
+        *("pytest .//tests", "pytest ./../tests", "git status\\\n"),
         *('git commit -m "$(id)"', "git commit -m ~", "git commit '--amend'", "git commit -m 'a", "git\xa0status"),
     ],
 )
 def test_any_other_command_is_denied(command):
     assert verdict_of(policy_of(FORMS), {"a": command}).reason == "argument_not_allowed"
+
+
+@pytest.mark.parametrize(
+    ("command", "hint"),
+    [("git log --oneline -p", "Word 4 is a flag"), ("pytest -q src", "Word 3 is an operand"), ("git diff a", "Word 3")],
+)
+def test_a_denial_says_which_word_is_at_fault(command, hint):
+    assert hint in verdict_of(policy_of(FORMS), {"a": command}).cause
+
+
+@pytest.mark.parametrize(
+    ("argv", "effect"),
+    [
+        *((argv, "allow") for argv in (["git", "status"], ["pytest", "-q", "tests/a"], ["git", "commit", "-m", "a b"])),
+        *((argv, "deny") for argv in ([], ["git status"], "git status", ["pytest", "pytest"], ["git", "status", 1])),
+        *((["git", "commit", word], "deny") for word in ("|", ">", "a;b", "$V", "*", "~", "", ["a"], "--amend")),
+    ],
+)
+def test_a_command_may_be_a_list_of_words(argv, effect):
+    assert verdict_of(policy_of(FORMS.replace("shell", "argv")), {"a": argv}).effect == effect
 
 
 @pytest.mark.parametrize(

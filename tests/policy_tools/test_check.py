@@ -32,7 +32,7 @@ profiles:
       desk/request_export: {approval: {deferred: true, expires: 24h}}
       files/edit_file:
         args: {path: {path: ["notes/{ticket}/**"]}, edits.old: any, edits.new: {max_length: 9}, edits: {max_items: 3}}
-        when: args.edits.all(edit, edit.old != edit.new) && type(args.path) == string
+        when: args.edits.all(edit, edit.old != edit.new) && type(args.path) == string && args.path.matches("^/.*x")
         approval: {when: "size(args.path) > 2.5 || size(args.edits) in [1.0] || args.edits.existsOne(e, e.new == '')"}
         redact: [edits.new]
       files/read_*:
@@ -134,6 +134,17 @@ WARNINGS = [
     (with_tools("web/fetch: {args: {id: {seen_in: {tool: web/search, field: hits.id}}}}"), "does not grant"),
     (with_tools("web/search: {}, web/fetch: {args: {id: {seen_in: {tool: web/search}}}}"), "Add a `when`"),
     (with_tools("files/*e_file: {args: {path: {not_path: ['**/.env']}}, other_args: any}"), "`paths.deny`"),
+    *(
+        (when(condition, "files/read_file"), "resolved to an absolute path")
+        for condition in (
+            *('args.path != ".env"', '"src/a" == args.path', '!(args.path in ["/a", ".env"])'),
+            *('args.path.startsWith("src/")', '!args.path.matches("^[.]env")'),
+        )
+    ),
+    (when('args.paths.all(p, p != ".env")', "files/read_many"), "resolved to an absolute path"),
+    (with_tools("files/read_file: {args: {path: {not_pattern: '^[.]env'}}}"), "Use `not_path`"),
+    (with_tools("files/read_file: {args: {path: {pattern: 'src/.*'}}}"), "Use `path`"),
+    (with_tools("files/read_many: {args: {paths: {shell: [{run: ls}]}}}"), "write `argv`"),
     (with_tools("web/search: {approval: {approvers: [principal.manager]}}"), "is taken as a name"),
     (
         with_tools("web/search: {approval: {approvers: ['{principal.manger}']}}", "principals: {ann: {manager: bo}}"),

@@ -174,9 +174,11 @@ async def test_paths_deny_holds_for_every_tool_and_grants_nothing(make_site, tmp
     (root / "draft").mkdir()
     (root / "draft/key").touch()
     arguments = [{"name": "path", "folders": True}, "value"]
-    paths = {"root": "project", "args": arguments, "deny": ["**/.env*", "private/**", "live/key", f"{NFC}.txt"]}
+    deny = ["**/.env*", "private/**", "live/key", f"{NFC}.txt", "secrets", "!**/.env.example"]
+    paths = {"root": "project", "args": arguments, "deny": deny}
     site = await make_site({"stub": {"command": STUB, "paths": paths}}, {"stub/echo": {}, "stub/look": {}})
     names = [".env", "public/.ENV", "new/.env.local", "public/to-env", "public/.env.link", "PRIVATE/a", "public/dir/a"]
+    names += ["secrets/key", ".envs/prod", ".ENV.example", "private/.env.example", ".env.example/.env"]
     refused = [(tool, {"path": name}) for tool in ("echo", "look") for name in [*names, f"{NFD}.txt", "live/key."]]
     refused += [("echo", {"path": "public"}), ("echo", {"path": "draft", "value": "live"})]
     async with site.session() as session:
@@ -187,6 +189,7 @@ async def test_paths_deny_holds_for_every_tool_and_grants_nothing(make_site, tmp
         assert received(site.folder) == []
         for call in [("look", {"path": "public"}), ("echo", {"path": "draft", "value": "old"})]:
             assert reason(await session.call_tool(*call)) == "allowed", call
+        assert reason(await session.call_tool("look", {"path": "public/.env.example"})) == "allowed"
 
 
 @pytest.mark.parametrize("glob", ["secrets/", "~/.ssh/**", "**.env", "*.{pem,key}", "${HOME}/a", "{ticket}/**"])

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from authz.formats.globs import Pattern, Segments, could_match, folded_pattern, pattern_of, split_glob
+from authz.formats.globs import DenyList, Segments
 from authz.vocabulary import limits
 from authz.vocabulary.reasons import Denial, Reason
 from tool_server.files.long_work import checkpoint
@@ -14,22 +14,18 @@ from tool_server.files.names import is_within
 class DeniedPaths:
     def __init__(self, globs: list[str], roots: list[str]) -> None:
         self._roots = roots
-        self._absolute: list[Pattern] = []
-        self._relative: list[Pattern] = []
-        for is_absolute, body in map(split_glob, globs):
-            (self._absolute if is_absolute else self._relative).append(folded_pattern(pattern_of(body)))
+        self._globs = DenyList(globs)
 
     def includes(self, path: str) -> bool:
         """The path must be absolute, with no `..` in it."""
-        if not (self._absolute or self._relative):
+        if not self._globs:
             return False
-        segments = _segments(path)
-        in_roots = [segments[len(_segments(root)) :] for root in self._roots if is_within(path, root)]
-        return could_match(self._absolute, [segments]) or could_match(self._relative, in_roots)
+        root_lengths = [len(_segments(root)) for root in self._roots if is_within(path, root)]
+        return self._globs.glob_against(_segments(path), root_lengths) is not None
 
     def refusal_of_contents(self, paths: list[str]) -> Denial | None:
         """For the paths of one call that writes. It may move what any of them holds into any other."""
-        if not (self._absolute or self._relative):
+        if not self._globs:
             return None
         try:
             for count, name in enumerate((name for path in paths for name in _names_below(path)), 1):

@@ -117,7 +117,7 @@ class FileGuard:
         if root is None or self._disk.own.includes(path):
             return _OUT_OF_REACH
         if argument.wildcards and (written.startswith(":") or _WILDCARD.search(path, len(root))):
-            return "holds a wildcard. Name each file"
+            return "holds a wildcard, which this tool would expand even in a real name. Name each file that has none"
         if _AMBIGUOUS.search(path) or _CONTROL.search(path) or disk_view.is_mistakable(path, root):
             return "is spelt so that the server could take it for another file"
         if argument.name in self._bases or not (writes or argument.wildcards):

@@ -31,10 +31,10 @@ profiles:
         args:                      # `workdir` and `stdin` are not named, so they are refused.
           command:
             shell:
-              - {run: git status, flags: [--short]}
-              - {run: git log, flags: [--oneline, --stat, "--max-count=*"]}
+              - {run: git status, flags: [--short, -s, -sb]}
+              - {run: git log, flags: [--oneline, --stat, "--max-count=*", "-<number>"]}
               - {run: git diff, flags: [--stat, --staged]}
-              - {run: ls, flags: [-l], operands: &code {path: ["src/**", "tests/**"]}}
+              - {run: ls, flags: [-l, -a, -la], operands: &code {path: ["src/**", "tests/**"]}}
               - {run: cat, operands: *code}
               # This runs whatever is in the tests. An agent that can edit them can run any code in the sandbox.
               - {run: python3 -m unittest, flags: [-v], operands: {path: ["tests/**"]}}
