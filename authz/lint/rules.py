@@ -236,7 +236,9 @@ class RuleCheck:
             for tool in tools
             if listed or not is_about_a_remote_store(tool.shape.fields)
             for name, shape in shapes.field_names(tool.shape)
-            if name not in listed and _is_path_like(name, shape, bool(listed)) and self._lets_through(tool, name)
+            if name not in listed
+            and _is_path_like(name, shape, bool(listed) and _may_move_files(tool))
+            and self._lets_through(tool, name)
         }
         for name, tool_name in unlisted.items():
             yield warning(
@@ -262,6 +264,12 @@ def _is_path_like(name: str, shape: Shape, among_files: bool) -> bool:
     words = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
     sounds_so = bool(_PATH_LIKE.search(words)) or (among_files and words in _PATH_LIKE_AMONG_FILES)
     return sounds_so and shapes.kind_of(str) in (shapes.element_kinds(shape) or ())
+
+
+def _may_move_files(tool: PinnedDefinition) -> bool:
+    """A `source` by itself may as well be a commit or a language."""
+    has_both_ends = len(tool.shape.fields.keys() & set(_PATH_LIKE_AMONG_FILES)) > 1
+    return has_both_ends or bool(re.search("file|folder|dir|path", tool.name.partition("/")[2].lower()))
 
 
 def _has_argument(tool: PinnedDefinition, name: str) -> bool:

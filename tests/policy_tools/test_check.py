@@ -215,6 +215,13 @@ def test_paths_entries_are_held_against_the_tools(tmp_path):
     assert '"paths" of "files/read_many" looks like a path' in warning["message"]
 
 
+def test_a_source_looks_like_a_path_only_in_a_tool_that_may_move_files(tmp_path):
+    more = server(diff=record(source=TEXT, target=TEXT), move=record(source=TEXT, destination=TEXT))
+    write(tmp_path, with_tools("files/diff: {}, files/move: {}"), pins=PINS | {"files": PINS["files"] | more})
+    found = [finding["message"].partition(" looks")[0] for finding in policy_json(tmp_path, "check")]
+    assert found == ['"source" of "files/move"', '"destination" of "files/move"']
+
+
 def test_servers_that_are_not_pinned_or_clash_or_have_odd_schemas(tmp_path):
     write(tmp_path, with_tools("web/send: {}, web/other: {}, desk/read_ticket: {}"), pins=None)
     [finding] = policy_json(tmp_path, "check")
