@@ -59,10 +59,16 @@ def test_commands_take_their_options(page):
         commands[path].make_parser(click.Context(commands[path])).parse_args(words[len(path) :])
 
 
-def test_the_list_of_commands_is_whole():
-    rows = re.findall(r"^\| (`[a-z].*?) \|", PAGES["docs/commands.md"], re.MULTILINE)
-    listed = {row.split()[0].strip("`,"): set(re.findall("[a-z]+", row)) for row in rows}
-    assert [path for path, _ in leaves(cli) if not any(set(path) <= words for words in listed.values())] == []
+def test_every_command_is_named_somewhere():
+    manual = "".join(PAGES.values())
+    assert [name for name in cli.list_commands(click.Context(cli)) if f"capgate {name}" not in manual] == []
+
+
+def test_every_key_of_the_config_is_named_somewhere():
+    schema = ConfigDocument.model_json_schema()
+    keys = {key for shape in (schema, *schema["$defs"].values()) for key in shape.get("properties", ())}
+    code = re.findall(r"```.*?```|`.*?`", "".join(PAGES.values()), re.DOTALL)
+    assert keys - set(re.findall(r"\w+", " ".join(code))) == set()
 
 
 @each_page

@@ -8,7 +8,7 @@ import pytest
 from tests.authz.deciding import policy_of, scope_of, verdict_of
 from tests.manual.pages import PAGES, rows
 
-CONDITIONS = PAGES["docs/conditions.md"]
+CONDITIONS = PAGES["docs/policy.md"]
 TRUE, FALSE, ERROR, TOO_LARGE = "allowed", "condition_failed", "policy_error", "too_large"
 
 

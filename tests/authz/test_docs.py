@@ -20,7 +20,7 @@ from tests.authz.deciding import NOW, from_yaml, policy_of, scope_of, verdict_of
 from tests.authz.sample import PINS
 from tests.manual.pages import PAGES, rows
 
-POLICY, LIMITS, GRPC = (PAGES[f"docs/{name}.md"] for name in ("policy", "limits", "grpc"))
+POLICY, LIMITS, AUTHORS, AUDIT = (PAGES[f"docs/{name}.md"] for name in ("policy", "limits", "tool-authors", "audit"))
 EXAMPLES = re.findall(r"```yaml\n(.*?)```", POLICY, re.DOTALL)
 
 
@@ -61,8 +61,8 @@ def test_every_constraint_reason_rpc_and_outcome_has_its_row():
     constraints = {name.lstrip("{") for name in names(POLICY, "constraint") | names(POLICY, "modifier")}
     assert constraints == set(model.Constraint.model_fields)
     assert names(POLICY, "reason") == set(Reason)
-    assert names(GRPC, "RPC") == set(decision_pb2.DESCRIPTOR.services_by_name["DecisionService"].methods_by_name)
-    assert names(GRPC, "outcome") == {f"OUTCOME_{outcome.name}" for outcome in Outcome}
+    assert names(AUTHORS, "RPC") == set(decision_pb2.DESCRIPTOR.services_by_name["DecisionService"].methods_by_name)
+    assert names(AUDIT, "outcome") == set(Outcome)
 
 
 @pytest.mark.parametrize("row", rows(POLICY, "constraint"), ids=lambda row: row[0])

@@ -1,4 +1,4 @@
-"""Popular servers, direct and guarded, through the official TypeScript client. docs/compatibility.md has the result."""
+"""Popular servers, direct and guarded, through the official TypeScript client. docs/evidence.md has the result."""
 
 import base64
 import json
@@ -137,7 +137,7 @@ def differences(direct, guarded):
 
 def documented():
     """By package, the rest of its row in the manual's table; and the names that have a reason there."""
-    rows = [line.strip("| ").split(" | ") for line in (ROOT / "docs/compatibility.md").read_text().split("\n")]
+    rows = [line.strip("| ").split(" | ") for line in (ROOT / "docs/evidence.md").read_text().split("\n")]
     rows = [[cell.strip("`") for cell in row] for row in rows if row[0].startswith("`")]
     return {row[0]: row[1:] for row in rows if len(row) > 2}, {row[0] for row in rows if len(row) == 2}
 

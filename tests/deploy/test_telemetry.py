@@ -117,7 +117,7 @@ async def test_a_tool_server_that_does_not_trace_still_passes_the_agents_trace_o
 def assert_documented(process):
     names = {re.sub("_(bucket|count|sum)$", "", name) for name, *_ in metrics_of(process)}
     ours = {name for name in names if not name.startswith("process_") and not name.endswith("_created")}
-    assert ours <= set(re.findall(r"`capgate_(\w+)`", (ROOT / "docs/operations.md").read_text()))
+    assert ours <= set(re.findall(r"`capgate_(\w+)`", (ROOT / "docs/deployment.md").read_text()))
 
 
 async def test_metrics_count_each_answer_under_bounded_labels_and_no_collector_is_needed():

@@ -108,7 +108,7 @@ async def test_a_periodic_vault_token_is_renewed_while_nothing_is_signed(tmp_pat
 
 
 async def test_a_fleet_on_vault_holds_no_key_and_follows_rotation_and_revocation(shared, tmp_path, vault):
-    documented_policy = re.search(r"```hcl\n(.*?)```", (ROOT / "docs" / "keys.md").read_text(), re.DOTALL)[1]
+    documented_policy = re.search(r"```hcl\n(.*?)```", (ROOT / "docs" / "credentials.md").read_text(), re.DOTALL)[1]
     vault.sys.create_or_update_policy("launcher", documented_policy)
     (tmp_path / "token").write_text(vault.auth.token.create(policies=["launcher"])["auth"]["client_token"] + "\n")
     settings = {"address": vault.url, "token_file": "../token"}

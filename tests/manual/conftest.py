@@ -15,9 +15,7 @@ import asyncio, capgate
 async def main():
     async with capgate.session(profile="support", principal="alice", tickets=["T-100"]) as session:
         await session.call_tool("read_ticket", {"ticket_id": "T-100"})
-        for path in ("public/handbook.txt", "drafts/reply.txt", "private/plan.txt"):
-            seen = await session.call_tool("read_document", {"path": path})
-        print(session.id, seen.id)
+        await session.call_tool("read_document", {"path": "private/plan.txt"})
 
 asyncio.run(main())
 """
@@ -33,15 +31,14 @@ def reader(page, tmp_path_factory):
 def used_desk(tmp_path_factory):
     folder = tmp_path_factory.mktemp("desk")
     capgate(folder, "init", "--example", "desk")
-    return folder, *subprocess.check_output([sys.executable, "-c", A_DAYS_WORK], cwd=folder, text=True).split()
+    subprocess.run([sys.executable, "-c", A_DAYS_WORK], cwd=folder, check=True)
+    return folder
 
 
 @pytest.fixture
 def at_desk(reader, used_desk):
-    """A reader in the example `desk`, after one session. The manual's sample ids stand for that and for its denial."""
-    folder, session, denial = used_desk
-    reader.folder = shutil.copytree(folder, reader.home / "desk")
-    reader.stand_ins |= {"s-7153c187bc4e9bc0bbb8565b": session, "d-1a2abe907219e56b5f6cc6e29e2ed": denial}
+    """A reader in the example `desk`, after one session."""
+    reader.folder = shutil.copytree(used_desk, reader.home / "desk")
     return reader
 
 

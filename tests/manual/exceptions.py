@@ -21,9 +21,6 @@ NOT_RUN = {
         "for role in authz tools launcher console; do kubectl ": "It needs a cluster.",
         "sudo ": "It changes the machine, as root. tests/deploy/test_files.py validates the units.",
     },
-    "docs/experiments.md": {
-        "capgate experiment --url": "It needs a model. tests/scenarios/test_experiment.py uses a scripted endpoint.",
-    },
     "docs/performance.md": {"make benchmark": "It takes minutes, on a quiet machine."},
 }
 

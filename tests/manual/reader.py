@@ -10,7 +10,6 @@ import re
 import shlex
 import shutil
 import sys
-import textwrap
 from collections import deque
 from pathlib import Path
 
@@ -34,8 +33,6 @@ class Reader:
             ports.add(str(free_port()))
         self.stand_ins = dict(zip(PORTS, ports, strict=True))
         """What the page says, and what is used in its place."""
-        self.python_prelude = ""
-        """What a fragment of Python follows, inside a coroutine. If it ends with a colon, the fragment is its body."""
         self._steps = deque(steps)
         self._terminals, self._services = [], []
 
@@ -122,10 +119,6 @@ class Reader:
     def _start(self, step):
         text = self._real(step.text)
         if step.kind == "python":
-            if "asyncio.run(" not in text:
-                body = textwrap.indent(text, "    " if self.python_prelude.endswith(":") else "")
-                body = textwrap.indent(f"{self.python_prelude}\n{body}", "    ")
-                text = f"import asyncio, capgate\nasync def main():\n{body}\nasyncio.run(main())"
             return self.start_aside(f"python -c {shlex.quote(text)}")
         if text.endswith(" &"):
             self._services.append(self.start_aside(f"exec {text.removesuffix(' &')}"))

@@ -7,7 +7,7 @@ import subprocess
 import threading
 from contextlib import suppress
 
-CTRL_C, CTRL_D = "\x03", "\x04"
+CTRL_C = "\x03"
 PATIENCE_SECONDS = 120  # Only ends a hang.
 
 

@@ -33,7 +33,7 @@ def test_a_sample_id_stands_for_the_one_that_was_printed(tmp_path):
         ("sh", "cd nowhere && true", "exit 1"),
         ("console", "$ echo allow\ndeny", "the page shows 'deny'"),
         ("console", "$ seq 2\n2\n1", "the page shows '1'"),
-        ("python", "await session.call_tool()", "NameError"),
+        ("python", "session.call_tool()", "NameError"),
     ],
 )
 def test_a_wrong_page_fails(tmp_path, language, text, complaint):
