@@ -70,6 +70,7 @@ services:
     <<: *restricted
     build: {context: .., dockerfile: deploy/Dockerfile}
     command: [make-certs.sh, /pki, tools, authz-1, authz-2]
+    environment: {SERVERS: "${SERVERS:-desk}"}
     volumes: &all-certs
       - certs-ca:/pki/ca
       - certs-authz:/pki/authz

@@ -9,7 +9,6 @@ import yaml
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from capgate import session
 from tests.manual.exceptions import NOT_RUN, steps_to_run
 from tests.manual.pages import PAGES, blocks, steps
 from tests.support.cli import capgate
@@ -93,14 +92,10 @@ def test_sessions(at_desk):
 
 
 @follows("docs/tool-authors.md")
-async def test_tool_authors(reader):
+async def test_the_tool_server_in_node(reader):
+    """tests/tool_server/test_tool_authors.py makes calls to the page's Python example."""
     node_package("@grpc/grpc-js")
     reader.run("capgate pin")
-    config = reader.folder / "capgate.yaml"
-    async with session(profile="support", context={"customer": "C-1001"}, config=config) as agent:
-        for invoice, amount, effect in (("I-1", 50, "allow"), ("I-2", 50, "deny"), ("I-1", 500, "pending")):
-            assert (await agent.call_tool("refund", {"invoice": invoice, "amount": amount})).effect == effect
-
     reader.enter_clone()
     (reader.folder / "examples/node-tool-server/node_modules").symlink_to(NODE_PEERS / "node_modules")
     reader.start("capgate serve authz").wait_for("listening")

@@ -245,7 +245,7 @@ async def test_the_tool_scenarios_of_the_conformance_suite(served):
     ours = {name for name in failures if name.startswith(("tools-", "json-schema", "server-initialize", "ping", "dns"))}
     assert len(ours) == 15, output
     assert {name for name in ours if failures[name]} == EXPECTED_FAILURES, output
-    documented = (ROOT / "docs" / "http.md").read_text()
+    documented = (ROOT / "docs" / "evidence.md").read_text()
     assert [name for name in failures if failures[name] and name.split("-")[0] not in documented] == []
     assert all(f"`{name}`" in documented for name in EXPECTED_FAILURES)
 
