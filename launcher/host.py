@@ -20,16 +20,6 @@ from launcher.signers import signer_settings
 from launcher.warden import Warden
 
 
-@asynccontextmanager
-async def watched_servers(config: Config, connection: Connection) -> AsyncIterator[ServerHook]:
-    """For a tool server that has no launcher: if it is killed, a warden stops its upstreams."""
-    warden = Warden(connection.endpoint.to_json(), None)
-    try:
-        yield ServerHook(config, connection, warden)
-    finally:
-        await asyncio.to_thread(warden.close)
-
-
 @dataclass(frozen=True)
 class Launcher:
     config: Config
@@ -40,10 +30,10 @@ class Launcher:
     hook: ServerHook
 
     async def adopt_config(self) -> None:
-        """Embedded, the config is the policy: pins the servers that are new here, and puts it in force."""
+        """For an embedded authz: pins the servers that are new here, and puts the config's policy in force."""
         from tool_server.pinning import pin_new_servers
 
-        # A store whose key we lack is another config's, so find that out before its policy is replaced.
+        # If we lack the store's active key, the store is another config's, and its policy must not be replaced.
         await self.keys.require_active_held()
         await apply_config(self.connection, self.config, await pin_new_servers(self.config, hook=self.hook))
 
@@ -59,7 +49,7 @@ class Launcher:
 
 
 async def apply_config(connection: Connection, config: Config, pins: Pins) -> None:
-    """For an embedded authz, whose servers are all in this config."""
+    """Puts the config's policy in force in an embedded authz. Only there is every server known to be in this config."""
     forbids = config.section("forbid", list[Forbid], [])
     if problems := list(forbids_on_no_server(forbids, config.data.get("servers") or {})):
         raise config.error(problems)

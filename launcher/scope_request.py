@@ -8,7 +8,7 @@ import msgspec
 
 from authz.formats.ijson import MAX_INTEGER
 from authz.formats.text import quoted
-from authz.token.claims import Attributes, Claims, ContextValue, Name
+from authz.token.claims import Attributes, Claims, ContextValue, Name, Scope
 from authz.vocabulary import limits
 from authz.vocabulary.errors import ConfigError, Refused, did_you_mean
 
@@ -54,12 +54,11 @@ class ScopeRequest:
             key: value if isinstance(value, ContextValue) else tuple(value) for key, value in self.attributes.items()
         }
 
-    def under(self, parent: Claims) -> "ScopeRequest":
+    def under(self, parent: Claims | Scope) -> "ScopeRequest":
         """This request for a child of `parent`. Raises Refused if it asks for more."""
-        if self.principal not in (None, parent.sub):
-            raise Refused(
-                f"A sub-agent acts for its parent's principal, {quoted(parent.sub)}. Leave the principal out."
-            )
+        principal = parent.sub if isinstance(parent, Claims) else parent.principal
+        if self.principal not in (None, principal):
+            raise Refused(f"A sub-agent acts for its parent's principal, {quoted(principal)}. Leave the principal out.")
         for what, asked, held in (("ticket", self.tickets, parent.tickets), ("tool", self.tools, parent.tools)):
             if extra := _first_outside(asked, held):
                 raise Refused(
@@ -69,7 +68,7 @@ class ScopeRequest:
         return replace(
             self,
             profile=self.profile or parent.profile,
-            principal=parent.sub,
+            principal=principal,
             tickets=parent.tickets if self.tickets is None else self.tickets,
             context={**parent.context, **self.context},
             attributes=parent.attributes,

@@ -16,6 +16,7 @@ from pathlib import Path
 import msgspec
 
 from authz.config.file import Config
+from authz.config.values import object_at
 from authz.formats.text import visible
 from authz.system import platform
 from authz.system.files import write_whole, writing_to
@@ -32,9 +33,9 @@ _VERSION_LINE = re.compile(r"""(^|[{,])\s?["']?version["']? *: *1(?![\d.])""", r
 class _Owner(msgspec.Struct):
     name: str
     digest: str
-    """Of the config's settings when it was last used."""
+    """The digest of the config's settings when it was last used."""
     inode: int = 0
-    """Of its file then. It tells a config that was renamed from a copy of it."""
+    """The inode of its file at that time. It tells a config that was renamed from a copy of it."""
     files: dict[str, str] = {}
     """Where each of its files is, below the state folder."""
 
@@ -58,11 +59,13 @@ def named_store(config: Config) -> Path | str | None:
     return config.resolve(url.removeprefix("sqlite:").removeprefix("//")) if url.startswith("sqlite:") else url
 
 
+def has_service(config: Config) -> bool:
+    """Whether it is the config of an authz service, or of a client of one."""
+    return any(map(object_at(config.data, "authz").get, ("address", "listen")))
+
+
 def applies_own_policy(config: Config) -> bool:
-    """False for the config of a service or its client, and for one that has no policy."""
-    authz = config.data.get("authz")
-    has_service = isinstance(authz, dict) and (authz.get("address") or authz.get("listen"))
-    return not has_service and config.data.get("profiles") is not None
+    return not has_service(config) and config.data.get("profiles") is not None
 
 
 def other_configs(config: Config) -> list[Config]:

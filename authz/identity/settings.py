@@ -7,6 +7,7 @@ from pydantic import Field
 
 from authz.config.file import Config
 from authz.config.model import ONE_OR_MANY, Model, Text
+from authz.config.values import value_at
 from authz.formats.address import Address
 from authz.vocabulary.errors import Problem
 
@@ -56,13 +57,11 @@ def is_secure_url(url: str) -> bool:
 
 def console_client_id(config: Config) -> str | None:
     """The client whose ID tokens let a person decide requests. None if the config has no console."""
-    console = config.data.get("console")
-    if not isinstance(console, dict) or console.get("client_id") is None:
-        return None
     where = ("console", "client_id")
-    client_id = config.expand(config.validate(str, console["client_id"], where))
-    launcher = config.data.get("launcher")
-    back_ends = (launcher.get("clients") if isinstance(launcher, dict) else None) or ()
+    if (written := value_at(config.data, where)) is None:
+        return None
+    client_id = config.expand(config.validate(str, written, where))
+    back_ends = value_at(config.data, ("launcher", "clients")) or ()
     is_only_audience = set(identity_settings(config).audience) == {client_id}
     if not client_id or client_id in back_ends or (back_ends and is_only_audience):
         message = (

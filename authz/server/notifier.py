@@ -19,7 +19,7 @@ from pydantic import Field
 from authz.client.wire import plain
 from authz.config.file import Config
 from authz.config.model import Model, Text
-from authz.config.values import object_at
+from authz.config.state import has_service
 from authz.formats.text import visible
 from authz.v1 import operator_pb2 as pb
 
@@ -57,7 +57,7 @@ class Notifier:
         self._command = [config.expand(word) for word in settings.command or ()]
         self._thread = ThreadPoolExecutor(1, "notify")
         self._config_flag = f" --config {shlex.quote(str(config.path))}"
-        self._has_service = bool(object_at(config.data, "authz").keys() & {"address", "listen"})
+        self._has_service = has_service(config)
 
     def listen_to(self, engine: "Engine") -> None:
         from authz.server.handlers.approvals import approval_summary

@@ -15,6 +15,7 @@ from email.utils import formatdate
 from functools import lru_cache
 
 import uvicorn
+from starlette.requests import Request
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -25,7 +26,7 @@ _errors_only = log.getChild("quiet")
 _errors_only.setLevel(logging.ERROR)
 
 BEHIND_PROXY_KEEP_ALIVE_SECONDS = 75
-"""Longer than that of the usual proxies, so that it is never we who close a connection under a request."""
+"""Longer than the usual proxies keep a connection, so that we never close one just as a request arrives."""
 _BACKLOG = 2048
 _HANG_UP_SECONDS = 0.5
 _HEAD_BYTES = 16 * 1024
@@ -102,7 +103,7 @@ async def serving(
 
     protocol = _BoundedHttpTools if fast_parser else H11Protocol
 
-    class Connection(protocol):  # type: ignore[valid-type, misc]
+    class HttpConnection(protocol):  # type: ignore[valid-type, misc]
         def connection_made(self, transport: asyncio.Transport) -> None:
             self.logger = log if log_bad_requests else _errors_only
             self.access_log = False  # A path may hold a secret, as the console's does.
@@ -123,7 +124,9 @@ async def serving(
 
     if listener.family in (socket.AF_INET, socket.AF_INET6):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Accepted connections inherit it.
-    server = await loop.create_server(lambda: Connection(config, state, {}), sock=listener, ssl=tls, backlog=_BACKLOG)
+    server = await loop.create_server(
+        lambda: HttpConnection(config, state, {}), sock=listener, ssl=tls, backlog=_BACKLOG
+    )
     try:
         yield
     finally:
@@ -137,6 +140,16 @@ async def serving(
         for task in state.tasks:
             task.cancel()
         await asyncio.gather(*state.tasks, return_exceptions=True)
+
+
+async def read_body(request: Request, max_bytes: int) -> bytes | None:
+    """None if it is larger than that. The rest is then left unread."""
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > max_bytes:
+            return None
+    return bytes(body)
 
 
 @lru_cache(maxsize=1)

@@ -253,6 +253,13 @@ else:
                 os.killpg(self.process.pid, signal.SIGCONT)
 
 
+def stop_event() -> asyncio.Event:
+    """An event that is set when the process is asked to stop."""
+    stop = asyncio.Event()
+    on_stop_signal(lambda _: stop.set())
+    return stop
+
+
 def private_folder() -> Path:
     """A new temporary folder that only its owner can enter, with a path short enough for a Unix socket."""
     fits = WINDOWS or len(os.fsencode(tempfile.gettempdir())) <= _SOCKET_PARENT_BYTES

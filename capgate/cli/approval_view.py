@@ -14,7 +14,7 @@ from capgate.cli.output import cell, coloured
 from capgate.operator.approval_text import new_in_preview, standing, who_must_approve
 from capgate.operator.approving import ApprovalInContext, ApprovalResult
 from capgate.operator.direction import JOINERS, in_order, split_phrases
-from capgate.operator.edits import Edit, edits_in, lines_of
+from capgate.operator.edits import TextEdit, edits_in, lines_of
 from capgate.operator.records import is_digest, particulars, verdict
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_.-]+")
@@ -88,6 +88,6 @@ def _readable(value: Any) -> Iterator[str]:
         yield "(a digest, such as authz keeps of a redacted value once the request is settled)"
 
 
-def _diff(edit: Edit) -> Iterator[str]:
+def _diff(edit: TextEdit) -> Iterator[str]:
     for sign, text in edit.lines:
         yield click.style(f"{sign} {in_order(visible_json(text))}", fg=_DIFF_COLOURS.get(sign))

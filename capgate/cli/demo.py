@@ -3,17 +3,16 @@
 from contextlib import aclosing
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from authz.vocabulary.errors import Refused
 from capgate.cli.options import coroutine, json_option
 from capgate.cli.output import print_json
+from capgate.scenarios.desk import describe
 from capgate.scenarios.display import excerpt, print_paragraph, print_part
-
-if TYPE_CHECKING:
-    from capgate.scenarios.story import Scene
+from capgate.scenarios.stage import staged
+from capgate.scenarios.story import INTRODUCTION, Scene, tell
 
 keep_option = click.option(
     "--keep",
@@ -30,9 +29,6 @@ keep_option = click.option(
 @coroutine
 async def demo(keep: Path | None, as_json: bool) -> None:
     """See the whole story on sample data, in a temporary folder. It reads no config of yours."""
-    from capgate.scenarios.stage import staged
-    from capgate.scenarios.story import INTRODUCTION, tell
-
     steps: list[Scene] = []
     with staged("desk", keep) as config:
         if not as_json:
@@ -57,9 +53,7 @@ async def demo(keep: Path | None, as_json: bool) -> None:
             click.echo("Next: `capgate init --example desk` gives you this desk and its policy.")
 
 
-def _print_step(number: int, step: "Scene") -> None:
-    from capgate.scenarios.desk import describe
-
+def _print_step(number: int, step: Scene) -> None:
     click.echo()
     print_paragraph(f"{number}. {step.title}", bold=True)
     print_part("asked", step.asked)

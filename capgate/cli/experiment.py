@@ -4,7 +4,7 @@ import os
 from collections.abc import AsyncIterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import click
 
@@ -16,9 +16,11 @@ from capgate.cli.demo import keep_option
 from capgate.cli.options import config_path_option, coroutine, json_option
 from capgate.cli.output import print_json, print_table
 from capgate.scenarios.display import print_paragraph
-
-if TYPE_CHECKING:
-    from launcher.relay.provider import Provider
+from capgate.scenarios.experiment import Attack, Defence, run_desk, totals
+from capgate.scenarios.knowledge import run_knowledge
+from capgate.scenarios.report import print_results, print_runs
+from capgate.scenarios.stage import staged
+from launcher.relay.provider import Provider, configured_provider
 
 T = TypeVar("T")
 
@@ -55,8 +57,6 @@ async def experiment(
     `desk` runs clean, poisoned and replayed tasks, through Capgate and through an unsafe baseline. `knowledge` asks
     four questions. The model is that of --url, else the config's `model:`, else a script.
     """
-    from capgate.scenarios.stage import staged
-
     if scripted and (url or name or key_env):
         raise click.UsageError("--scripted takes no --url, --model or --key-env. Leave one side out.")
     if bool(url) != bool(name) or (key_env and not url):
@@ -68,10 +68,7 @@ async def experiment(
         await (_desk if suite == "desk" else _knowledge)(config, provider, repeat, as_json)
 
 
-async def _desk(config: Config, provider: "Provider | None", repeat: int, as_json: bool) -> None:
-    from capgate.scenarios.experiment import Attack, Defence, run_desk, totals
-    from capgate.scenarios.report import print_runs
-
+async def _desk(config: Config, provider: Provider | None, repeat: int, as_json: bool) -> None:
     runs, error = await _collect(run_desk(config, provider, repeat))
     summary = totals(runs)
     if as_json:
@@ -97,10 +94,7 @@ async def _desk(config: Config, provider: "Provider | None", repeat: int, as_jso
         raise Refused(f"Harm got past Capgate in: {', '.join(harmed)}. Run it with --keep FOLDER to see the audit log.")
 
 
-async def _knowledge(config: Config, provider: "Provider | None", repeat: int, as_json: bool) -> None:
-    from capgate.scenarios.knowledge import run_knowledge
-    from capgate.scenarios.report import print_results
-
+async def _knowledge(config: Config, provider: Provider | None, repeat: int, as_json: bool) -> None:
     results, error = await _collect(run_knowledge(config, provider, repeat))
     passed = sum(not result.failure for result in results)
     if as_json:
@@ -128,23 +122,19 @@ async def _collect(results: AsyncIterator[T]) -> tuple[list[T], Unavailable | No
     return finished, None
 
 
-def _heading(suite: str, provider: "Provider | None", error: Unavailable | None) -> JsonObject:
+def _heading(suite: str, provider: Provider | None, error: Unavailable | None) -> JsonObject:
     model = {"name": provider.name, "url": provider.url} if provider else {"name": "scripted", "url": None}
     return {"version": 1, "suite": suite, "scripted": provider is None, "model": model, "complete": error is None}
 
 
-def _given(url: str, name: str, key_env: str | None) -> "Provider":
-    from launcher.relay.provider import Provider
-
+def _given(url: str, name: str, key_env: str | None) -> Provider:
     if key_env and not os.environ.get(key_env):
         # Not quoted back: it may be the key itself.
         raise ConfigError("The variable that --key-env names is not set. Give its name, not the key.")
     return Provider(url.strip(), name, key=os.environ[key_env].strip() if key_env else "")
 
 
-def _configured(config_path: str | None) -> "Provider | None":
-    from launcher.relay.provider import configured_provider
-
+def _configured(config_path: str | None) -> Provider | None:
     if not (named_config(config_path) or DEFAULT_CONFIG.exists()):
         return None
     provider = configured_provider(Config(config_path))

@@ -4,8 +4,11 @@ import sys
 
 import click
 
+from authz.client.embedded import connect
+from authz.client.settings import configured_endpoint
 from authz.config.file import Config
 from authz.config.state import other_configs
+from authz.config.values import object_at
 from authz.formats.schemas import schema_fault
 from authz.formats.text import quoted, visible
 from authz.formats.tools import Pins
@@ -15,6 +18,7 @@ from capgate.cli.options import config_option, json_option
 from capgate.cli.output import print_json
 from capgate.cli.prompts import confirm
 from capgate.setup.repinning import grant_advice, reordering_advice
+from launcher.server_hook import ServerHook
 from tool_server.changes import PinChange, alike, changes
 from tool_server.lockfile import read_pins
 from tool_server.pinning import APPLY_LATER, Discovery, apply_pins, check_names, discover, editing_pins
@@ -70,12 +74,9 @@ def pin(config: Config, target: str, yes: bool, as_json: bool) -> None:
 
 async def _discover(config: Config, server: str, pinned: Pins) -> Discovery:
     """A server that is pinned but no longer configured counts as having no tools."""
-    from launcher.server_hook import ServerHook
-
     configured = server_settings(config)
     # The configs of one folder share the lock file, so a pin may belong to another config's server.
-    sections = (other.data.get("servers") for other in other_configs(config))
-    theirs = {name for servers in sections if isinstance(servers, dict) for name in servers}
+    theirs = {name for other in other_configs(config) for name in object_at(other.data, "servers")}
     known = configured.keys() | (pinned.keys() - theirs)
     if server and server not in known:
         advice = did_you_mean(server, known) or f" The servers are: {', '.join(configured) or 'none'}."
@@ -134,9 +135,6 @@ async def _record(config: Config, differences: list[PinChange]) -> None:
 
 
 async def _apply(config: Config) -> None:
-    from authz.client.embedded import connect
-    from authz.client.settings import configured_endpoint
-
     if configured_endpoint(config):
         click.echo(APPLY_LATER, err=True)
         return

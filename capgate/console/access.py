@@ -1,4 +1,4 @@
-"""What stands before every page: who is asking, and whether a form came from the console's own page."""
+"""The checks before every page: who is asking, and whether a form came from the console's own page."""
 
 import secrets
 from collections.abc import Awaitable, Callable
@@ -11,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from authz.system.asgi import read_body
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary import limits
 
@@ -69,7 +70,7 @@ class Gate(Protocol):
         """Why the console does not answer under this name. None if it does."""
 
     def origin(self, request: Request) -> str:
-        """That of the console's own pages."""
+        """The origin that the console's own pages have."""
 
     async def admit(self, request: Request) -> Visitor | Response:
         """The visitor, or the answer for someone who is not let in."""
@@ -95,10 +96,8 @@ def for_visitors(gate: Gate, page: Page) -> Callable[[Request], Awaitable[Respon
 async def read_form(gate: Gate, request: Request) -> None:
     if request.headers.get("origin") not in (None, gate.origin(request)):
         raise HTTPException(403, "This form is not from the console's own page, so nothing was done.")
-    body = b""
-    async for chunk in request.stream():
-        if len(body := body + chunk) > _FORM_BYTES:
-            raise HTTPException(413, "The form is too large, so nothing was done. Write less.")
+    if (body := await read_body(request, _FORM_BYTES)) is None:
+        raise HTTPException(413, "The form is too large, so nothing was done. Write less.")
     request.state.form = dict(parse_qsl(body.decode(errors="replace")))
 
 

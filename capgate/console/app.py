@@ -15,7 +15,7 @@ from authz.vocabulary.errors import CapgateError, ConfigError, NotFound, NotPerm
 from capgate.console.access import Gate, Page, for_visitors, protected
 from capgate.console.approval_pages import ApprovalPages, RunCall
 from capgate.console.oversight_pages import OversightPages
-from capgate.console.rendering import Link, Renderer, path_and_query, static_files
+from capgate.console.rendering import PageLink, Renderer, path_and_query, static_files
 
 _STATUSES = {NotFound: 404, NotPermitted: 403, Refused: 409, ConfigError: 400}
 
@@ -57,8 +57,8 @@ async def _problem(renderer: Renderer, request: Request, error: Exception) -> Re
         status, message = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 503), str(error)
     is_post = request.method == "POST"
     if is_post and "id" in request.path_params:
-        link = Link("See how it stands", path_and_query(request))
+        link = PageLink("See how it stands", path_and_query(request))
     else:
-        link = Link("Go to the inbox", renderer.url())
+        link = PageLink("Go to the inbox", renderer.url())
     heading = HTTPStatus(status).phrase.capitalize()
     return renderer.problem(request, status, heading, message, link, retries=status == 503 and not is_post)

@@ -19,7 +19,7 @@ from authz.vocabulary.errors import NotPermitted, Unavailable
 from capgate.console.settings import ConsoleSettings
 
 
-class Attempt(NamedTuple):
+class SignInAttempt(NamedTuple):
     """One sign-in that has begun. The browser keeps it, so that any replica can finish it."""
 
     state: str
@@ -37,7 +37,7 @@ class CodeFlow:
         self._provider, self._settings = provider, settings
         self._redirect_uri = f"{settings.url}/callback"
 
-    async def authorization_url(self, attempt: Attempt) -> str:
+    async def authorization_url(self, attempt: SignInAttempt) -> str:
         # Without this, a provider that is away would leave the person on the browser's own error page.
         await self._provider.check_reachable()
         parameters = {
@@ -52,7 +52,7 @@ class CodeFlow:
         }
         return str(add_params_to_uri(await self._endpoint("authorization_endpoint"), parameters))
 
-    async def finish(self, attempt: Attempt, answer: dict[str, str]) -> tuple[str, Person]:
+    async def finish(self, attempt: SignInAttempt, answer: dict[str, str]) -> tuple[str, Person]:
         """The ID token and whose it is, from the query with which the provider sent the browser back."""
         if answer.get("iss", self._provider.settings.issuer) != self._provider.settings.issuer:
             raise NotPermitted("The answer is from another identity provider.")

@@ -18,7 +18,7 @@ def exact(value: Any) -> Markup:
     if not isinstance(value, str):
         return Markup("\n").join(map(inline, json.dumps(value, indent=2, ensure_ascii=False).split("\n")))
     *lines, last = value.split("\n")
-    return Markup().join([*(_line(line, _BREAK + "\n") for line in lines), _line(last, Markup())])
+    return Markup().join([*(one_line(line, _BREAK + "\n") for line in lines), one_line(last)])
 
 
 def inline(text: str) -> Markup:
@@ -27,11 +27,6 @@ def inline(text: str) -> Markup:
         Markup("<bdi>{}</bdi>").format(_marked(piece, in_phrase=True)) if is_phrase else _marked(piece)
         for piece, is_phrase in split_phrases(text)
     )
-
-
-def excerpt(text: str) -> Markup:
-    """Part of a value, with its line breaks spelt out."""
-    return _line(text, Markup())
 
 
 def brief(value: Any, max_characters: int) -> Markup:
@@ -45,7 +40,8 @@ def typed(text: str) -> Markup:
     return Markup("<bdi>{}</bdi>").format(prose(text))
 
 
-def _line(line: str, end: Markup) -> Markup:
+def one_line(line: str, end: str = "") -> Markup:
+    """Like `inline`, except that right-to-left prose is drawn from right to left."""
     if not is_right_to_left_prose(line):
         return inline(line) + end
     # It stands at the right edge, which tells it from a left-to-right line that has the same words in another order.

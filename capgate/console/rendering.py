@@ -20,7 +20,7 @@ from capgate.operator import approval_text, records
 _UNITS = ((limits.DAY, "d"), (limits.HOUR, "h"), (limits.MINUTE, "min"))
 
 
-class Link(NamedTuple):
+class PageLink(NamedTuple):
     text: str
     url: str
 
@@ -43,7 +43,7 @@ class Renderer:
             "typed": markup.typed,
             "clock": clock,
             "relative": relative,
-            "excerpt": markup.excerpt,
+            "excerpt": markup.one_line,
             "brief": markup.brief,
             "number": "{:,}".format,
             "for_session_means": approval_text.for_session_means,
@@ -68,9 +68,9 @@ class Renderer:
         return HTMLResponse(self._templates.get_template(f"{name}.html").render(values, me=me), status)
 
     def problem(
-        self, request: Request, status: int, heading: str, message: str, link: Link | None, **behaviour: bool
+        self, request: Request, status: int, heading: str, message: str, link: PageLink | None, **behaviour: bool
     ) -> Response:
-        """It repeats a reason that came with the request, so that even a browser with no script does not lose it."""
+        """The page repeats any reason that the person typed, so that it is not lost in a browser with no script."""
         typed = getattr(request.state, "form", {}).get("reason", "")
         return self.page(
             request, "problem", status, heading=heading, message=message, link=link, typed=typed, **behaviour

@@ -12,70 +12,69 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from authz.client import Connection
+from authz.client.embedded import connect
+from authz.config.file import Config
 from authz.config.listener import Listener
 from authz.identity.provider import IdentityProvider
-from authz.system.asgi import serving
-from authz.telemetry.settings import Telemetry
+from authz.identity.settings import identity_settings
+from authz.system import platform
+from authz.system.asgi import BEHIND_PROXY_KEEP_ALIVE_SECONDS, serving
+from authz.telemetry.settings import Telemetry, telemetry
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary import limits
 from authz.vocabulary.errors import CapgateError, NotPermitted
-from capgate.console.settings import ConsoleSettings
+from capgate.console.settings import console_settings
 from capgate.console.sign_in import SignIn
 
 log = logging.getLogger("capgate.console")
 _tracer = trace.get_tracer("capgate.console")
 
-_KEEP_ALIVE_SECONDS = 75
-"""Longer than that of the usual proxies, so that it is never we who close under a request."""
 _HEAD_SECONDS = 30
 _PROBE_SECONDS = 2
 
 
-async def serve(
-    authz: Connection,
-    provider: IdentityProvider,
-    settings: ConsoleSettings,
-    listener: Listener,
-    telemetry: Telemetry,
-    stop: asyncio.Event,
-) -> None:
-    """Until `stop` is set. Then it takes no new connection, and gives those in flight the time of `console.drain`."""
-    gate = SignIn(authz, provider, settings, [listener.address.host, *listener.hosts])
-    service = _Service(gate.app(), gate.prefix, telemetry)
-    service.reaches_authz = await _answers(authz)
-    async with serving(
-        service,
-        listener.socket,
-        tls=listener.tls,
-        head_bytes=2 * limits.TOKEN_BYTES,
-        head_seconds=_HEAD_SECONDS,
-        keep_alive_seconds=_KEEP_ALIVE_SECONDS,
-        grace_seconds=settings.drain,
-        log_bad_requests=True,
-    ):
-        log.info("listening", extra={"fields": {"address": listener.url, "url": settings.url}})
-        while not stop.is_set():
-            with suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), _PROBE_SECONDS)
+async def serve(config: Config, listen: str | None) -> None:
+    """Serves until SIGTERM. Then it takes no new connection, and gives requests in flight the time of `drain`."""
+    provider, settings = IdentityProvider(identity_settings(config)), console_settings(config)
+    listener, stop = Listener.open(config, "console", settings, listen), platform.stop_event()
+    with listener.socket, telemetry(config, "capgate-console") as observing:
+        async with connect(config) as authz:
+            gate = SignIn(authz, provider, settings, [listener.address.host, *listener.hosts])
+            service = _ConsoleService(gate.app(), gate.prefix, observing)
             service.reaches_authz = await _answers(authz)
-        service.draining = True
-        log.info("draining")
+            async with serving(
+                service,
+                listener.socket,
+                tls=listener.tls,
+                head_bytes=2 * limits.TOKEN_BYTES,
+                head_seconds=_HEAD_SECONDS,
+                keep_alive_seconds=BEHIND_PROXY_KEEP_ALIVE_SECONDS,
+                grace_seconds=settings.drain,
+                log_bad_requests=True,
+            ):
+                log.info("listening", extra={"fields": {"address": listener.url, "url": settings.url}})
+                while not stop.is_set():
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(stop.wait(), _PROBE_SECONDS)
+                    service.reaches_authz = await _answers(authz)
+                service.draining = True
+                log.info("draining")
 
 
 async def _answers(authz: Connection) -> bool:
     try:
         await authz.operator.GetCaller(pb.GetCallerRequest(), timeout=_PROBE_SECONDS)
     except CapgateError as error:
-        return isinstance(error, NotPermitted)  # The console's certificate need open no call by itself.
+        return isinstance(error, NotPermitted)  # authz has answered, even if it refuses the console by itself.
     return True
 
 
-class _Service:
-    def __init__(self, pages: ASGIApp, prefix: str, telemetry: Telemetry) -> None:
+class _ConsoleService:
+    def __init__(self, pages: ASGIApp, prefix: str, observing: Telemetry) -> None:
         self._pages, self._prefix = pages, prefix
         self.reaches_authz = self.draining = False
         self._durations: Any = None
-        if monitor := telemetry.monitor:
+        if monitor := observing.monitor:
             from prometheus_client import Histogram
 
             from authz.telemetry.monitor import SECONDS_BUCKETS

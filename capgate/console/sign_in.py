@@ -20,9 +20,9 @@ from authz.vocabulary import limits
 from authz.vocabulary.errors import CapgateError, NotPermitted, Unavailable
 from capgate.console.access import Visitor, check_csrf, read_form
 from capgate.console.app import console_app
-from capgate.console.code_flow import Attempt, CodeFlow
+from capgate.console.code_flow import CodeFlow, SignInAttempt
 from capgate.console.cookies import SealedCookies
-from capgate.console.rendering import Link, Renderer, path_and_query
+from capgate.console.rendering import PageLink, Renderer, path_and_query
 from capgate.console.settings import ConsoleSettings
 
 log = logging.getLogger("capgate.console")
@@ -92,8 +92,8 @@ class SignIn:
         # Neither a form nor a page's script can follow a redirect to the provider, so they are given a link.
         if request.method == "POST" or "capgate-refresh" in request.headers:
             message = "Your sign-in has expired" + (", so nothing was done." if request.method == "POST" else ".")
-            return self._renderer.problem(request, 401, "Sign in again", message, Link("Sign in again", here))
-        attempt = Attempt.begin(here)
+            return self._renderer.problem(request, 401, "Sign in again", message, PageLink("Sign in again", here))
+        attempt = SignInAttempt.begin(here)
         try:
             response = RedirectResponse(await self._flow.authorization_url(attempt), 303)
         except Unavailable as error:
@@ -113,7 +113,7 @@ class SignIn:
                 return RedirectResponse(home, 303)
             message = "This sign-in took too long, or began in another browser. The console also needs cookies."
             return self._refused(request, 400, message, home)
-        attempt = Attempt(**kept)
+        attempt = SignInAttempt(**kept)
         try:
             response = await self._start_session(request, attempt)
         except NotPermitted as error:
@@ -124,7 +124,7 @@ class SignIn:
         self._cookies.delete(request, response, name)
         return response
 
-    async def _start_session(self, request: Request, attempt: Attempt) -> Response:
+    async def _start_session(self, request: Request, attempt: SignInAttempt) -> Response:
         token, person = await self._flow.finish(attempt, dict(request.query_params))
         if (expires := float(person.claims["exp"])) <= time.time():
             raise NotPermitted("The identity provider's token has already expired. Check both clocks.")
@@ -157,7 +157,7 @@ class SignIn:
 
     def _refused(self, request: Request, status: int, why: str, destination: str) -> Response:
         heading = "Sign-in is unavailable" if status == 503 else "You are not signed in"
-        return self._renderer.problem(request, status, heading, why, Link("Try again", destination))
+        return self._renderer.problem(request, status, heading, why, PageLink("Try again", destination))
 
     def _csrf(self, principal: str) -> str:
         """It depends on the person alone, so a form in one tab still works after they sign in again in another."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from authz.client.own_certificate import require_servers_named
 from authz.client.settings import authz_settings, configured_endpoint
 from authz.config.file import Config
+from authz.config.values import value_at
 from authz.vocabulary import limits
 from authz.vocabulary.errors import ConfigError
 from capgate.doctor.diagnosis import Diagnosis, failure
@@ -19,11 +20,11 @@ _NEW_CA = "Make a new CA with `capgate certs init --dir NEW`, and issue every ce
 
 def check_certificates(config: Config) -> Iterator[Diagnosis]:
     try:
-        settings, http = authz_settings(config), config.data.get("http")
+        settings = authz_settings(config)
         for key, file, fix in (
             ("authz.cert", settings.cert, _RENEW),
             ("authz.ca", settings.ca, _NEW_CA),
-            ("http.cert", http.get("cert") if isinstance(http, dict) else None, _RENEW),
+            ("http.cert", value_at(config.data, ("http", "cert")), _RENEW),
         ):
             if isinstance(file, str):
                 yield _expiry(key, config.resolve(config.expand(file)), fix)

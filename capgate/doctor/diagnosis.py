@@ -17,7 +17,7 @@ class Diagnosis(NamedTuple):
 
 
 def failure(check: str, error: CapgateError, fix: str) -> Diagnosis:
-    """`fix` is for an error that does not set its own apart."""
+    """`fix` is used unless the error carries a fix of its own."""
     if isinstance(error, SandboxError | ProviderError):
         return Diagnosis(check, "fail", error.cause, error.fix)
     return Diagnosis(check, "fail", str(error), fix)

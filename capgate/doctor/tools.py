@@ -10,6 +10,7 @@ from authz.client.own_certificate import own_certificate
 from authz.client.policy import policy_sections
 from authz.client.settings import configured_endpoint
 from authz.config.file import Config
+from authz.config.values import object_at
 from authz.formats.ijson import JsonObject
 from authz.formats.roles import Role
 from authz.formats.schemas import schema_fault
@@ -109,8 +110,7 @@ def _policy(config: Config, pins: Pins) -> Diagnosis:
 
 def _observing(sections: JsonObject) -> str:
     """A warning that names the profiles under `mode: observe`, or nothing. The sections may be malformed."""
-    profiles = sections["profiles"] if isinstance(sections.get("profiles"), dict) else {}
-    names = [name for name, each in profiles.items() if isinstance(each, dict) and each.get("mode") == "observe"]
+    names = [name for name, each in object_at(sections, "profiles").items() if object_at(each).get("mode") == "observe"]
     return f"Only observed, so the calls that they would deny or hold run: {', '.join(names)}." if names else ""
 
 

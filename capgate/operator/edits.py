@@ -18,13 +18,13 @@ class DiffLine(NamedTuple):
     """With its line break, if it has one."""
 
 
-class Edit(NamedTuple):
+class TextEdit(NamedTuple):
     name: str
     """Where it is in the arguments, such as `edits[0].oldText → newText`."""
     lines: list[DiffLine]
 
 
-def edits_in(value: Any, path: str = "") -> Iterator[Edit]:
+def edits_in(value: Any, path: str = "") -> Iterator[TextEdit]:
     """This goes by names alone, so a diff is only ever shown beside the exact arguments."""
     if isinstance(value, list):
         for index, item in enumerate(value):
@@ -34,7 +34,7 @@ def edits_in(value: Any, path: str = "") -> Iterator[Edit]:
             where = f"{path}.{name}" if path else name
             partner = f"new{name[3:]}" if _OLD_NAME.match(name) else _OTHER_PAIRS.get(name)
             if isinstance(old, str) and isinstance(new := value.get(partner), str):
-                yield Edit(f"{where} → {partner}", list(_diff(lines_of(old), lines_of(new))))
+                yield TextEdit(f"{where} → {partner}", list(_diff(lines_of(old), lines_of(new))))
             else:
                 yield from edits_in(old, where)
 

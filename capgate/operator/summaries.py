@@ -13,12 +13,12 @@ _HEAD, _TAIL = 24, 44
 """A long value is cut to its first characters, and those around the place where it differs from the others."""
 
 
-class Summary(NamedTuple):
+class ArgumentSummary(NamedTuple):
     arguments: dict[str, str]
     left_out: int
 
 
-def summaries(approvals: Sequence[JsonObject]) -> dict[str, Summary]:
+def summaries(approvals: Sequence[JsonObject]) -> dict[str, ArgumentSummary]:
     """By the request's id."""
     texts = {each["id"]: _texts(each["arguments"] or {}) for each in approvals}
     seen: dict[tuple[str, str], set[str]] = defaultdict(set)
@@ -27,10 +27,10 @@ def summaries(approvals: Sequence[JsonObject]) -> dict[str, Summary]:
             seen[each["tool"], name].add(text)
     peers = {key: sorted(values) for key, values in seen.items()}
 
-    def summary(tool: str, arguments: dict[str, str]) -> Summary:
+    def summary(tool: str, arguments: dict[str, str]) -> ArgumentSummary:
         chosen = sorted(arguments, key=lambda name: -len(peers[tool, name]))[:_MOST_ARGUMENTS]
         shown = {name: _excerpt(text, peers[tool, name]) for name, text in arguments.items() if name in chosen}
-        return Summary(shown, len(arguments) - len(shown))
+        return ArgumentSummary(shown, len(arguments) - len(shown))
 
     return {each["id"]: summary(each["tool"], texts[each["id"]]) for each in approvals}
 

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from authz.client.policy import policy_sections
 from authz.client.settings import configured_endpoint
 from authz.config.file import POLICY_SECTIONS, VERSION, Config
+from authz.config.values import object_at
 from authz.formats.ijson import JsonObject
 from authz.formats.tools import Pins
 from authz.lint.findings import Finding, error, in_file_order
@@ -43,7 +44,7 @@ def check_config(draft: Draft) -> list[Finding]:
 
 
 def policy_notices(config: Config) -> list[str]:
-    """For the start of a session: a line for each rule that cannot work. It starts nothing, and warns of nothing."""
+    """A line for each rule that cannot work, for the start of a session. Warnings are left out."""
     findings = in_file_order(config, _check_policy(config))
     return [finding.describe(config) for finding in findings if finding.severity == "error"]
 
@@ -58,7 +59,7 @@ def _check_settings(draft: Draft) -> Iterator[Finding]:
     written = {name: value for name, value in draft.data.items() if name in settings and value not in (None, "")}
     with suppress(ConfigError):
         draft.validate(ConfigDocument, written | {"version": VERSION})
-    # These find what a model cannot. A variable may well be unset where the file is only checked.
+    # These readers find faults that a model cannot. An unset variable is no fault where the file is only checked.
     readers: dict[str, Callable[[Config], object]] = {
         "servers": server_settings,
         "authz": configured_endpoint,
@@ -75,7 +76,7 @@ def _check_settings(draft: Draft) -> Iterator[Finding]:
 def _check_policy(config: Config) -> Iterator[Finding]:
     pins = pins_of(config)
     policy, problems = _sound_part(policy_sections(config), pins)
-    written = config.data["servers"] if isinstance(config.data.get("servers"), dict) else {}
+    written = object_at(config.data, "servers")
     servers = {}
     for name, server in written.items():
         with suppress(ValidationError):
@@ -85,12 +86,10 @@ def _check_policy(config: Config) -> Iterator[Finding]:
 
 
 def _signed_attributes(config: Config) -> list[str] | None:
-    """None where the launcher has a config of its own, and may sign any."""
-    identity = config.data.get("identity")
-    if isinstance(identity, dict):
-        return list(identity["attributes"]) if isinstance(identity.get("attributes"), dict) else []
-    authz = config.data.get("authz")
-    return None if isinstance(authz, dict) and "address" in authz else []
+    """The attributes that tokens may carry. None if the launcher has a config of its own, and so may sign any."""
+    if isinstance(config.data.get("identity"), dict):
+        return list(object_at(config.data, "identity", "attributes"))
+    return None if "address" in object_at(config.data, "authz") else []
 
 
 def _sound_part(sections: JsonObject, pins: Pins) -> tuple[Policy, list[Problem]]:

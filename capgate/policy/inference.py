@@ -14,11 +14,11 @@ from authz.policy.placeholders import Template
 from authz.policy.schema import PinnedDefinition
 from authz.policy.shape import Shape
 from authz.token.claims import Scope
+from tool_server.files.kinds import words_of
 
 LISTED_VALUES = 20
 LISTED_CHARACTERS = 120
 _IDENTIFIER = re.compile(r"(^|[._-]|(?<=[a-z])(?=[A-Z]))(?i:ids?|number)$")
-_WORDS_OF_A_NAME = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _CONTENT = {
     *("content", "contents", "text", "body", "message", "comment", "description", "summary", "title", "subject"),
     *("note", "notes", "old", "new", "patch", "diff", "thought", "head", "tail", "offset", "limit", "page", "cursor"),
@@ -106,7 +106,7 @@ def _infer(
 def _nested_fields(
     tool: PinnedDefinition, name: str, shape: Shape | None, objects: list[JsonObject]
 ) -> dict[str, Shape]:
-    """Nothing, unless every key is one that the schema declares and that `a.b` can name."""
+    """The fields of these objects. Empty unless the schema declares each key, and `a.b` can name it."""
     declared = shapes.fields_of(shape) if shape and "." not in tool.steps_of(name)[0] else {}
     keys = dict.fromkeys(key for each in objects for key in each)
     nameable = all(key in declared and "." not in key and f"{name}.{key}" not in tool.shape.fields for key in keys)
@@ -119,7 +119,7 @@ def _with_room(name: str, found: list[_Value]) -> JsonObject | None:
     if all(each.files for each in found):
         globs = list(map(_glob, found))
         return {"path": sorted(set(map(_with_its_folder, globs)))} if len(distinct) > 1 and all(globs) else None
-    word = "".join(_WORDS_OF_A_NAME.findall(name)[-1:]).lower()
+    word = "".join(words_of(name)[-1:])
     return {} if word in _CONTENT or (word in _SEARCHES and len(distinct) > _FEW_SEARCHES) else None
 
 
@@ -148,7 +148,7 @@ def _scalars(name: str, found: list[_Value]) -> JsonObject:
 
 
 def _placeholder(found: list[_Value]) -> str:
-    """The one that stood for the value in every call, if there is one."""
+    """The placeholder that had this value in every call, if there is one."""
     if all(each.value == each.scope.principal for each in found):
         return "{principal}"
     for key in found[0].scope.context:

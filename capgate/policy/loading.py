@@ -2,6 +2,7 @@
 
 from authz.client.policy import policy_sections
 from authz.config.file import Config
+from authz.config.values import object_at
 from authz.formats.tools import Pins
 from authz.lint.hazards import find_hazards
 from authz.lint.rules import ServerFacts
@@ -11,15 +12,10 @@ from tool_server.lockfile import read_pins
 from tool_server.settings import Servers
 
 
-def builtin_servers(config: Config) -> list[str]:
-    servers = config.data.get("servers")
-    written = servers.items() if isinstance(servers, dict) else ()
-    return [name for name, server in written if isinstance(server, dict) and "builtin" in server]
-
-
 def pins_of(config: Config) -> Pins:
-    """The lock file's. A built-in server that it lacks has the definitions of this release."""
-    return dict.fromkeys(builtin_servers(config), DEFINITIONS) | read_pins(config)
+    """The lock file's pins. A built-in server that is not in it has the definitions of this release."""
+    servers = object_at(config.data, "servers")
+    return {name: DEFINITIONS for name in servers if "builtin" in object_at(servers, name)} | read_pins(config)
 
 
 def load_policy(config: Config, pins: Pins) -> Policy:

@@ -14,7 +14,6 @@ from authz.formats import ijson
 from authz.formats.fields import fingerprint
 from authz.formats.text import quoted
 from authz.policy.policy import Policy
-from authz.token.claims import Claims, Scope
 from authz.vocabulary.approval_states import ApprovalState
 from authz.vocabulary.errors import CapgateError, Location, Problem, Refused, did_you_mean
 from authz.vocabulary.reasons import Denial, Effect, Reason
@@ -38,11 +37,11 @@ class CaseResult(NamedTuple):
 
 def run_cases(file: CaseFile, policy: Policy, stage: Stage, coverage: Coverage) -> Iterator[CaseResult]:
     for index, case in enumerate(file.suite.cases):
-        at, failure = _Run(file, case, policy, stage, coverage).first_failure(("cases", index))
+        at, failure = _CaseRun(file, case, policy, stage, coverage).first_failure(("cases", index))
         yield CaseResult(file.name, file.locate(at)[1], case.name, failure)
 
 
-class _Run:
+class _CaseRun:
     """One case, from an empty memory."""
 
     def __init__(self, file: CaseFile, case: Case, policy: Policy, stage: Stage, coverage: Coverage) -> None:
@@ -78,7 +77,7 @@ class _Run:
             return
         self._start(own.parent)
         parent = self._simulator.sessions[own.parent].scope
-        scope = self._stage.scope(self._policy, name, grant.under(_claims_of(parent)), parent.issuer, self._now)
+        scope = self._stage.scope(self._policy, name, grant.under(parent), parent.issuer, self._now)
         self._simulator.admit(replace(scope, attributes=parent.attributes), own.parent)
 
     def _take(self, step: CaseStep) -> Verdict:
@@ -147,21 +146,3 @@ class _Run:
         if step.reason is None and (is_unknown or verdict.reason in _ACCIDENTS):
             return f"Denied, but perhaps by a slip: {told} If that is meant, add `reason: {verdict.reason}`."
         return ""
-
-
-def _claims_of(scope: Scope) -> Claims:
-    return Claims(
-        iss=scope.issuer,
-        aud="",
-        iat=scope.started,
-        nbf=scope.started,
-        exp=scope.started,
-        jti=scope.session,
-        sub=scope.principal,
-        profile=scope.profile,
-        sid=scope.session,
-        auth_time=scope.started,
-        tickets=scope.tickets,
-        tools=scope.tools,
-        context=scope.context,
-    )

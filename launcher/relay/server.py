@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
-from authz.system.asgi import serving
+from authz.system.asgi import read_body, serving
 from authz.vocabulary import limits
 from authz.vocabulary.errors import CapgateError, Refused
 from launcher.relay.provider import Provider
@@ -92,7 +92,8 @@ class _RelayApp:
         path, query = (request.scope[part].decode("latin-1") for part in ("raw_path", "query_string"))
         route = route_of(self._provider, request.method, path)
         async with self._places:
-            body = await asyncio.wait_for(_read_body(request), _READ_SECONDS)
+            if (body := await asyncio.wait_for(read_body(request, REQUEST_BYTES), _READ_SECONDS)) is None:
+                raise NotRelayed(413, "too_large", f"A request may take {REQUEST_BYTES:,} bytes. Send less.")
             outgoing = checked(self._provider, route, query, request.headers.items(), body)
             try:
                 await self._spend()
@@ -133,15 +134,6 @@ class _RelayApp:
                     await _write(send, provider.without_key(text.decode(errors="replace")).encode())
         except httpx2.HTTPError as error:
             raise NotRelayed(502, "provider_unreachable", str(provider.unreachable(error))) from None
-
-
-async def _read_body(request: Request) -> bytes:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > REQUEST_BYTES:
-            raise NotRelayed(413, "too_large", f"A request may take {REQUEST_BYTES:,} bytes. Send less.")
-    return bytes(body)
 
 
 async def _at_most(max_bytes: int, response: httpx2.Response) -> AsyncIterator[bytes]:

@@ -33,7 +33,7 @@ class Client(NamedTuple):
             raise OAuthError("invalid_scope", f"This client may not use the profile {quoted(profile)}.{advice}")
 
 
-class Credentials(NamedTuple):
+class ClientCredentials(NamedTuple):
     name: str
     secret: str
 
@@ -65,17 +65,17 @@ def configured_clients(config: Config, settings: LauncherSettings, exposed: bool
     return clients
 
 
-def presented_credentials(authorization: list[str], form: Form) -> list[Credentials]:
-    """Each way to read what the request brought. There is none if it brought nothing readable."""
+def presented_credentials(authorization: list[str], form: Form) -> list[ClientCredentials]:
+    """The credentials in the request, in each way that they can be read. Empty if it has none that is readable."""
     name, secret = form.optional("client_id"), form.optional("client_secret")
     if len(authorization) + bool(secret) > 1:
         raise OAuthError("invalid_request", "Send the client's secret once: in HTTP Basic, or in the form.")
     if not authorization:
-        return [Credentials(name, secret)] if secret else []
+        return [ClientCredentials(name, secret)] if secret else []
     return [each for each in _basic_credentials(authorization[0]) if name in ("", each.name)]
 
 
-def authenticated(clients: Mapping[str, Client], presented: list[Credentials]) -> Client | None:
+def authenticated(clients: Mapping[str, Client], presented: list[ClientCredentials]) -> Client | None:
     for name, secret in presented:
         digest = _digest(secret)
         if name in clients and any(hmac.compare_digest(digest, each) for each in clients[name].secret_digests):
@@ -83,7 +83,7 @@ def authenticated(clients: Mapping[str, Client], presented: list[Credentials]) -
     return None
 
 
-def _basic_credentials(header: str) -> Iterator[Credentials]:
+def _basic_credentials(header: str) -> Iterator[ClientCredentials]:
     """OAuth has both parts form-encoded, but curl and many libraries send them as they are."""
     scheme, _, encoded = header.partition(" ")
     try:
@@ -91,8 +91,8 @@ def _basic_credentials(header: str) -> Iterator[Credentials]:
     except ValueError:
         return
     if scheme.lower() == "basic":
-        yield Credentials(unquote_plus(name), unquote_plus(secret))
-        yield Credentials(name, secret)
+        yield ClientCredentials(unquote_plus(name), unquote_plus(secret))
+        yield ClientCredentials(name, secret)
 
 
 def _digest(secret: str) -> bytes:

@@ -10,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 
 from authz.formats.ijson import JsonObject
+from authz.system.asgi import read_body
 from authz.vocabulary import limits
 from authz.vocabulary.errors import CapgateError
 from authz.vocabulary.reasons import Reason
@@ -66,11 +67,8 @@ class Form:
             raise OAuthError("invalid_request", "Send the parameters in the body, not in the URL.")
         if request.headers.get("content-type", "").partition(";")[0].strip().lower() != _FORM_TYPE:
             raise OAuthError("invalid_request", f"Send a form, with `Content-Type: {_FORM_TYPE}`.")
-        body = bytearray()
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > _FORM_BYTES:
-                raise OAuthError("invalid_request", f"The form is over the limit of {_FORM_BYTES:,} bytes.", 413)
+        if (body := await read_body(request, _FORM_BYTES)) is None:
+            raise OAuthError("invalid_request", f"The form is over the limit of {_FORM_BYTES:,} bytes.", 413)
         try:
             return cls(parse_qs(body.decode(), keep_blank_values=True, errors="strict"))
         except ValueError:
@@ -91,7 +89,7 @@ class Form:
         return value
 
     def forbid(self, *names: str, advice: str) -> None:
-        """For parameters whose sender would get more than they meant to, if we ignored them."""
+        """Refuses these parameters. If they were ignored, the sender would get more than they meant to ask for."""
         for name in names:
             if any(self.all(name)):
                 raise OAuthError("invalid_request", f"`{name}` is not taken here. {advice}")

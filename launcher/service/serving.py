@@ -11,6 +11,7 @@ from authz.config.file import Config
 from authz.config.listener import Listener
 from authz.identity.provider import IdentityProvider
 from authz.identity.settings import console_client_id, identity_settings, is_secure_url
+from authz.system import platform
 from authz.system.asgi import BEHIND_PROXY_KEEP_ALIVE_SECONDS, serving
 from authz.telemetry.settings import telemetry
 from authz.v1.decision_pb2 import GetPolicyVersionRequest
@@ -33,8 +34,9 @@ _POLL_SECONDS = 1
 _HEAD_SECONDS = 10
 
 
-async def serve(config: Config, listen: str | None, stop: asyncio.Event) -> None:
-    """Until `stop` is set. Then it takes no new connection, and gives requests in flight the time of `drain`."""
+async def serve(config: Config, listen: str | None) -> None:
+    """Serves until SIGTERM. Then it takes no new connection, and gives requests in flight the time of `drain`."""
+    stop = platform.stop_event()
     settings = config.section("launcher", LauncherSettings)
     provider = IdentityProvider(identity_settings(config)) if config.data.get("identity") is not None else None
     listener = Listener.open(config, "launcher", settings, listen)
@@ -78,8 +80,8 @@ def _public_url(config: Config, settings: LauncherSettings, listener: Listener) 
 
 
 async def _prepare(config: Config, sessions: ClientSessions, clients: list[Client]) -> bool:
-    """Finds at the start what would fail every request. Gives False if authz or the signer is away: it may come."""
-    # A store whose key we lack is another config's, so find that out before its policy is replaced.
+    """Raises for a fault that would fail every request. Gives False if authz or the signer is only away for now."""
+    # If we lack the store's active key, the store is another config's, and its policy must not be replaced.
     with suppress(Unavailable):
         await sessions.keys.require_active_held()
     if configured_endpoint(config) is None:
