@@ -17,6 +17,7 @@ _DEEPEST, _MOST_BRANCHES = 5, 8
 _SECRET_FILES = [
     *(f"**/{name}" for name in (".env", ".env.*", ".netrc", ".npmrc", ".pypirc", ".git-credentials", "*.pem")),
     *(f"**/{folder}/**" for folder in (".ssh", ".aws", ".gnupg", ".kube")),
+    *(f"!**/.env.{template}" for template in ("example", "sample", "template")),
 ]
 
 

@@ -299,3 +299,11 @@ def test_pin_suggests_keep_for_a_description_whose_words_only_change_places(tmp_
         tools = dict.fromkeys(NAMES) | {"run": taking() | {"description": description}}
         write_json(tmp_path / "work/tools.json", tools)
         assert ("`on_change: keep` under servers.db" in capgate(tmp_path, "pin", status=1).stderr) == is_reordered
+
+
+def test_the_draft_withholds_env_files_but_not_their_templates(project):
+    def effect(path):
+        arguments = ("notes/read_text_file", json.dumps({"path": path}), "--profile", "desktop")
+        return capgate_json(project[0], "policy", "explain", *arguments)["effect"]
+
+    assert [effect(path) for path in (".env.local", ".env.example")] == ["deny", "allow"]

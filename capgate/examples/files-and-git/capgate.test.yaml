@@ -31,6 +31,7 @@ cases:
   - name: paths.deny holds under public/ too
     steps:
       - {call: files/read_text_file, args: {path: public/.env.local}, expect: deny, reason: argument_not_allowed}
+      - {call: files/read_text_file, args: {path: public/.env.example}, expect: allow}
       - {call: files/write_file, args: {path: public/.git/config, content: x}, expect: deny, reason: argument_not_allowed}
       - {call: git/git_add, args: {repo_path: ., files: [public/.env]}, expect: deny, reason: argument_not_allowed}
 

@@ -23,7 +23,7 @@ servers:
       root: ./project
       args: [path, paths, source, destination]
       # No tool may be given these, whatever a profile grants. git obeys a .git folder and a .gitattributes file.
-      deny: &off-limits ["**/.env*/**", "**/.git*/**"]
+      deny: &off-limits ["**/.env*", "**/.git*", "!**/.env.example", "!**/.env.sample", "!**/.env.template"]
   git:
     command: [mcp-server-git, --repository, ./project]
     paths:
