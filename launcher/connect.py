@@ -15,7 +15,7 @@ _CHUNK_BYTES = 256 * 1024
 def find_endpoint() -> str | None:
     if address := os.environ.get(ENDPOINT_VARIABLE):
         return address
-    # The last one is the innermost session's.
+    # If sessions are nested, the innermost one's folder is the last on PATH.
     for folder in filter(os.path.isabs, reversed(os.get_exec_path())):
         with suppress(OSError), open(os.path.join(folder, ENDPOINT_FILE), "rb") as file:  # noqa: PTH118, PTH123
             return os.fsdecode(file.read())

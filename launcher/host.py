@@ -75,7 +75,7 @@ async def start_launcher(config: Config, meanwhile: Callable[[], object] = lambd
 
 
 def _check_sections(config: Config, policy: bool) -> None:
-    """A mistake should stop the start, not the first call that reads it. An embedded authz checks its own sections."""
+    """Raises at the start for a mistake that a call would meet later. An embedded authz checks the policy itself."""
     from tool_server.settings import server_settings
 
     signer_settings(config)

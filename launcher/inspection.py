@@ -1,4 +1,4 @@
-"""Reading a token that someone hands us. Whether it is any good, only authz can say."""
+"""Reading a token that someone hands us. Only authz can say whether it is valid."""
 
 import base64
 import json
@@ -43,7 +43,7 @@ def parse_token(text: str, source: str) -> Unverified:
 
 
 async def verdict_on(connection: Connection, token: str) -> TokenStatus:
-    """Covers the signature, the times, the key's state and the revocations."""
+    """Asks authz, which checks the signature, the times, the key's state and the revocations."""
     answer = await connection.decisions.ListTools(ListToolsRequest(token=token))
     reason = REASONS.from_wire.get(answer.reason, Reason.UNAVAILABLE)
     before, after = denial_text(reason, "\0").split("\0")  # The words around the cause are meant for an agent.

@@ -24,14 +24,14 @@ from launcher.scope_request import ScopeRequest
 
 log = logging.getLogger(__name__)
 
-# Shares of a token's life.
+# A token is renewed in the background after the first share of its life. After the second, callers wait for that.
 _RENEW_AT = 0.5
 _STALE_AT = 0.9
 _RETRY_SECONDS = 1
 
 
 class Terms(NamedTuple):
-    """A profile as authz has it now."""
+    """A profile as authz has it now, with the tools that it grants and the audience to sign for."""
 
     profile: Profile
     tools: tuple[str, ...]
@@ -73,7 +73,10 @@ class Minted(NamedTuple):
     claims: Claims
 
     def life_used(self) -> float:
-        """By the wall clock, which unlike a timer runs while a laptop sleeps. A clock set back uses it all."""
+        """The share of its life that has passed, or all of it if the clock was set back.
+
+        This goes by the wall clock, because a timer stands still while a laptop sleeps.
+        """
         age = time.time() - self.claims.iat
         return age / (self.claims.exp - self.claims.iat) if age >= 0 else 1
 
@@ -143,15 +146,15 @@ class SessionTokens:
         return self._minted.token
 
     async def refresh(self) -> str:
-        """A new token if the key, the profile's tools or the time call for one; else the same."""
+        """Gives a new token if the key or the profile's tools have changed, or the current one is half used."""
         if self._renewal and not self._renewal.done():
-            await asyncio.shield(self._renewal)  # It may have read the keys before the change that brings us here.
+            await asyncio.shield(self._renewal)  # It may have read the keys before they changed.
         if error := await asyncio.shield(self._start_renewal()):
             raise error
         return self._minted.token
 
     async def checked(self) -> str:
-        """For a use that gets no second try: like `current`, but first makes sure that the key is still active."""
+        """Like `current`, but first makes sure that the key is still active. It is for a use that is not retried."""
         with suppress(CapgateError):
             return await self.refresh()
         return await self.current()

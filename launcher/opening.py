@@ -43,7 +43,7 @@ class PreparedSession:
     tokens: SessionTokens
     profiles: Profiles
     deadline: float
-    """When the first `duration` among those runs out."""
+    """When the first of those profiles' `duration` budgets runs out."""
 
 
 async def admit(
@@ -69,7 +69,7 @@ async def admit(
         profiles.append((record.profile, profile))
         deadline = min(deadline, deadline_of(profile, record.started.ToMilliseconds() / 1000))
         ancestor = record.parent
-    # An ancestor's own host starts its turns.
+    # An ancestor's turns are started by its own host, so this command need not be able to.
     require_enforceable(profiles, use.command, use.abilities | Ability.TURNS)
 
     tokens = SessionTokens(launcher.connection, launcher.keys, asked, parent, ttl)
@@ -78,19 +78,19 @@ async def admit(
 
 
 async def record_session(launcher: Launcher, token: str, runtime: JsonObject) -> None:
-    """Opens the session, or says anew how it runs."""
+    """Opens the session in authz or, if it is open, updates the record of how it runs."""
     await launcher.connection.operator.OpenSession(pb.OpenSessionRequest(token=token, runtime_json=ijson.dump(runtime)))
 
 
 def first_runtime(use: Hosting, admission: PreparedSession) -> JsonObject:
-    """Where we are to start the agent, how it runs is recorded then."""
+    """How the session runs, as far as is known at its opening. Starting an agent records the rest."""
     if use.starts_agent or any(profile.sandbox for _, profile in admission.profiles):
         return {"command": use.command}
     return {"command": use.command, "sandboxed": False, "user": platform.os_user()}
 
 
 async def mint(launcher: Launcher, asked: ScopeRequest, ttl: int | None = None, parent_token: str | None = None) -> str:
-    """One token, of a session that no launcher attends. It ends at its `exp`, or by a revocation."""
+    """The one token of a new session, which nothing renews. The session ends at its `exp`, or by a revocation."""
     use = Hosting("capgate token mint")
     if launcher.embedded:
         await _ensure_policy(launcher)
@@ -102,7 +102,7 @@ async def mint(launcher: Launcher, asked: ScopeRequest, ttl: int | None = None, 
 
 
 async def _ensure_policy(launcher: Launcher) -> None:
-    """Minting serves no tools, so it replaces no policy that live sessions may be under."""
+    """Applies the config's policy only if there is none, since live sessions may be under the one in force."""
     try:
         in_force = (await launcher.connection.operator.GetPolicy(pb.GetPolicyRequest())).policy
     except NotFound:
@@ -119,7 +119,7 @@ async def _seen_parent(launcher: Launcher, token: str) -> Claims:
     try:
         await launcher.connection.operator.GetSession(pb.GetSessionRequest(session=parent.sid))
     except NotFound:
-        await record_session(launcher, token, {})  # Minted elsewhere, and not used yet.
+        await record_session(launcher, token, {})  # The token was minted elsewhere, and has not been used.
     return parent
 
 

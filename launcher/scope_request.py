@@ -1,4 +1,4 @@
-"""What a session is asked to cover, and how a sub-agent's share is cut from its parent's."""
+"""The scope that a session asks for, and how a sub-agent's is narrowed from its parent's."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,7 +17,7 @@ Context = Mapping[str, ContextValue | Sequence[ContextValue]]
 
 @dataclass(frozen=True)
 class ScopeRequest:
-    """None means the default: for a sub-agent, what its parent has."""
+    """A field that is None gets its default. For a sub-agent, that is what its parent has."""
 
     profile: str | None = None
     principal: str | None = None

@@ -80,7 +80,7 @@ class LiveSession:
         return self._last_record
 
     async def approval(self, id: str) -> pb.Approval:
-        """One of this session's own requests. A deferred one outlives the session, and so the launcher's connection."""
+        """One of this session's requests. A deferred one outlives the session, so this may need a new connection."""
         async with connect(self.launcher.config) if self.over else nullcontext(self.launcher.connection) as connection:
             with suppress(NotFound):
                 approval = (await connection.operator.GetApproval(pb.GetApprovalRequest(id=id))).approval
@@ -123,7 +123,7 @@ async def open_session(
 async def launch_session(
     config: Config, asked: ScopeRequest, use: Hosting, serves_mcp: bool = False
 ) -> AsyncIterator[LiveSession]:
-    """A session with a launcher of its own. `serves_mcp` is for a command, which has the process to itself."""
+    """A session with a launcher of its own. Set `serves_mcp` if an MCP client will connect to it."""
     async with AsyncExitStack() as stack:
         launcher = await stack.enter_async_context(start_launcher(config, _load_mcp if serves_mcp else lambda: None))
         if launcher.embedded and use.takes_late_tools and asked.tools is None:
@@ -134,7 +134,7 @@ async def launch_session(
 
 
 def _load_mcp() -> None:
-    """MCP's SDK takes most of a second to import, and an embedded authz as long to start. So the two overlap."""
+    """Importing MCP's SDK takes most of a second, so it is done while an embedded authz starts."""
     import tool_server.front  # noqa: F401
 
 

@@ -1,7 +1,7 @@
 """A small process that outlives a killed launcher, just long enough to clear up after it.
 
-The launcher tells it, a line at a time, what it takes on and what it has put away. When the pipe closes, the
-warden deals with whatever is left. Until then it has imported next to nothing.
+The launcher writes a line to it for each process group, session or folder that it begins or ends. When the pipe
+closes, the warden ends those that are left. It imports almost nothing until then, so that it starts fast.
 """
 
 import json
@@ -17,7 +17,7 @@ GRACE_SECONDS = 2
 
 
 class Warden:
-    """The launcher's end. `endpoint` is authz's, as JSON; an embedded authz lives while `lifeline` is open."""
+    """The launcher's handle on it. `endpoint` is authz's, as JSON. `lifeline` keeps an embedded authz alive."""
 
     def __init__(self, endpoint: str, lifeline: IO[bytes] | None) -> None:
         from authz.system.children import start_module

@@ -87,7 +87,7 @@ def _tls_context(config: Config, section: str, settings: ListenSettings) -> ssl.
 
 
 class _RenewedCertificate:
-    """Looks at the files at each handshake. While they are not a pair, as halfway through a renewal, the old serve."""
+    """Reloads the files when they change. If they are no pair, as halfway through a renewal, the old pair is used."""
 
     def __init__(self, cert: Path, key: Path) -> None:
         self._files = (cert, key)

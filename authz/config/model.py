@@ -1,4 +1,4 @@
-"""The base of every model that is read from a file: strict, closed, and helpful when it refuses."""
+"""The base of every model that is read from a file, and the wording of its errors."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Self

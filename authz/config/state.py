@@ -125,7 +125,7 @@ class FileOwners:
         return next((owner for owner in self._owners if _same_file(self._base / owner.name, config.path)), None)
 
     def _renamed(self, config: Config, guess: bool) -> _Owner | None:
-        """The owner whose config is gone, and which `config` takes the place of."""
+        """The owner whose config file is gone and which `config` succeeds, if any. Raises if that is unclear."""
         orphans = [owner for owner in self._owners if not (self._base / owner.name).exists()]
         same = [owner for owner in orphans if owner.digest == _digest(config)]
         if len(same) == 1:
@@ -149,7 +149,7 @@ class FileOwners:
         )
 
     def _name_of(self, config: Config) -> str:
-        """A link to a file in the same folder is that file. A link to elsewhere keeps its name: its target may vary."""
+        """The config's name in the record. Only a link within its folder is followed: another's target may vary."""
         folder, target = config.folder.resolve(), config.path.resolve()
         path = target if target.parent == folder else folder / config.path.name
         return Path(os.path.relpath(path, self._base)).as_posix()

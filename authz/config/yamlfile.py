@@ -22,7 +22,7 @@ class YamlFile:
         self.data, self._lines = parse_yaml(read_text(path), self.name)
 
     def validate(self, kind: type[T], value: Any, at: Location = ()) -> T:
-        """`value`, which stands at `at`, as a `kind`. Raises one ConfigError with every fault."""
+        """Converts `value`, which stands at `at` in the file, to a `kind`. Raises one ConfigError with every fault."""
         try:
             return TypeAdapter(kind).validate_python(value, strict=True)
         except ValidationError as error:

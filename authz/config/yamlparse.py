@@ -72,7 +72,7 @@ class _Reader:
     def __init__(self, text: str) -> None:
         self._events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         self._anchors: dict[str, tuple[Any, int, int]] = {}
-        """Each one's value, how many values that holds, and how many levels."""
+        """For each anchor: its value, how many values that holds, and how many levels deep it is."""
         self._values = 0
         self._deepest = 0
         self.lines: dict[Location, int] = {}

@@ -111,7 +111,7 @@ def _person_of(claims: JsonObject, settings: IdentitySettings) -> Person:
 
 
 def _claim(claims: JsonObject, name: str) -> Any:
-    """A claim of that very name, which may be a URL. Failing that, `a.b` is a nested one."""
+    """The claim of exactly that name, which may be a URL. If there is none, `a.b` names a nested claim."""
     if name in claims:
         return claims[name]
     first, _, rest = name.partition(".")

@@ -112,7 +112,7 @@ else:
             return f"uid-{os.geteuid()}"
 
     def try_lock(descriptor: int, shared: bool = False) -> bool:
-        """Takes the file's lock if it is free. It dies with the process."""
+        """Takes the file's lock if it is free. The lock is released when the process ends."""
         try:
             fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -171,7 +171,7 @@ else:
         group: int
 
     def _groups_under(groups: set[int]) -> set[int]:
-        """Those of `groups` that still have members, with every group that a descendant leads."""
+        """Those of `groups` that still have members, and every group that one of their descendants leads."""
         processes = _living_processes()
         while True:
             members = {process.id for process in processes if process.group in groups}
@@ -203,7 +203,7 @@ else:
             self.process = subprocess.Popen(argv, process_group=0, **options)
 
         def wait(self) -> int:
-            """Blocks, so give it a thread. The exit status is a shell's: 128 + N for signal N."""
+            """Blocks, so call it in a thread. It gives the exit status as a shell would: 128 + N for signal N."""
             # Taking the terminal back from the background would otherwise suspend us.
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTTOU})
             with suppress(OSError):

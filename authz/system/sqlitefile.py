@@ -104,7 +104,8 @@ class SqliteFile:
     @contextmanager
     def writing(self, connection: sqlite3.Connection, deadline: float) -> Iterator[None]:
         """One write transaction, which commits on a clean exit. Only one thread at a time may call this."""
-        # Locks have no queue, so a busy writer would starve the rest. Here it must pass whoever is waiting already.
+        # File locks are not fair, so a busy writer could starve the others.
+        # Whoever waits for the writer's lock holds the queue's, and so is the next to get it.
         _wait_for(lambda: platform.try_lock(self._queue), deadline)
         try:
             _wait_for(lambda: platform.try_lock(self._writer), deadline)
@@ -121,7 +122,7 @@ class SqliteFile:
             platform.unlock(self._writer)
 
     def is_free(self, connection: sqlite3.Connection) -> bool:
-        """Whether `writing` would begin at once. Only the thread that may call that may call this."""
+        """Whether `writing` would begin at once. Call it only from the thread that calls `writing`."""
         if not platform.try_lock(self._writer):
             return False
         try:
@@ -134,7 +135,7 @@ class SqliteFile:
         return True
 
     def require_unchanged(self) -> None:
-        """Raises Replaced, from then on, once a file is not the one that was opened. It costs three `stat` calls."""
+        """Raises Replaced once a file is not the one that was opened, and ever after. It costs three `stat` calls."""
         if not self._fault:
             self._fault = self._find_fault()
         if self._fault:
@@ -199,7 +200,7 @@ class SqliteFile:
         sync_folder(self._path.parent)
 
     def _require_same_files_as_other_users(self) -> None:
-        """A database with another's log, or with two logs, would be corrupted."""
+        """The database would be corrupted if it got another database's write-ahead log, or a second one."""
         if is_in_use(self._path) and (self._locks / "inodes").read_text() != str(self._current_inodes()):
             raise Replaced("its files were deleted or replaced while it was in use")
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _COLLECTOR_URL = re.compile(r"https?://([\w.-]+|\[[0-9A-Fa-f:]+\])(:\d{1,5})?/?")
 _EXPORT_SECONDS = 3
-"""A collector that is away holds up the end of the process for no longer."""
+"""The longest that an unreachable collector can delay the end of the process."""
 
 
 class TelemetrySettings(Model):
@@ -38,7 +38,7 @@ class Telemetry(NamedTuple):
 
 @contextmanager
 def telemetry(config: Config, service: str) -> Iterator[Telemetry]:
-    """Once a process, since OpenTelemetry's provider is global."""
+    """Call it once in a process, since OpenTelemetry's provider is global."""
     settings = config.section("telemetry", TelemetrySettings)
     metrics, traces = (config.expand(value or "") for value in (settings.metrics, settings.traces))
     with ExitStack() as stack:
@@ -86,7 +86,8 @@ def _tracing(config: Config, url: str, sample: float, service: str) -> Iterator[
         message = "Write the collector's URL, such as http://localhost:4317, or https://... for TLS."
         raise config.error([Problem(("telemetry", "traces"), message)])
     provider = TracerProvider(
-        # Not the parent's choice: the parent may be the agent. By the trace's id, every process chooses alike.
+        # The parent span's choice is ignored, since it may be the agent's.
+        # Sampling by the trace's id makes every process choose alike.
         sampler=TraceIdRatioBased(sample),
         resource=Resource.create({"service.name": service}).merge(OTELResourceDetector().detect()),
         span_limits=SpanLimits(max_attribute_length=256),

@@ -1,4 +1,4 @@
-"""A request in the terminal: all that will happen, escaped and whole."""
+"""Showing a request in the terminal, with every value whole and escaped."""
 
 import json
 import re

@@ -67,7 +67,7 @@ class ApprovalPages:
     async def decide(self, request: Request, me: Visitor) -> Response:
         id, form = request.path_params["id"], request.state.form
         action = form.get("action")
-        # A browser, too, sends a form again if the connection drops. The request's page then tells the truth.
+        # A browser may send a form twice if the connection drops. The request's page then shows how it stands.
         with suppress(approving.AlreadyDecided):
             if action in ("approve", "approve-for-session"):
                 approved = await approving.approve(me.operator, id, form.get("digest", ""), action != "approve")

@@ -19,7 +19,7 @@ class Span(NamedTuple):
     time_format: str
 
     def start(self, now: float) -> int:
-        """On a round time, and such that the last bucket holds `now`."""
+        """Where the first bucket begins: at a round time, chosen so that the last bucket holds `now`."""
         return (int(now) // self.bucket_seconds - self.buckets + 1) * self.bucket_seconds
 
 

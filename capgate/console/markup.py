@@ -44,7 +44,7 @@ def one_line(line: str, end: str = "") -> Markup:
     """Like `inline`, except that right-to-left prose is drawn from right to left."""
     if not is_right_to_left_prose(line):
         return inline(line) + end
-    # It stands at the right edge, which tells it from a left-to-right line that has the same words in another order.
+    # The line is aligned right, so it cannot be taken for a left-to-right line with its words in another order.
     pieces = (
         Markup('<bdi dir="ltr">{}</bdi>').format(inline(piece)) if index % 2 else _prose(piece)
         for index, piece in enumerate(_PATH_OR_ADDRESS.split(line))

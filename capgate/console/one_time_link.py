@@ -33,7 +33,7 @@ class OneTimeLink:
         self._outside = Renderer("")  # Its pages do not give the secret path away.
 
     def app(self) -> ASGIApp:
-        """Only a request that names the secret path reaches the console's routes, whose every page holds that path."""
+        """Every page of the console reveals the secret path, so only a request that already names it gets one."""
         inside = console_app(self, Renderer(self.prefix, remembers_home=True), run_call=self._run_call)
         routes = [
             Route("/enter", self._enter),
@@ -73,5 +73,5 @@ class OneTimeLink:
         return self._turn_away(request, "This browser has not opened the console's link.")
 
     def _turn_away(self, request: Request, why: str) -> Response:
-        """The cookie is not sent here. In the browser that has it, the page's script knows the way on."""
+        """The cookie is not sent outside the secret path. In a browser that has it, the page's script leads back."""
         return self._outside.problem(request, 403, "Not signed in", f"{why} {_START_AGAIN}", link=None, seeks_home=True)

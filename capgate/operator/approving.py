@@ -48,7 +48,7 @@ class ApprovalInContext(NamedTuple):
     history: list[JsonObject]
     """The session's last decisions before the request."""
     earlier_calls: int
-    """How many it had in all."""
+    """How many decisions the session had before the request, counting those not in `history`."""
 
 
 class AlreadyDecided(Refused):

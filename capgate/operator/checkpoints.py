@@ -35,7 +35,7 @@ class SavedHead(msgspec.Struct, frozen=True, order=True):
 
 
 def checkpoint_of(heads: Iterable[pb.ChainHead]) -> JsonObject:
-    """In the form that the service logs."""
+    """A checkpoint, in the same form as the service writes to its log."""
     return {
         "event": "checkpoint",
         "version": CHECKPOINT_VERSION,

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 KINDS = ("decision", "outcome", "session", "approval", "operator")
 TIMELINE_KINDS = ("decision", "session", "approval", "operator")
-"""A decision already carries its outcome."""
+"""Outcome records are left out, since a decision is shown with its outcome."""
 UNREADABLE = "unreadable"
 
 _ALWAYS_IN_A_DECISION = dict.fromkeys(
@@ -76,7 +76,7 @@ def body_of(record: pb.AuditRecord) -> JsonObject:
 
 
 def outcome_of(record: pb.AuditRecord, body: JsonObject) -> str | None:
-    """A decision's, or an outcome record's own."""
+    """The outcome of a decision, or the one that an outcome record reports."""
     if body["kind"] == "decision":
         return OUTCOMES.from_wire.get(record.outcome, Outcome.UNKNOWN).value
     return body.get("outcome")
@@ -128,7 +128,7 @@ def logged_arguments(decision: JsonObject) -> Any:
 
 
 def particulars(entry: JsonObject) -> str:
-    """The rest of a record, in a line. Not yet escaped."""
+    """What a record says beyond its `verdict`, in one line. It is not escaped."""
     if entry["kind"] == "decision":
         return f"{entry['tool']} {quoted(logged_arguments(entry))}: {ending(entry)}"
     scope = entry.get("scope")

@@ -9,7 +9,7 @@ from authz.vocabulary.reasons import Effect
 from capgate.policy.simulator import Judgement
 
 _BUDGETS = ("calls", "calls_per_turn", "turns", "duration")
-"""The others count requests to a model, which a case does not make."""
+"""The other budgets count requests to a model, which a case does not make."""
 _GRANT, _RULE = "No case gets through this grant.", "No case is stopped by this rule."
 
 

@@ -26,13 +26,13 @@ class Explanation(NamedTuple):
     record: DecisionRecord | None = None
 
     def remedy(self) -> Remedy | None:
-        """Only where every check can be run again, so that it can be verified."""
+        """There is none unless every check can be run again, since it could not be verified."""
         judgement, doubt, assumed = self.rerun
         return find_remedy(judgement) if judgement and not (doubt or assumed) else None
 
 
 async def explain_decision(recording: Recording, stage: Stage, id: str) -> Explanation:
-    """Under the policy and the state of its time."""
+    """Decides a recorded call again, under the policy and the state of its time."""
     wanted, past = await recording.decision(id), LogReplay(recording.versions, stage)
     if wanted.session:
         selection = Selection(principal=wanted.principal, since=wanted.time - 1, until=wanted.time + 1)
@@ -50,7 +50,7 @@ def explain_call(
 
 
 async def state_of(recording: Recording, stage: Stage, session: str) -> Simulator:
-    """A recorded session, as the log leaves it."""
+    """A simulator that holds a recorded session as it stands at the end of the log."""
     past = LogReplay(recording.versions, stage)
     async for record in recording.records(Selection(sessions=(session,))):
         await past.play(record)

@@ -23,7 +23,7 @@ _CONTENT = {
     *("content", "contents", "text", "body", "message", "comment", "description", "summary", "title", "subject"),
     *("note", "notes", "old", "new", "patch", "diff", "thought", "head", "tail", "offset", "limit", "page", "cursor"),
 }
-"""The last words of arguments that carry the work itself, or page through it. They never have the same value twice."""
+"""Arguments that end in these words carry the work itself, or page through it, so their values do not repeat."""
 _SEARCHES = {"query", "pattern", "search", "q"}
 _FEW_SEARCHES = 2
 _ROOM_IN_LISTS = 10

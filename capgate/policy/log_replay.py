@@ -44,7 +44,7 @@ class Rerun(NamedTuple):
 
 
 class LogReplay:
-    """People answer as they did: a call that was approved or rejected is so again, by the same approvers."""
+    """Approvals go as recorded: a call that was approved or rejected is so again, by the same approvers."""
 
     def __init__(self, versions: Versions, stage: Stage, candidate: Policy | None = None) -> None:
         self.simulator = Simulator()
@@ -54,9 +54,9 @@ class LogReplay:
         self._facts_when_asked: dict[str, JsonObject] = {}
         self._required_when_asked: dict[str, tuple[Requirement, ...]] = {}
         self._never_asked: dict[str, Rerun] = {}
-        """By request, the call that the candidate allows at once. Its repeat would not have been made."""
+        """By request, a call that the candidate allows without approval. The agent would not have repeated it."""
         self._reusable: dict[str, ApprovalRequest] = {}
-        """By the id in the log, the request as this policy would have made it, if it could hold for the session."""
+        """The requests that could hold for a session, as this policy would have made them, by their ids in the log."""
         self._signed_tools: dict[str, tuple[str, ...]] = {}
         self._watched: dict[str, list[str]] = {}
         self._unrecorded: set[tuple[str, str, str]] = set()
@@ -98,7 +98,7 @@ class LogReplay:
         situation, doubt, assumed = self._assume(situation, record, recorded)
         judgement = self._with_answer(situation, record).judge()
         if judgement.verdict.effect is Effect.DENY:
-            doubt = ""  # No other rule could have changed that.
+            doubt = ""  # The rules in doubt could not have lifted this denial.
         if self._candidate is None and judgement.verdict.reason is not record.reason:
             doubt = doubt or NOT_REPRODUCED
         return Rerun(judgement, doubt, assumed)
@@ -151,7 +151,10 @@ class LogReplay:
         return call
 
     def _assume(self, situation: Situation, record: DecisionRecord, recorded: Policy) -> tuple[Situation, str, bool]:
-        """Leaves out the rules that cannot be judged. One that the call passed at the time raises no doubt."""
+        """Gives the situation without the rules that cannot be judged, any doubt, and whether it was changed.
+
+        A rule that the call passed at the time raises no doubt.
+        """
         policy, lineage, tool = situation.policy, situation.lineage, record.tool
 
         def lacks_result(source: SeenIn) -> bool:
@@ -172,7 +175,10 @@ class LogReplay:
         return situation._replace(policy=assumed), next(iter(doubts), ""), True
 
     def _with_answer(self, situation: Situation, record: DecisionRecord) -> Situation:
-        """The request is made anew for this very call, since a redacted value has another digest each time."""
+        """Adds the recorded answer to the call's request.
+
+        The request is made anew, because a redacted value has another digest each time.
+        """
         call, definition = situation.call, situation.policy.definitions.get(record.tool)
         if not (id := _own_request(record) or record.claim or record.resume) or definition is None:
             return situation
@@ -212,7 +218,7 @@ class LogReplay:
             return
         judgement, situation = rerun.judgement, rerun.judgement.situation
         if rerun.doubt and record.effect is not Effect.ALLOW:
-            # In doubt, go by the record: it was an attempt, and no more.
+            # The verdict is in doubt and the call did not run, so it counts only as an attempt.
             judgement = situation._replace(call=replace(situation.call, refusal=_NOT_RUN)).judge()
         verdict = judgement.verdict
         self.simulator.commit(judgement)

@@ -60,7 +60,7 @@ class Recording:
         raise NotFound(f"The log has no decision {quoted(id)}. `capgate audit list` shows them; a tool is SERVER/TOOL.")
 
     async def records(self, selection: Selection, *policies: Policy) -> AsyncIterator[AnyRecord]:
-        """In order, all that the selected decisions may depend on under the policies of their time, or these."""
+        """In order, every record that the selected decisions may depend on, under any stored policy or `policies`."""
         principals = {selection.principal} - {""}
         for id in selection.sessions:
             response = await self._connection.operator.GetSession(pb.GetSessionRequest(session=id))

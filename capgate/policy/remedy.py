@@ -34,7 +34,7 @@ class Remedy(NamedTuple):
     edits: list[Edit]
     tickets: list[str]
     tools: list[str]
-    """With `tickets`, what the session would have to be started with."""
+    """The session would have to be started with these tickets and tools."""
     effect: Effect
     """What `decide` gives afterwards. A remedy for a denial leaves any need for approval in place."""
 
@@ -94,7 +94,7 @@ def _with_more(situation: Situation, key: str, item: str) -> Situation:
 
 
 def _changes(situation: Situation, reason: Reason, rule: str, step: TraceStep) -> Iterator[Change]:
-    """The narrowest first."""
+    """The changes that might let the call pass this step, the narrowest first."""
     policy, lineage, call, _, _ = situation
     at, written = step.location, value_at(policy.sections, step.location)
     if reason is Reason.TOOL_NOT_GRANTED and call.tool in policy.definitions:
@@ -184,7 +184,7 @@ def _as_map(constraint: Any) -> JsonObject:
 
 
 def _optional(constraint: Any) -> Any:
-    """So that the calls that pass without the argument still do."""
+    """Makes the constraint optional, so that calls without the argument still pass."""
     return constraint if constraint == "any" else _as_map(constraint) | {"optional": True}
 
 

@@ -27,7 +27,7 @@ _OF_THE_VALUE_ALONE = {
 }
 _NEVER_DENY = ("redact", "marks", "ttl", "sandbox")
 _NOT_KEPT = ("tools", "mode", "other_tools")
-# A budget is there to stop a runaway agent, and not a long day.
+# The budget is generous: it is there to stop a runaway agent, and must not stop a long day's work.
 _ROOM_IN_CALLS = 10
 _FEWEST_CALLS = 200
 
@@ -86,7 +86,7 @@ async def suggest(recording: Recording, stage: Stage, selection: Selection) -> S
     if not uses:
         raise Refused("The log has no allowed call that matches. Run a session first, or widen the filters.")
     _Writer(suggestion).write(uses)
-    # Such as a condition on a label that only an unused tool gave.
+    # The suggestion may have broken rules, such as a condition on a label that only an unused tool gave.
     for severity, (at, message) in RuleCheck(suggestion.policy(), {}, [], None).findings():
         if severity == "error":
             suggestion.notes.append(f"{rule_name(at)}: {message}")
@@ -156,7 +156,7 @@ class _Writer:
         return {"args": {name: args[name] for name in used}} | others | rest
 
     def _grants(self, policy: Policy, profile: str, tool: str, use: _Use) -> Iterator[JsonObject]:
-        """As written, less the constraints of each argument on which an observed call failed."""
+        """The tool's grants as written, but with no constraints on an argument for which an observed call failed."""
         for grant in policy.profiles[profile].grants_for(tool):
             written = value_at(policy.sections, grant.location)
             for name in grant.arguments:
@@ -185,7 +185,7 @@ class _Writer:
         return merged
 
     def _common(self, at: str, versions: list[JsonObject]) -> JsonObject:
-        """Of the newest version, what every call is known to have passed."""
+        """The newest version's keys, less those that some call is not known to have passed."""
         kept = {}
         for key, value in versions[-1].items():
             in_all = all(key in each and (key == "approval" or each[key] == value) for each in versions)
@@ -217,7 +217,10 @@ def _both(before: list[Any], inferred: Any) -> Any:
 
 
 def _is_implied(written: Any, inferred: Any) -> bool:
-    """A list of values that all passed a rule makes it idle, unless the rule depends on the session."""
+    """Whether a written rule adds nothing to an inferred list of values, all of which passed it.
+
+    That is never so for a rule that depends on the session.
+    """
     if not (isinstance(written, dict) and isinstance(inferred, dict) and written.keys() <= _OF_THE_VALUE_ALONE):
         return False
     lists_values = bool(inferred.keys() & {"equals", "one_of", "path"}) and "*" not in "".join(inferred.get("path", ()))

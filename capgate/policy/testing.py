@@ -24,7 +24,7 @@ from capgate.policy.staging import Stage, with_attributes
 from launcher.scope_request import ScopeRequest
 
 _ACCIDENTS = (Reason.INVALID_ARGUMENTS, Reason.TOOL_CHANGED, Reason.POLICY_ERROR)
-"""A slip in the case gives these too. So a bare `expect: deny` is not met by them."""
+"""A mistake in the case itself also gives these reasons, so they do not satisfy a bare `expect: deny`."""
 
 
 class CaseResult(NamedTuple):
@@ -42,7 +42,7 @@ def run_cases(file: CaseFile, policy: Policy, stage: Stage, coverage: Coverage) 
 
 
 class _CaseRun:
-    """One case, from an empty memory."""
+    """Runs one case, starting with no budget spent and nothing remembered."""
 
     def __init__(self, file: CaseFile, case: Case, policy: Policy, stage: Stage, coverage: Coverage) -> None:
         self._case, self._policy, self._stage, self._coverage = case, policy, stage, coverage

@@ -75,7 +75,7 @@ def _arguments(grant: GrantRule, gaps: Gaps) -> Iterator[Doubt]:
     at, written = (*grant.location, "args"), grant.written.args
     if written is None:
         return
-    # Which fields a digest stands for cannot be seen, so neither can whether the grant names them.
+    # A digest does not show which fields it stands for, so we cannot tell whether the grant names them.
     if any(each == "*" or any(name.startswith(f"{each}.") for name in written) for each in gaps.redacted):
         yield Doubt(at, REDACTED, power(*written))
         return

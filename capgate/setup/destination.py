@@ -56,7 +56,7 @@ class DestinationConfig:
         return {server_of(tool) for name in self.profiles for tool in object_at(self.profiles, name, "tools")}
 
     def tool_names(self) -> set[str]:
-        """As the agent sees them."""
+        """The names of the config's tools, as the agent sees them."""
         prefixes = {name: settings.get("prefix", "") for name, settings in self.servers.items()}
         return {prefix + tool for name, prefix in prefixes.items() for tool in tools_among(self.pins.get(name, {}))}
 

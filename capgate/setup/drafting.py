@@ -77,7 +77,7 @@ def _server(server: Server) -> Iterator[str]:
         return
     lines = [f"{inline(server.name)}:", *(f"  {key}: {inline(value)}" for key, value in server.settings.items())]
     if server.problem and not server.needs_login:
-        # Left in, it would hold up every session's start, and its names might clash once it does start.
+        # It is commented out, since it would delay every session's start, and its tools' names might clash later.
         yield "# This one did not start. Mend it in the client's file, and run `capgate init --from FILE --add`."
         yield from (f"# {line}" for line in lines)
         return

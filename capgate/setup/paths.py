@@ -33,7 +33,7 @@ def path_arguments(definition: JsonObject) -> list[str]:
         found += [
             f"{name}.{field}"
             for field, inner in fields.items()
-            # Elsewhere a nested `path` is as likely to be a place in a JSON document or a URL.
+            # Unless the tool is about files, a nested `path` may as well be a place in a JSON document or a URL.
             if _is_path(field, inner, holds_files) and (holds_files or field != "path")
         ]
     return found

@@ -77,7 +77,7 @@ def _of_read_only(server: Server, definition: JsonObject) -> Treatment:
         return Treatment("approval", "its schema does not list its arguments plainly")
     required = schema["required"] if isinstance(schema.get("required"), list) else []
     paths = {part for name in path_arguments(definition) for part in (name, name.partition(".")[0])}
-    # A "read-only" tool may save its output where an optional path says, so the roots are no bound for such a path.
+    # A "read-only" tool may still write its output to an optional path, so `paths` does not make that harmless.
     declared = declared_paths(server, definition)
     bounded = [name for name in declared if name in required and _OF_AN_OUTPUT.isdisjoint(words_of(name))]
     if not (found := open_arguments(definition, bounded)):

@@ -75,7 +75,7 @@ def checked(provider: Provider, route: str, query: str, headers: Iterable[tuple[
 
 
 def _rules(provider: Provider, place: str, listed: ijson.JsonObject) -> ijson.JsonObject:
-    """Adds the headers or parameters that only model.allow names. They have no harmless values of their own."""
+    """`listed`, and the headers or parameters that only model.allow names, of which no value is harmless."""
     allowed = (name.partition("=")[0].partition(".") for name in provider.allow)
     return {field: [] for shape, _, field in allowed if shape == place} | listed
 

@@ -27,7 +27,7 @@ def identify(path: str) -> list[int]:
 
 
 def first_misplaced(expected: dict[str, list[int]]) -> str | None:
-    """Inside the sandbox: the first path that is no mount point, or at which something else is mounted."""
+    """The first path that is no mount point, or has something else mounted. It runs inside the sandbox."""
     with open("/proc/self/mountinfo", "rb") as table:  # noqa: PTH123 - pathlib would slow every start
         escaped = [line.split(b" ")[4] for line in table]
     points = {os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), each)) for each in escaped}

@@ -72,7 +72,7 @@ def _observe(plan: dict[str, Any]) -> dict[str, Any]:
 
 
 def _obey(control: int) -> None:
-    """Each byte is a signal for the command. The end of the stream means that the outer process is gone."""
+    """Sends the command each signal that comes as a byte. If the stream ends, the outer process is gone."""
     with suppress(OSError):
         while number := os.read(control, 1):
             os.killpg(0, number[0])

@@ -119,7 +119,7 @@ class _Proxy:
 
     async def _connect(self, wanted: Destination) -> tuple[Reader, Writer]:
         """Connects to an address that was checked, so a second answer from DNS cannot change where it goes."""
-        # The list comes first, because looking up a name already sends that name to its owner.
+        # The list is checked before DNS is asked, because a lookup already sends the name to its owner.
         if not any(each.covers(wanted) for each in self._listed):
             raise await self._refusal(f"{wanted} is not in sandbox.network.")
         try:

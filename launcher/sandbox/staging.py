@@ -1,4 +1,4 @@
-"""Started by root, bubblewrap runs as another user, who may be unable to reach what it has to mount."""
+"""Making mounts reachable when root starts bubblewrap as another user, who may not enter their folders."""
 
 import ctypes
 import os

@@ -52,7 +52,7 @@ class LauncherApp:
     def __init__(self, clients: Mapping[str, Client], sessions: ClientSessions, grants: Grants, url: PublicUrl) -> None:
         self.reaches_authz = False
         self.listeners: list[Callable[[str, str, float], None]] = []
-        """Each is told the route, the result and the seconds of every answer."""
+        """Each is called with the route, the result and the seconds taken, after every answer."""
         self._clients = clients
         self._sessions = sessions
         self._grants = grants

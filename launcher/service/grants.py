@@ -98,7 +98,7 @@ class Grants:
         return _token_response(minted) | {"refresh_token": refresh_token}
 
     async def _resume(self, client: Client, asked: ScopeRequest, person: Person) -> JsonObject:
-        """There is no refresh token: the client comes back with the person's own, which this token does not outlive."""
+        """Gives no refresh token. The client comes back with the person's token, and ours expires no later."""
         terms = await self._sessions.terms(client, asked.profile or "")
         pause = self._settings.revocation_pause
         plan, is_new = await resuming.current_session(self._sessions, client, asked, person, pause)
@@ -133,7 +133,7 @@ class Grants:
 
 
 def _vouched(person: Person) -> float:
-    """When the provider last said that this person is one of its own."""
+    """When the identity provider issued the person's token."""
     return min(float(person.claims["iat"]), time.time())
 
 

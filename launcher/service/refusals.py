@@ -17,7 +17,7 @@ from launcher.service.oauth import OAuthError
 log = logging.getLogger("capgate.launcher")
 
 _REFUSALS_PER_MINUTE = 10
-"""For each address, client, person and error."""
+"""It is counted for each combination of address, client, person and error."""
 _SOURCES_PER_MINUTE = 1000
 
 

@@ -28,7 +28,7 @@ _PAGE_SIZES = (5, limits.LISTED_ITEMS)
 async def current_session(
     sessions: ClientSessions, client: Client, asked: ScopeRequest, person: Person, pause: int
 ) -> tuple[SessionPlan, bool]:
-    """The person's live session, or else the next one. The flag says that it is new."""
+    """Gives the person's live session, or else their next one, and whether it is new."""
 
     def id_after(previous: pb.Session | None) -> str:
         parts = [sessions.keys.issuer, client.name, asked.principal, asked.profile, previous.id if previous else ""]
@@ -57,7 +57,7 @@ async def _newest_listed(sessions: ClientSessions, client: Client, asked: ScopeR
 
 
 def _require_new_sign_in(stopped: pb.Session, person: Person, pause: int) -> None:
-    """A client renews the provider's token with no one there, so a new token alone must not undo a revocation."""
+    """A client can renew the provider's token unattended, so a new token alone must not undo a revocation."""
     stopped_at = max(seconds_of(stopped.revoked), seconds_of(stopped.ended))
     signed_in = person.claims.get("auth_time")
     if (isinstance(signed_in, int | float) and signed_in > stopped_at) or time.time() >= stopped_at + pause:

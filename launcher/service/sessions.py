@@ -1,4 +1,4 @@
-"""The sessions of the service's clients. All that is known of them is in authz, so replicas need not talk."""
+"""The sessions of the service's clients. authz holds all their state, so replicas share nothing else."""
 
 import hmac
 import json
@@ -63,7 +63,7 @@ class ClientSessions:
             int(time.time()),
             min(deadline_of(terms.profile, plan.started), plan.started + limits.SESSION_SECONDS),
         )
-        # authz holds the session to its exact end, so that one is rounded up. Only we know of `until`.
+        # `end` may be rounded up, since authz enforces it exactly. It knows nothing of `until`, which is rounded down.
         if (ttl := int(min(terms.profile.ttl, max(1, math.ceil(end) - now), until - now))) < 1:
             message = "The identity provider vouched for this person too long ago. Exchange a new token of theirs."
             raise OAuthError("invalid_grant", message, reason=Reason.TOKEN_EXPIRED, principal=principal)
@@ -122,12 +122,12 @@ class ClientSessions:
         raise OAuthError("not_found", f"No session of this client has made a request {quoted(id)}.", 404)
 
     async def _raise_if_ours(self, error: Refused) -> None:
-        """authz refuses alike what belongs to another issuer, and everything once our certificate is no good."""
+        """Raises if authz refuses our own certificate. It gives the same error for another issuer's session."""
         if isinstance(error, NotPermitted):
             await self.connection.operator.GetCaller(pb.GetCallerRequest())
 
     async def _session_of_access_token(self, token: str) -> pb.Session | None:
-        """It may have expired, or its key may have retired: it is only used to end its session."""
+        """The token may have expired, or its key have retired, since it is used only to end its session."""
         with suppress(jwt.PyJWTError, RecursionError):
             kid = jwt.get_unverified_header(token).get("kid")
             for key in await list_keys(self.connection, self.keys.issuer):

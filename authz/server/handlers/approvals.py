@@ -137,7 +137,7 @@ def _whole(work: UnitOfWork, caller: Caller, request: ApprovalRequest) -> pb.App
 
 
 def _messages(work: UnitOfWork, caller: Caller, requests: list[ApprovalRequest]) -> list[pb.Approval]:
-    """All but the arguments and the previews."""
+    """The requests as messages, without their arguments and previews."""
     load_for(work, requests)
     outcomes = outcomes_of(work, requests)
     return [_message(work, caller, request, outcomes.get(request.id)) for request in requests]
@@ -167,7 +167,7 @@ def _message(work: UnitOfWork, caller: Caller, request: ApprovalRequest, outcome
 
 
 def outcomes_of(work: UnitOfWork, requests: list[ApprovalRequest]) -> dict[str, Outcome]:
-    """Of those that were spent, and reported on."""
+    """By request id, the outcome of each call that spent its approval and was reported on."""
     spent = [request for request in requests if request.decision]
     _, reported = queries.read_decisions(work.tx, [request.decision for request in spent])
     return {request.id: reported[request.decision] for request in spent if request.decision in reported}

@@ -49,7 +49,7 @@ async def list_audit(
         if not request.follow:
             return
 
-    # What comes after the cursor, chain by chain: among replicas, time is not the order of commits.
+    # Later records are read chain by chain, because with replicas they are not committed in order of time.
     tells_place = request.resumable or request.HasField("resume")
     if tells_place:
         yield pb.ListAuditResponse(reached=_cursor_message(cursor))

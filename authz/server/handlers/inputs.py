@@ -13,7 +13,7 @@ from authz.vocabulary.reasons import Denial
 
 
 def name_of(value: str, what: str) -> str:
-    """A value that a token could hold."""
+    """Raises a ConfigError unless the value is a name that a token could hold."""
     try:
         return str(msgspec.convert(value, Name))
     except msgspec.ValidationError:

@@ -24,7 +24,7 @@ def publish_key(work: UnitOfWork, caller: Caller, request: pb.PublishKeyRequest)
     work.begin(caller, ADMINISTRATION)
     issuer, x = name_of(request.issuer, "issuer"), request.x
     _check_may_sign(work, caller, issuer)
-    # Only the one canonical spelling, or a revoked key could come back under another kid.
+    # Only the canonical spelling is taken, or a revoked key could come back under another kid.
     if not re.fullmatch(r"[\w-]{43}", x, re.ASCII) or base64url(base64.urlsafe_b64decode(x + "=")) != x:
         raise ConfigError("`x` is not an Ed25519 public key. Send its 32 bytes in base64url, with no padding.")
     key = work.authority.keys.get(thumbprint(x))
@@ -50,7 +50,7 @@ def activate_key(work: UnitOfWork, caller: Caller, request: pb.ActivateKeyReques
             now_active = f"key {active.kid}" if active else "no key"
             raise Refused(f"The issuer's keys changed meanwhile: {now_active} is active. See `capgate keys list`.")
         if active:
-            # Its last token was minted just now at the latest. We cannot know its life, so assume the longest.
+            # It may have signed a token just now, and that token may have the longest life that is allowed.
             last_expiry = work.now + limits.TOKEN_SECONDS + 2 * limits.CLOCK_LEEWAY_SECONDS
             move(work, active, KeyState.RETIRING, retires=last_expiry)
         for unused in (each for each in siblings if each.state is KeyState.NEXT):

@@ -34,7 +34,7 @@ async def record_refusal(engine: Engine, caller: Caller, request: pb.RecordRefus
 def note_refusal(
     engine: Engine, work: UnitOfWork, caller: Caller, scope: Scope | None, reason: str, **fields: str
 ) -> bool:
-    """False if there have been too many. The metrics count it either way."""
+    """Records the refusal, or gives False if there have been too many. The metrics count it either way."""
     work.refusals.append(reason)
     if is_admitted := engine.credential_throttle.admits(work, caller, scope):
         work.record_session(scope, "refused", actor=caller.actor, reason=reason, **fields)

@@ -36,7 +36,7 @@ _ERASED = "Its contents were erased."
 async def prune_audit(engine: Engine, caller: Caller, request: pb.PruneAuditRequest) -> pb.PruneAuditResponse:
     if not request.HasField("before"):
         raise ConfigError("Say before which time to prune.")
-    # Never past the start of this prune, or it would chase its own records.
+    # The time is never later than the start of this prune, which would otherwise prune its own records for ever.
     before = min(seconds_of(request.before), await engine.read(None, lambda work: work.now))
 
     def step(work: UnitOfWork) -> int:
@@ -112,7 +112,7 @@ async def erase_audit(engine: Engine, caller: Caller, request: pb.EraseAuditRequ
 
 
 def _sessions_of(work: UnitOfWork, target: RevocationTarget, value: str) -> list[str]:
-    """With their descendants, which may have been told what the parent read."""
+    """The matching sessions and their descendants, which may have been told what the parent read."""
     matching = {each.scope.session for each in session_tables.newest_sessions(work.tx, {target: value})}
     trees = session_tables.find_trees(work.tx, target, value, 0)
     return [id for id, session in trees.items() if matching.intersection((id, *session.ancestors))]
