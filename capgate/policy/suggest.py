@@ -33,7 +33,7 @@ _FEWEST_CALLS = 200
 
 
 @dataclass
-class _Use:
+class _ProfileUse:
     """What the sessions of one profile, and their sub-agents, were allowed."""
 
     calls: int = 0
@@ -62,7 +62,7 @@ class Suggestion:
 
 async def suggest(recording: Recording, stage: Stage, selection: Selection) -> Suggestion:
     """The conditions, approvals, limits and marks that the calls passed are kept."""
-    suggestion, uses = Suggestion(), dict[str, _Use]()
+    suggestion, uses = Suggestion(), dict[str, _ProfileUse]()
     sessions, attempts = LogReplay(recording.versions, stage), Counter[str]()
     async for record in recording.records(selection):
         if not isinstance(record, DecisionRecord):
@@ -76,7 +76,7 @@ async def suggest(recording: Recording, stage: Stage, selection: Selection) -> S
             suggestion.sessions.add(record.session)
             policy = await recording.versions.get(record.policy)
             for scope in lineage:
-                use = uses.setdefault(scope.profile, _Use())
+                use = uses.setdefault(scope.profile, _ProfileUse())
                 use.calls = max(use.calls, attempts[scope.session])
                 sample = Sample(record.arguments, scope, files_of(record), record.redacted)
                 use.samples.setdefault(record.tool, []).append(sample)
@@ -97,7 +97,7 @@ class _Writer:
     def __init__(self, suggestion: Suggestion) -> None:
         self._suggestion = suggestion
 
-    def write(self, uses: dict[str, _Use]) -> None:
+    def write(self, uses: dict[str, _ProfileUse]) -> None:
         policies = _in_order([each for use in uses.values() for each in use.policies.values()])
         newest = policies[-1].sections
         forbid = [each for each in newest.get("forbid", ()) if self._is_in_all(each, policies)]
@@ -119,7 +119,7 @@ class _Writer:
             self._note_changed(f"forbid.{rule['name']}")
         return found
 
-    def _profile(self, name: str, use: _Use) -> JsonObject:
+    def _profile(self, name: str, use: _ProfileUse) -> JsonObject:
         written = [policy.sections["profiles"][name] for policy in _in_order(list(use.policies.values()))]
         rest = [{key: value for key, value in each.items() if key not in _NOT_KEPT} for each in written]
         kept = self._common(f"profiles.{name}", rest)
@@ -133,7 +133,7 @@ class _Writer:
         tools = {tool: self._grant(name, tool, use) for tool in sorted(use.samples)}
         return kept | {"tools": tools}
 
-    def _grant(self, profile: str, tool: str, use: _Use) -> JsonObject:
+    def _grant(self, profile: str, tool: str, use: _ProfileUse) -> JsonObject:
         at, policies = rule_name(("profiles", profile, "tools", tool)), _in_order([use.policies[tool]])
         for grant in policies[-1].profiles[profile].grants_for(tool):
             if any(rule.limit.name is None for rule in grant.limits) and "*" in grant.pattern:
@@ -155,7 +155,7 @@ class _Writer:
         others = {"other_args": "any"} if has_unnamed and kept.get("other_args") else {}
         return {"args": {name: args[name] for name in used}} | others | rest
 
-    def _grants(self, policy: Policy, profile: str, tool: str, use: _Use) -> Iterator[JsonObject]:
+    def _grants(self, policy: Policy, profile: str, tool: str, use: _ProfileUse) -> Iterator[JsonObject]:
         """The tool's grants as written, but with no constraints on an argument for which an observed call failed."""
         for grant in policy.profiles[profile].grants_for(tool):
             written = value_at(policy.sections, grant.location)

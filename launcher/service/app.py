@@ -18,7 +18,7 @@ from authz.vocabulary.errors import CapgateError, Unavailable
 from launcher.keyring import jwk_set
 from launcher.service.clients import Client, authenticated, presented_credentials
 from launcher.service.grants import Grants
-from launcher.service.oauth import Form, OAuthError, json_response
+from launcher.service.oauth import OAuthError, OAuthForm, json_response
 from launcher.service.refusals import Refusals
 from launcher.service.sessions import ClientSessions
 
@@ -26,7 +26,7 @@ log = logging.getLogger("capgate.launcher")
 _tracer = trace.get_tracer("capgate.launcher")
 
 Handler = Callable[[Request], Awaitable[JsonObject]]
-ClientHandler = Callable[[Client, Form, Request], Awaitable[JsonObject]]
+ClientHandler = Callable[[Client, OAuthForm, Request], Awaitable[JsonObject]]
 
 _ANSWER_SECONDS = 20
 _AUTH_METHODS = ["client_secret_basic", "client_secret_post"]
@@ -72,17 +72,17 @@ class LauncherApp:
         self.asgi = Starlette(routes=routes, exception_handlers={HTTPException: _no_such_route})
         self.asgi.router.redirect_slashes = False
 
-    async def _token(self, client: Client, form: Form, _: Request) -> JsonObject:
+    async def _token(self, client: Client, form: OAuthForm, _: Request) -> JsonObject:
         answer = await self._grants.answer(client, form)
         fields = {"client": client.name, "grant": form.required("grant_type"), "session": answer["session"]}
         log.info("issued", extra={"fields": fields})
         return answer
 
-    async def _revoke(self, client: Client, form: Form, _: Request) -> JsonObject:
+    async def _revoke(self, client: Client, form: OAuthForm, _: Request) -> JsonObject:
         await self._sessions.end(client, form.required("token").strip())
         return {}
 
-    async def _approval(self, client: Client, _: Form, request: Request) -> JsonObject:
+    async def _approval(self, client: Client, _: OAuthForm, request: Request) -> JsonObject:
         return await self._sessions.approval(client, request.path_params["id"])
 
     async def _jwks(self, _: Request) -> JsonObject:
@@ -115,7 +115,7 @@ class LauncherApp:
         """Lets only an authenticated client through, and records the credentials that are refused."""
 
         async def handle(request: Request) -> JsonObject:
-            form = await Form.read(request) if request.method == "POST" else Form({})
+            form = await OAuthForm.read(request) if request.method == "POST" else OAuthForm({})
             address = request.client.host if request.client else ""
             presented = presented_credentials(request.headers.getlist("authorization"), form)
             if (client := authenticated(self._clients, presented)) is None:

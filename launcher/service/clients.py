@@ -12,7 +12,7 @@ from authz.config.file import Config
 from authz.formats.text import quoted
 from authz.identity.settings import back_end_audience
 from authz.vocabulary.errors import Problem, did_you_mean
-from launcher.service.oauth import Form, OAuthError
+from launcher.service.oauth import OAuthError, OAuthForm
 from launcher.service.settings import LauncherSettings
 
 log = logging.getLogger("capgate.launcher")
@@ -65,7 +65,7 @@ def configured_clients(config: Config, settings: LauncherSettings, exposed: bool
     return clients
 
 
-def presented_credentials(authorization: list[str], form: Form) -> list[ClientCredentials]:
+def presented_credentials(authorization: list[str], form: OAuthForm) -> list[ClientCredentials]:
     """The credentials in the request, in each way that they can be read. Empty if it has none that is readable."""
     name, secret = form.optional("client_id"), form.optional("client_secret")
     if len(authorization) + bool(secret) > 1:

@@ -15,7 +15,7 @@ from launcher.minting import Minted, SessionPlan
 from launcher.scope_request import Context, ScopeRequest, context_of
 from launcher.service import resuming
 from launcher.service.clients import Client
-from launcher.service.oauth import Form, OAuthError, answered_as
+from launcher.service.oauth import OAuthError, OAuthForm, answered_as
 from launcher.service.refresh_token import digest_of, new_refresh_token
 from launcher.service.sessions import ClientSessions
 from launcher.service.settings import LauncherSettings
@@ -45,14 +45,14 @@ class Grants:
             "refresh_token": self._refresh,
         }
 
-    async def answer(self, client: Client, form: Form) -> JsonObject:
+    async def answer(self, client: Client, form: OAuthForm) -> JsonObject:
         if (grant := self.types.get(form.required("grant_type"))) is None:
             raise OAuthError("unsupported_grant_type", f"`grant_type` must be one of: {', '.join(self.types)}.")
         form.forbid("scope", "tickets", "tools", advice="Use `profile`, and repeat `ticket` or `tool` for each.")
         form.forbid("principal", "actor_token", advice="A session acts for its subject token's person, or the client.")
         return await grant(client, form)
 
-    async def _exchange(self, client: Client, form: Form) -> JsonObject:
+    async def _exchange(self, client: Client, form: OAuthForm) -> JsonObject:
         if form.required("subject_token_type") not in (taken := (_ID_TOKEN, _ACCESS_TOKEN, _JWT)):
             raise OAuthError("invalid_request", f"`subject_token_type` must be one of: {', '.join(taken)}.")
         if (issued_type := form.optional("requested_token_type") or _ACCESS_TOKEN) not in (_ACCESS_TOKEN, _JWT):
@@ -68,11 +68,11 @@ class Grants:
             answer = await self._start(client, asked, _vouched(person))
         return answer | {"issued_token_type": issued_type}
 
-    async def _client_credentials(self, client: Client, form: Form) -> JsonObject:
+    async def _client_credentials(self, client: Client, form: OAuthForm) -> JsonObject:
         form.forbid("subject_token", "resume", advice="To act for a person, use token exchange.")
         return await self._start(client, _scope_in(form, _CLIENT_PREFIX + client.name, {}), vouched=None)
 
-    async def _refresh(self, client: Client, form: Form) -> JsonObject:
+    async def _refresh(self, client: Client, form: OAuthForm) -> JsonObject:
         form.forbid("profile", "subject_token", *_NARROWING, advice="A session keeps the scope that it began with.")
         token = form.required("refresh_token")
         redeemed = await self._sessions.redeem(token)
@@ -106,7 +106,7 @@ class Grants:
         minted = await self._sessions.issue(client, plan, terms, until, resuming.RUNTIME if is_new else None)
         return _token_response(minted)
 
-    async def _person(self, client: Client, form: Form) -> Person:
+    async def _person(self, client: Client, form: OAuthForm) -> Person:
         token, wanted = form.required("subject_token").strip(), form.optional("subject_audience")
         audience = [each for each in client.audience if wanted in ("", each)]
         if not (self._provider and audience):
@@ -137,7 +137,7 @@ def _vouched(person: Person) -> float:
     return min(float(person.claims["iat"]), time.time())
 
 
-def _scope_in(form: Form, principal: str, attributes: Context) -> ScopeRequest:
+def _scope_in(form: OAuthForm, principal: str, attributes: Context) -> ScopeRequest:
     with answered_as("invalid_request", ConfigError):
         tickets, tools, context = map(form.all, _NARROWING)
         return ScopeRequest(

@@ -57,7 +57,7 @@ def answered_as(code: str, kind: type[CapgateError], reason: Reason | None = Non
         raise OAuthError(code, str(error), reason=reason) from None
 
 
-class Form:
+class OAuthForm:
     def __init__(self, fields: dict[str, list[str]]) -> None:
         self._fields = fields
 
