@@ -17,6 +17,8 @@ _NO_SPAN = nullcontext(trace.INVALID_SPAN)
 def call_span(name: str, meta: JsonObject) -> AbstractContextManager[trace.Span]:
     """Continues the agent's trace, if the call's `_meta` names one."""
     carrier = {key: meta[key] for key in ("traceparent", "tracestate") if isinstance(meta.get(key), str)}
+    if not carrier and not _has_provider():
+        return _NO_SPAN
     attributes = {"mcp.method.name": "tools/call", "gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}
     parent = _TRACE_CONTEXT.extract(carrier) if carrier else None
     return _span(f"tools/call {name}", trace.SpanKind.SERVER, attributes, parent)
@@ -29,14 +31,19 @@ def client_span(name: str, attributes: dict[str, str] | None = None) -> Abstract
 def trace_context() -> dict[str, Any]:
     """What takes the current span to another process."""
     carrier: dict[str, Any] = {}
-    _TRACE_CONTEXT.inject(carrier)
+    if trace.get_current_span() is not trace.INVALID_SPAN:
+        _TRACE_CONTEXT.inject(carrier)
     return carrier
+
+
+def _has_provider() -> bool:
+    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
 
 
 def _span(
     name: str, kind: trace.SpanKind, attributes: dict[str, str] | None, parent: Context | None = None
 ) -> AbstractContextManager[trace.Span]:
-    if parent is None and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+    if parent is None and not _has_provider():
         return _NO_SPAN
     # An error's text may quote a credential, so the span does not get it.
     return _tracer.start_as_current_span(

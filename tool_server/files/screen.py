@@ -67,9 +67,8 @@ class Screen:
     def refusal(self, definition: LiveDefinition, arguments: JsonObject) -> Denial | None:
         """Give it the arguments as the server will get them, with their `paths` resolved."""
         self._own.refresh()
-        home = self._expand(self._settings.env.get("HOME", "")) or os.path.expanduser("~")  # noqa: PTH111
         folders = [os.path.realpath(each) for each in self._starting_folders if _is_folder(each)]
-        search = _Search(self._own, folders, home)
+        search = _Search(self._own, folders, self._home)
         verbs = set(words_of(definition.tool["name"]))
         # The sandbox hides the files from a server that walks a folder.
         sees_no_contents = bool(self._settings.sandbox or (definition.read_only and verbs & _SHOWS_ONLY_NAMES))
@@ -97,6 +96,10 @@ class Screen:
             return text
         names = "|".join(re.escape(path.name) for path in (self._config.path, self._config.lock_path))
         return text._replace(value=re.sub(rf"(?<!\S)({names})(?!\S)", "name", text.value))
+
+    @cached_property
+    def _home(self) -> str:
+        return self._expand(self._settings.env.get("HOME", "")) or os.path.expanduser("~")  # noqa: PTH111
 
     @cached_property
     def _starting_folders(self) -> list[str]:

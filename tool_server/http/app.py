@@ -12,7 +12,7 @@ from authz.client import Decision
 from authz.config.listener import Listener
 from authz.vocabulary import limits
 from authz.vocabulary.errors import CapgateError, NotPermitted, Unavailable
-from authz.vocabulary.reasons import Denial, Reason
+from authz.vocabulary.reasons import Denial, Effect, Reason
 from tool_server.granted_tools import TOKEN_REFUSED, TokenRefused
 from tool_server.http.bearers import verify_bearer
 from tool_server.http.budgets import OverBudget
@@ -126,7 +126,7 @@ class App:
     async def _serve_call(self, transfer: Transfer, token: str, admitted: Admitted, call: PlainCall) -> None:
         route = ShortRoute(transfer, admitted.session, call)
         decision = await route.run(admitted.caller(transfer))
-        if decision and not decision.approval and not transfer.has_answered:
+        if decision and decision.effect is Effect.DENY and not decision.approval and not transfer.has_answered:
             if decision == Decision.unavailable(decision.id):
                 raise Unavailable("The authorization service gave no answer.")
             if decision.reason in TOKEN_REFUSED:

@@ -21,6 +21,8 @@ from tool_server.tracing import call_span
 
 _QUICK_SECONDS = 0.02
 """Most calls end sooner than this, and so need no tasks to watch their connection."""
+_SLOW_SECONDS = 1
+"""The same, where hanging up cancels nothing. Under load every call takes longer than the above."""
 _PING_SECONDS = 15
 """A proxy may close a connection that stays silent."""
 _WAITING_EVENTS = 64
@@ -38,6 +40,7 @@ class ShortRoute:
         self._call = call
         self._events: list[bytes] = []
         self._has_events = asyncio.Event()
+        self._running: RunningCall | None = None
         self._watchers: list[asyncio.Task[None]] = []
         self._answer = b""
 
@@ -46,16 +49,18 @@ class ShortRoute:
         call = self._call
         try:
             async with asyncio.timeout(None) as cancellation:
-                running = RunningCall(call.mcp_session, call.id, cancellation)
+                running = self._running = RunningCall(call.mcp_session, call.id, cancellation)
                 self._session.running.add(running)
-                timer = asyncio.get_running_loop().call_later(_QUICK_SECONDS, self._start_watching, running)
+                patience = _SLOW_SECONDS if call.mcp_session else _QUICK_SECONDS
+                timer = asyncio.get_running_loop().call_later(patience, self._start_watching)
                 try:
                     return await self._ask_guard(caller)
                 finally:
                     self._session.running.discard(running)
+                    self._running = None
                     timer.cancel()
-                    for watcher in self._watchers:
-                        watcher.cancel()
+                    while self._watchers:
+                        self._watchers.pop().cancel()
         except TimeoutError:
             self._answer = _message(id=call.id, error={"code": REQUEST_CANCELLED, "message": "Request cancelled"})
             return None
@@ -112,10 +117,13 @@ class ShortRoute:
         self._events.append(_event(_message(method="notifications/progress", params=params)))
         del self._events[:-_WAITING_EVENTS]
         self._has_events.set()
+        self._start_watching()
         await asyncio.sleep(0)
 
-    def _start_watching(self, running: RunningCall) -> None:
-        self._watchers = [asyncio.create_task(self._send_events()), asyncio.create_task(self._notice_hang_up(running))]
+    def _start_watching(self) -> None:
+        if self._running and not self._watchers:
+            watching = (self._send_events(), self._notice_hang_up(self._running))
+            self._watchers = list(map(asyncio.create_task, watching))
 
     async def _notice_hang_up(self, running: RunningCall) -> None:
         """Only the stateless revisions cancel a call this way."""
