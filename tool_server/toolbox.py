@@ -20,6 +20,7 @@ from tool_server.call import AgentClient, CallResult, IncomingCall, NotServed, T
 from tool_server.files.long_work import LongWork
 from tool_server.granted_tools import GrantedTools, TokenRefused, fetch_grant
 from tool_server.hooks import TokenSource
+from tool_server.pace import Pace
 from tool_server.results import error_result, with_decision
 from tool_server.service import ToolService
 from tool_server.source import Definitions, OnProgress
@@ -43,12 +44,13 @@ class ToolList(NamedTuple):
 
 
 class Toolbox:
-    def __init__(self, service: ToolService, granted: GrantedTools, long_work: LongWork | None = None) -> None:
+    def __init__(self, service: ToolService, granted: GrantedTools, pace: Pace | None = None) -> None:
         self.calls = Tasks()
+        self.pace = pace or Pace()
         self.change_listeners: set[Callable[[], None]] = set()
         self._service = service
         self._granted = granted
-        self._long_work = long_work or LongWork()
+        self._long_work = LongWork(self.pace.count_work)
         self._listed_for, self._listed_at = "", 0.0
         self._announced_version = granted.listing.policy_version
         self._targets: dict[str, TargetServer] = {}
@@ -173,8 +175,11 @@ class Toolbox:
 
     def target(self, server: str) -> TargetServer:
         if server not in self._targets:
-            self._targets[server] = self._service.target(server, self._granted.actor, self._long_work)
-            self._targets[server].source.change_listeners.add(self._announce_change)
+            target = self._targets[server] = self._service.target(server, self._granted.actor, self._long_work)
+            target.source.change_listeners.add(self._announce_change)
+            # Other sessions would wait too: for a shared server, or for the lock on its paths.
+            if not (target.settings.builtin or target.settings.pool or target.settings.paths):
+                target.source.pace = self.pace
         return self._targets[server]
 
     async def _answer(

@@ -16,8 +16,7 @@ from tests.tool_server import serving
 from tests.tool_server.harness import STUB, reason, received, text
 from tests.tool_server.serving import ACCEPT, HELLO, rpc
 from tests.tool_server.test_http import audit, deployment
-from tool_server.http.budgets import OverBudget
-from tool_server.http.pace import Pace
+from tool_server.pace import OverShare, Pace
 
 MIB = 2**20
 PUBLIC = {"args": {"path": {"path": ["public/**"]}}, "other_args": "any"}
@@ -185,16 +184,16 @@ async def test_large_calls_under_way_are_bounded_by_their_bytes(served):
 
 
 async def test_a_session_far_past_its_share_is_refused_unless_it_is_alone():
-    alone, shared = Pace(is_shared=lambda: False), Pace()
+    alone, shared = Pace(is_shared=lambda: False), Pace(is_shared=lambda: True)
     for pace in (alone, shared):
         pace.count_result(100_000 * MIB)
     await alone.admit(7 * MIB)
-    with pytest.raises(OverBudget, match=r"its share of the tool server\. Wait \d+ seconds"):
+    with pytest.raises(OverShare, match=r"its share of the tool server\. Wait \d+ seconds"):
         await shared.admit(100)
 
 
 async def test_large_calls_take_turns_and_an_ordinary_call_passes_them():
-    pace = Pace()
+    pace = Pace(is_shared=lambda: True)
     large = [asyncio.create_task(pace.admit(8 * MIB)) for _ in range(3)]
     await large[0]
     await pace.admit(100)

@@ -17,7 +17,6 @@ from tool_server.granted_tools import TOKEN_REFUSED, TokenRefused
 from tool_server.http.bearers import verify_bearer
 from tool_server.http.budgets import OverBudget
 from tool_server.http.exchange import TokenExchange
-from tool_server.http.pace import Pace
 from tool_server.http.plain_calls import PlainCall, plain_call
 from tool_server.http.resource import ProtectedResource
 from tool_server.http.sdk_route import is_costly, record_refusal, serve_by_sdk
@@ -25,6 +24,7 @@ from tool_server.http.sessions import Admitted, HttpSessions
 from tool_server.http.settings import HttpSettings
 from tool_server.http.short_route import ShortRoute
 from tool_server.http.transfer import BODY_BYTES, BodyTooLarge, Transfer
+from tool_server.pace import OverShare, Pace
 from tool_server.service import ToolService
 
 
@@ -37,7 +37,7 @@ class App:
         self.calls_in_flight = 0
         self._service = service
         self._resource = resource
-        self._discarding = Pace()
+        self._discarding = Pace(is_shared=lambda: True)
         self._tokens = TokenExchange(resource.settings) if resource else None
         local, port = listener.loopback_hosts, listener.address.port
         self._security = TransportSecurityMiddleware(
@@ -118,7 +118,7 @@ class App:
         except BodyTooLarge:
             cause = f"A request may take {BODY_BYTES:,} bytes and hold {limits.ARGUMENT_VALUES:,} values."
             return await self._turn_away(transfer, token, 413, Denial(Reason.TOO_LARGE, cause))
-        except OverBudget as error:
+        except (OverBudget, OverShare) as error:
             cause = f"{error} Then send this call again."
             return await self._turn_away(transfer, token, 429, Denial(Reason.UNAVAILABLE, cause))
         return None

@@ -14,16 +14,15 @@ from authz.system.descriptors import raise_descriptor_limit
 from authz.v1 import decision_pb2 as pb
 from authz.vocabulary.errors import Unavailable
 from tool_server.call import AgentClient
-from tool_server.files.long_work import LongWork
 from tool_server.front import Front
 from tool_server.granted_tools import GrantedTools
 from tool_server.http import budgets
 from tool_server.http.bearers import Bearer
 from tool_server.http.budgets import Budget
 from tool_server.http.mcp_sessions import McpSessions
-from tool_server.http.pace import Pace
 from tool_server.http.settings import HttpSettings
 from tool_server.http.transfer import Transfer
+from tool_server.pace import Pace
 from tool_server.service import ToolService
 from tool_server.tasks import Tasks
 from tool_server.toolbox import Toolbox
@@ -49,14 +48,14 @@ class RunningCall(NamedTuple):
 
 
 class HttpSession:
-    def __init__(self, toolbox: Toolbox, pace: Pace, idle_seconds: float, requests: Budget, answers: Budget) -> None:
+    def __init__(self, toolbox: Toolbox, idle_seconds: float, requests: Budget, answers: Budget) -> None:
         self.toolbox = toolbox
         self.front = Front(toolbox)
         self.server_info = self.front.server_info_stamp
         self.mcp = McpSessions(self.front, idle_seconds)
         self.requests = Budget(budgets.SESSION_REQUEST_BYTES, requests)
         self.answers = Budget(budgets.SESSION_ANSWER_BYTES, answers)
-        self.pace = pace
+        self.pace = toolbox.pace
         self.running: set[RunningCall] = set()
         self.known_tokens: list[str] = []
         self.newest = Bearer("", 0)
@@ -151,8 +150,8 @@ class HttpSessions:
             granted = GrantedTools(listing, self._service.servers)
             self._make_room(granted)
             pace = Pace(is_shared=lambda: len(self._open) > 1)
-            toolbox = Toolbox(self._service, granted, LongWork(pace.count_work))
-            self._open[key] = HttpSession(toolbox, pace, self._settings.idle_timeout, self._requests, self._answers)
+            toolbox = Toolbox(self._service, granted, pace)
+            self._open[key] = HttpSession(toolbox, self._settings.idle_timeout, self._requests, self._answers)
             self._lives.start(self._open[key].live())
         session = self._open[key]
         session.last_used = time.monotonic()

@@ -11,8 +11,8 @@ from starlette.types import Message, Receive, Scope, Send
 
 from authz.vocabulary import limits
 from tool_server.http.budgets import Budget
-from tool_server.http.pace import Pace
 from tool_server.lines import Unreadable
+from tool_server.pace import Pace
 
 BODY_BYTES = limits.ARGUMENTS_BYTES + limits.MIB
 _LEAST_BYTES = 16 * limits.KIB

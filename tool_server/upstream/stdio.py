@@ -57,10 +57,13 @@ class _Pipes(Connection):
                     self._give_up_on(line)
                 else:
                     await self._take(line)
+                del line  # It may be large, and the next one may be long in coming.
         finally:
             self._end()
 
     async def _take(self, line: bytearray) -> None:
+        if self.pace:
+            await self.pace.before_result(len(line))
         with suppress(ValueError):
             if not await self._receive(parse(line)):
                 self._log.add(b"(on stdout) " + Unreadable.of(line).head)

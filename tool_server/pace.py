@@ -9,32 +9,35 @@ import time
 from collections.abc import Callable
 
 from authz.vocabulary import limits
-from tool_server.http.budgets import OverBudget
 
 _CHECKED_BYTES_PER_SECOND = 4 * limits.MIB
 """For what authz parses too: arguments, and results that a rule reads."""
 _RESULT_BYTES_PER_SECOND = 16 * limits.MIB
 _REST_PER_SECOND_OF_WORK = 32
 _LONGEST_REST_SECONDS = 4
-"""For one piece of work."""
+"""For one piece of work, and before one result."""
 _CREDIT_SECONDS = 5
 """A small request waits only for what is owed beyond this, so an occasional large call delays nothing."""
 _LONGEST_WAIT_SECONDS = 30
 
 
+class OverShare(Exception):
+    """The message says how long to wait."""
+
+
 class Pace:
-    def __init__(self, is_shared: Callable[[], bool] = lambda: True) -> None:
+    def __init__(self, is_shared: Callable[[], bool] = lambda: False) -> None:
         """No rest is earned unless `is_shared` says that someone else could be held up."""
         self._is_shared = is_shared
         self._rested_at = 0.0
         self._turn = asyncio.Lock()
 
     async def admit(self, size: int) -> None:
-        """Waits until a request of this size may be served. Raises OverBudget if that would take too long."""
+        """Waits until a request of this size may be served. Raises OverShare if that would take too long."""
         owed = self._rested_at - time.monotonic()
         if owed > _LONGEST_WAIT_SECONDS:
             wait = f"{owed - _CREDIT_SECONDS:.0f} seconds"
-            raise OverBudget(f"This session's large calls have used up its share of the tool server. Wait {wait}.")
+            raise OverShare(f"This session's large calls have used up its share of the tool server. Wait {wait}.")
         if size > limits.LARGE_BYTES:
             await self.take_turn(size / _CHECKED_BYTES_PER_SECOND)
         elif owed > _CREDIT_SECONDS:
@@ -45,6 +48,11 @@ class Pace:
         async with self._turn:
             await asyncio.sleep(self._rested_at - time.monotonic())
             self._add_rest(rest_seconds)
+
+    async def before_result(self, size: int) -> None:
+        """Calls that were sent together are all admitted before any result is counted. This spaces out the results."""
+        if size > limits.MIB:
+            await asyncio.sleep(min(self._rested_at - time.monotonic(), _LONGEST_REST_SECONDS))
 
     def count_result(self, size: int, is_checked: bool = False) -> None:
         self._add_rest(size / (_CHECKED_BYTES_PER_SECOND if is_checked else _RESULT_BYTES_PER_SECOND))
