@@ -54,7 +54,7 @@ class ShortRoute:
                 patience = _SLOW_SECONDS if call.mcp_session else _QUICK_SECONDS
                 timer = asyncio.get_running_loop().call_later(patience, self._start_watching)
                 try:
-                    return await self._ask_guard(caller)
+                    return await self._ask_guard(caller._replace(connected=self._is_connected))
                 finally:
                     self._session.running.discard(running)
                     self._running = None
@@ -119,6 +119,11 @@ class ShortRoute:
         self._has_events.set()
         self._start_watching()
         await asyncio.sleep(0)
+
+    def _is_connected(self) -> bool:
+        """A call that waits for approval asks this, and must learn of a hang-up from then on."""
+        self._start_watching()
+        return self._transfer.connected
 
     def _start_watching(self) -> None:
         if self._running and not self._watchers:
