@@ -75,7 +75,7 @@ class LineReader:
         return Unreadable(head, bytes(line[-EDGE_BYTES:]), too_large=True) if head else line
 
 
-class _Stream:
+class _SdkStream:
     async def aclose(self) -> None:
         """The asyncio streams are their owner's to close."""
 
@@ -86,7 +86,7 @@ class _Stream:
         await self.aclose()
 
 
-class MessageReader(_Stream):
+class MessageReader(_SdkStream):
     def __init__(self, reader: asyncio.StreamReader, mend: Callable[[Unreadable], JSONRPCMessage | None]) -> None:
         """`mend` may give a message to stand in for one that is unreadable."""
         self._lines = LineReader(reader)
@@ -114,7 +114,7 @@ class MessageReader(_Stream):
             return self._mend(Unreadable.of(line)) if line.strip() else None
 
 
-class MessageWriter(_Stream):
+class MessageWriter(_SdkStream):
     def __init__(self, writer: asyncio.StreamWriter) -> None:
         self._writer = writer
 

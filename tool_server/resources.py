@@ -24,7 +24,7 @@ _READING = LiveDefinition(resource_definitions()[READ_RESOURCE], "", reserved=RE
 _IDENTIFIERS = {"resources": "uri", "resourceTemplates": "uriTemplate"}
 
 
-class _Claims(NamedTuple):
+class _ClaimedUris(NamedTuple):
     """The URIs that a server says are its own."""
 
     uris: frozenset[str]
@@ -33,7 +33,7 @@ class _Claims(NamedTuple):
     schemes: frozenset[str]
 
     @classmethod
-    def of(cls, listing: JsonObject) -> "_Claims":
+    def of(cls, listing: JsonObject) -> "_ClaimedUris":
         uris = frozenset(each["uri"] for each in listing.get("resources", ()))
         prefixes = tuple(_prefix(each["uriTemplate"]) for each in listing.get("resourceTemplates", ()))
         return cls(uris, prefixes, frozenset(map(scheme_of, (*uris, *prefixes))))
@@ -48,13 +48,13 @@ class _Claims(NamedTuple):
 class Resources:
     def __init__(self, toolbox: Toolbox) -> None:
         self._toolbox = toolbox
-        self._claims: dict[str, _Claims] = {}
+        self._claims: dict[str, _ClaimedUris] = {}
 
     async def entries(self, caller: AgentClient, key: str) -> list[JsonObject]:
         """The `resources` or the `resourceTemplates` of all servers. Raises NotServed if none gave its list."""
         readable = await self._toolbox.servers_granting(caller, READ_RESOURCE)
         listings = await self._toolbox.call_each(caller, readable, LIST_RESOURCES)
-        self._claims |= {server: _Claims.of(listing) for server, listing in listings.items()}
+        self._claims |= {server: _ClaimedUris.of(listing) for server, listing in listings.items()}
         if listings and len(readable) > 1:
             await self._learn_claims([server for server in readable if server not in self._claims])
         shown = []
@@ -106,16 +106,16 @@ class Resources:
         async def ask(server: str) -> None:
             try:
                 async with asyncio.timeout(LISTING_SECONDS):
-                    self._claims[server] = _Claims.of(await self._toolbox.target(server).source.resources())
+                    self._claims[server] = _ClaimedUris.of(await self._toolbox.target(server).source.resources())
             except Exception as error:  # One server's fault must not keep the others from being read.
                 log.info('Server "%s" did not list its resources (%s).', server, type(error).__name__)
-                self._claims.setdefault(server, _Claims.of({}))
+                self._claims.setdefault(server, _ClaimedUris.of({}))
 
         await asyncio.gather(*map(ask, servers))
 
 
 def _shown_entries(
-    target: TargetServer, entries: list[JsonObject], identifier: str, rivals: list[_Claims]
+    target: TargetServer, entries: list[JsonObject], identifier: str, rivals: list[_ClaimedUris]
 ) -> list[JsonObject]:
     shown = []
     for entry in entries:

@@ -15,8 +15,8 @@ class OverBudget(Exception):
     """The message names whose budget is used up, and what to do."""
 
 
-class Budget:
-    def __init__(self, limit: int, process: "Budget | None" = None) -> None:
+class ByteBudget:
+    def __init__(self, limit: int, process: "ByteBudget | None" = None) -> None:
         """A session's budget also draws on that of the process."""
         self._limit = limit
         self._process = process

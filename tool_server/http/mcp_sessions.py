@@ -19,7 +19,7 @@ _MOST_SESSIONS = 64
 
 
 @dataclass
-class _Use:
+class _Activity:
     last: float = field(default_factory=time.monotonic)
     open_requests: int = 0
 
@@ -31,38 +31,38 @@ class McpSessions:
         )
         self.run = self._sdk.run
         self._idle_seconds = idle_seconds
-        self._open: dict[str, _Use] = {}
+        self._open: dict[str, _Activity] = {}
 
     def keep_alive(self, id: str) -> bool:
         """Whether this MCP session is open. If so, its idle time starts again."""
-        if (use := self._open.get(id)) is None or self._is_idle(use):
+        if (activity := self._open.get(id)) is None or self._is_idle(activity):
             return False
-        use.last = time.monotonic()
+        activity.last = time.monotonic()
         return True
 
     async def handle_request(self, scope: Scope, receive: Receive, send: Send) -> None:
-        for idle in [id for id, use in self._open.items() if self._is_idle(use)]:
+        for idle in [id for id, activity in self._open.items() if self._is_idle(activity)]:
             await self._end(idle)
         id = Headers(scope=scope).get(MCP_SESSION_ID_HEADER)
 
         async def note_and_send(answer: Message) -> None:
             if answer.get("status") == 200:
                 if id is None and (opened := Headers(raw=answer["headers"]).get(MCP_SESSION_ID_HEADER)):
-                    self._open[opened] = _Use()
+                    self._open[opened] = _Activity()
                 elif id and scope["method"] == "DELETE":
                     self._open.pop(id, None)
             await send(answer)
 
-        use = self._open.get(id or "") or _Use()
-        use.open_requests += 1
+        activity = self._open.get(id or "") or _Activity()
+        activity.open_requests += 1
         try:
             await self._sdk.handle_request(scope, receive, note_and_send)
         finally:
-            use.open_requests -= 1
-            use.last = time.monotonic()
+            activity.open_requests -= 1
+            activity.last = time.monotonic()
 
-    def _is_idle(self, use: _Use) -> bool:
-        return not use.open_requests and time.monotonic() > use.last + self._idle_seconds
+    def _is_idle(self, activity: _Activity) -> bool:
+        return not activity.open_requests and time.monotonic() > activity.last + self._idle_seconds
 
     async def _end(self, id: str) -> None:
         """As its client would, since the SDK offers no other way."""

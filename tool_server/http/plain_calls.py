@@ -34,14 +34,14 @@ class _Params(msgspec.Struct, forbid_unknown_fields=True):
     meta: msgspec.Raw = msgspec.field(name="_meta", default=_EMPTY)
 
 
-class _Call(msgspec.Struct, forbid_unknown_fields=True):
+class _CallRequest(msgspec.Struct, forbid_unknown_fields=True):
     jsonrpc: Literal["2.0"]
     id: int | str
     method: Literal["tools/call"]
     params: _Params
 
 
-_CALLS = msgspec.json.Decoder(_Call)
+_CALLS = msgspec.json.Decoder(_CallRequest)
 
 
 class PlainCall(NamedTuple):

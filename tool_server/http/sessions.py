@@ -18,7 +18,7 @@ from tool_server.front import Front
 from tool_server.granted_tools import GrantedTools
 from tool_server.http import budgets
 from tool_server.http.bearers import Bearer
-from tool_server.http.budgets import Budget
+from tool_server.http.budgets import ByteBudget
 from tool_server.http.mcp_sessions import McpSessions
 from tool_server.http.settings import HttpSettings
 from tool_server.http.transfer import Transfer
@@ -48,13 +48,13 @@ class RunningCall(NamedTuple):
 
 
 class HttpSession:
-    def __init__(self, toolbox: Toolbox, idle_seconds: float, requests: Budget, answers: Budget) -> None:
+    def __init__(self, toolbox: Toolbox, idle_seconds: float, requests: ByteBudget, answers: ByteBudget) -> None:
         self.toolbox = toolbox
         self.front = Front(toolbox)
         self.server_info = self.front.server_info_stamp
         self.mcp = McpSessions(self.front, idle_seconds)
-        self.requests = Budget(budgets.SESSION_REQUEST_BYTES, requests)
-        self.answers = Budget(budgets.SESSION_ANSWER_BYTES, answers)
+        self.requests = ByteBudget(budgets.SESSION_REQUEST_BYTES, requests)
+        self.answers = ByteBudget(budgets.SESSION_ANSWER_BYTES, answers)
         self.pace = toolbox.pace
         self.running: set[RunningCall] = set()
         self.known_tokens: list[str] = []
@@ -121,8 +121,8 @@ class HttpSessions:
         self._settings = settings
         self._open: dict[tuple[str, str], HttpSession] = {}
         self._known: dict[str, Admitted] = {}
-        self._requests = Budget(budgets.PROCESS_REQUEST_BYTES)
-        self._answers = Budget(budgets.PROCESS_ANSWER_BYTES)
+        self._requests = ByteBudget(budgets.PROCESS_REQUEST_BYTES)
+        self._answers = ByteBudget(budgets.PROCESS_ANSWER_BYTES)
         self._descriptor_limit = raise_descriptor_limit()
         self._lives = Tasks()
         self._sweeping = Tasks()

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from authz.vocabulary import limits
-from tool_server.http.budgets import Budget
+from tool_server.http.budgets import ByteBudget
 from tool_server.lines import Unreadable
 from tool_server.pace import Pace
 
@@ -41,12 +41,12 @@ class Transfer(ExitStack):
         """If the body was refused, this is its beginning."""
         self._receive = receive
         self._send = send
-        self._answers: Budget | None = None
+        self._answers: ByteBudget | None = None
         self._has_more = True
         self._body_deadline = time.monotonic() + _BODY_SECONDS
         self._is_replayed = False
 
-    async def read_body(self, requests: Budget, answers: Budget) -> None:
+    async def read_body(self, requests: ByteBudget, answers: ByteBudget) -> None:
         """Raises BodyTooLarge, OverBudget or ClientDisconnect. A body that is refused is not read to its end."""
         self._answers = answers
         requests.check(_LEAST_BYTES)

@@ -17,7 +17,7 @@ from tool_server.upstream.messages import object_at
 log = logging.getLogger(__name__)
 
 
-class Peer(Protocol):
+class Requester(Protocol):
     """What this module needs of a link."""
 
     @property
@@ -30,7 +30,7 @@ class Peer(Protocol):
     async def pages(self, method: str, key: str, decision: str = "") -> list[Any]: ...
 
 
-async def with_reserved(peer: Peer, tools: Definitions) -> Definitions:
+async def with_reserved(peer: Requester, tools: Definitions) -> Definitions:
     """Adds the definitions of what else the server offers. A real tool keeps its name, if that is a reserved one."""
     offered: dict[str, JsonObject] = {}
     if _offers(peer, "resources"):
@@ -58,7 +58,11 @@ def check_request(definition: LiveDefinition, arguments: JsonObject) -> None:
 
 
 async def perform(
-    peer: Peer, definition: LiveDefinition, arguments: JsonObject, decision: str, on_progress: OnProgress | None
+    peer: Requester,
+    definition: LiveDefinition,
+    arguments: JsonObject,
+    decision: str,
+    on_progress: OnProgress | None,
 ) -> JsonObject:
     """Gives a tool's result, whose structured content is the server's answer."""
     if definition.reserved == LIST_RESOURCES:
@@ -78,7 +82,7 @@ async def perform(
     return {"content": [], "structuredContent": answer}
 
 
-async def list_resources(peer: Peer, decision: str = "") -> JsonObject:
+async def list_resources(peer: Requester, decision: str = "") -> JsonObject:
     return {
         "resources": await _entries(peer, "resources/list", "resources", "uri", decision),
         "resourceTemplates": await _entries(
@@ -87,12 +91,12 @@ async def list_resources(peer: Peer, decision: str = "") -> JsonObject:
     }
 
 
-async def _prompts(peer: Peer, decision: str = "") -> dict[str, JsonObject]:
+async def _prompts(peer: Requester, decision: str = "") -> dict[str, JsonObject]:
     listed = await _entries(peer, "prompts/list", "prompts", "name", decision)
     return {prompt["name"]: prompt for prompt in reversed(listed)}  # Of two with one name, the first counts.
 
 
-async def _entries(peer: Peer, method: str, key: str, identifier: str, decision: str) -> list[JsonObject]:
+async def _entries(peer: Requester, method: str, key: str, identifier: str, decision: str) -> list[JsonObject]:
     """Those that have their identifier. Many servers implement only one of the two lists of resources."""
     try:
         listed = await peer.pages(method, key, decision)
@@ -103,6 +107,6 @@ async def _entries(peer: Peer, method: str, key: str, identifier: str, decision:
     return [entry for entry in listed if isinstance(entry, dict) and isinstance(entry.get(identifier), str)]
 
 
-def _offers(peer: Peer, capability: str) -> bool:
+def _offers(peer: Requester, capability: str) -> bool:
     capabilities = peer.hello.get("capabilities")
     return isinstance(capabilities, dict) and capabilities.get(capability) not in (None, False)

@@ -39,12 +39,12 @@ class Envelope(NamedTuple):
 NO_ENVELOPE = Envelope()
 
 
-class _Waiting(NamedTuple):
+class _OpenRequest(NamedTuple):
     answer: "asyncio.Future[JsonObject | RequestFailed]"
     on_progress: OnProgress | None
 
 
-class Connection(ABC):
+class RpcConnection(ABC):
     has_headers = False
 
     def __init__(self) -> None:
@@ -57,7 +57,7 @@ class Connection(ABC):
         self.stateless = False
         """Whether that revision has no handshake."""
         self._ids = itertools.count(1)
-        self._waiting: dict[str, _Waiting] = {}
+        self._waiting: dict[str, _OpenRequest] = {}
         """By the id as text, since some servers send a number back in quotes."""
         self._background = Tasks()
 
@@ -70,7 +70,7 @@ class Connection(ABC):
         id = next(self._ids)
         if on_progress:
             params = with_meta(params, {"progressToken": id})
-        waiting = self._waiting[str(id)] = _Waiting(asyncio.get_running_loop().create_future(), on_progress)
+        waiting = self._waiting[str(id)] = _OpenRequest(asyncio.get_running_loop().create_future(), on_progress)
         try:
             await self._send({"jsonrpc": "2.0", "id": id, "method": method, "params": params}, envelope)
             answer = await waiting.answer

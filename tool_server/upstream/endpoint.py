@@ -18,7 +18,7 @@ from tool_server.upstream.errors import (
     AnswerLost,
     ErrorAnswer,
     LoginNeeded,
-    NotTaken,
+    NotRun,
     Rejected,
     RequestFailed,
     Unreachable,
@@ -55,7 +55,7 @@ def checked_url(url: str) -> httpx2.URL:
     raise ConfigError("Its `url` is not an http(s) URL. Write it as https://HOST/PATH.")
 
 
-class Endpoint:
+class HttpEndpoint:
     def __init__(self, url: httpx2.URL, headers: Headers, credentials: Credentials | None, secrets: Secrets) -> None:
         self.url = url
         self.headers = headers
@@ -95,7 +95,7 @@ class Endpoint:
             except CapgateError as error:
                 status = f"answered HTTP {response.status_code}" if response else "has no credentials"
                 advice = error if isinstance(error, LoginNeeded) else "The tool server's log says why"
-                raise NotTaken(f"{status}. {advice}") from error
+                raise NotRun(f"{status}. {advice}") from error
             if response.status_code == 401:
                 self.offers_oauth = "resource_metadata" in response.headers.get("www-authenticate", "")
             yield response

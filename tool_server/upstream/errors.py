@@ -20,15 +20,15 @@ class AnswerLost(RequestFailed):
     """The request may have run."""
 
 
-class NotTaken(RequestFailed):
+class NotRun(RequestFailed):
     """The request certainly did not run."""
 
 
-class Unreachable(NotTaken):
+class Unreachable(NotRun):
     """There was no connection to send it on."""
 
 
-class Rejected(NotTaken):
+class Rejected(NotRun):
     """An HTTP status has turned the request away."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -36,7 +36,7 @@ class Rejected(NotTaken):
         self.status = status
 
 
-class SessionGone(NotTaken):
+class SessionGone(NotRun):
     """The server no longer knows our MCP session, as after a restart."""
 
 

@@ -26,7 +26,7 @@ from authz.formats.text import quoted
 from authz.vocabulary.errors import ConfigError, did_you_mean
 from authz.vocabulary.reasons import Denial, Reason
 from tool_server.source import Definitions, LiveDefinition
-from tool_server.upstream.connection import Connection, Envelope
+from tool_server.upstream.connection import Envelope, RpcConnection
 from tool_server.upstream.errors import Unreachable
 from tool_server.upstream.messages import mended
 from tool_server.upstream.transport import Transport
@@ -43,7 +43,7 @@ class Hosted:
         self._previews: dict[str, Describer] = {}
 
 
-class _InMemory(Connection):
+class _InMemory(RpcConnection):
     def __init__(self, incoming: Any, outgoing: Any) -> None:
         super().__init__()
         self._outgoing = outgoing
@@ -69,7 +69,7 @@ class HostedTransport(Transport):
     _hosted: Hosted
 
     @asynccontextmanager
-    async def open(self) -> AsyncIterator[Connection]:
+    async def open(self) -> AsyncIterator[RpcConnection]:
         self._hosted = _load(self._config, self._config.expand(self._settings.python or ""))
         async with InMemoryTransport(self._hosted._server) as streams:
             connection = _InMemory(*streams)

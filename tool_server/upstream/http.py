@@ -10,9 +10,9 @@ from authz.formats.text import visible
 from authz.vocabulary.reasons import Denial, Reason
 from tool_server.settings import ServerSettings
 from tool_server.source import Actor
-from tool_server.upstream.connection import Connection
+from tool_server.upstream.connection import RpcConnection
 from tool_server.upstream.credentials import Credentials, Helper
-from tool_server.upstream.endpoint import Endpoint, checked_url
+from tool_server.upstream.endpoint import HttpEndpoint, checked_url
 from tool_server.upstream.errors import LoginNeeded, Rejected, RequestFailed, Unreachable
 from tool_server.upstream.headers import Headers
 from tool_server.upstream.programs import command_of
@@ -22,7 +22,7 @@ from tool_server.upstream.transport import Transport
 
 
 class HttpTransport(Transport):
-    _endpoint: Endpoint
+    _endpoint: HttpEndpoint
 
     def __init__(self, config: Config, name: str, settings: ServerSettings, actor: Actor | None) -> None:
         super().__init__(config, settings)
@@ -30,10 +30,10 @@ class HttpTransport(Transport):
         self._actor = actor
 
     @asynccontextmanager
-    async def open(self) -> AsyncIterator[Connection]:
+    async def open(self) -> AsyncIterator[RpcConnection]:
         url = checked_url(self._config.expand(self._settings.url or ""))
         headers = Headers(self._config, self._settings.headers, self._actor)
-        self._endpoint = endpoint = Endpoint(url, headers, self._credentials(), self.secrets)
+        self._endpoint = endpoint = HttpEndpoint(url, headers, self._credentials(), self.secrets)
         async with aclosing(endpoint.client):
             connection = (SseConnection if self._settings.transport == "sse" else StreamableConnection)(endpoint)
             try:

@@ -20,8 +20,8 @@ from tool_server.source import Actor, Definitions, OnProgress, definitions_of
 from tool_server.tasks import Tasks
 from tool_server.tracing import client_span, trace_context
 from tool_server.upstream.capabilities import with_reserved
-from tool_server.upstream.connection import NO_ENVELOPE, Connection, Envelope, with_meta
-from tool_server.upstream.errors import AnswerLost, ErrorAnswer, NotTaken, Rejected, RequestFailed, SessionGone
+from tool_server.upstream.connection import NO_ENVELOPE, Envelope, RpcConnection, with_meta
+from tool_server.upstream.errors import AnswerLost, ErrorAnswer, NotRun, Rejected, RequestFailed, SessionGone
 from tool_server.upstream.messages import object_at
 from tool_server.upstream.transport import Transport
 
@@ -47,7 +47,7 @@ _STOP_SECONDS = 8
 class Link:
     """A transport's context must be entered and left in one task, so the link has a task of its own."""
 
-    _connection: Connection
+    _connection: RpcConnection
 
     def __init__(
         self,
@@ -130,7 +130,7 @@ class Link:
             await asyncio.sleep(_ASK_AGAIN_SECONDS)
             try:
                 result = await self._ask(method, params | {"requestState": state}, envelope, on_progress)
-            except NotTaken as error:
+            except NotRun as error:
                 raise AnswerLost(f"had begun the work, and then {error}") from None
         return result
 
@@ -177,7 +177,7 @@ class Link:
     async def _result_of_task(self, task: Any) -> JsonObject:
         try:
             result = await self._ask("tasks/result", {"taskId": task})
-        except NotTaken as error:
+        except NotRun as error:
             raise AnswerLost(f"had begun the work, and then {error}") from None
         except asyncio.CancelledError:
             self._background.start(self._ask_quietly("tasks/cancel", {"taskId": task}))

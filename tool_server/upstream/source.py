@@ -26,7 +26,7 @@ from tool_server.upstream.capabilities import check_request, list_resources, per
 from tool_server.upstream.errors import (
     ErrorAnswer,
     LoginNeeded,
-    NotTaken,
+    NotRun,
     Rejected,
     RequestFailed,
     SessionGone,
@@ -73,7 +73,7 @@ class Upstream(Source):
         try:
             return await link.definitions(fresh and was_running)
         except RequestFailed as error:
-            if isinstance(error, NotTaken) and not isinstance(error, Unreachable):
+            if isinstance(error, NotRun) and not isinstance(error, Unreachable):
                 # The server is there, and other calls may be running on it.
                 failure = self._explain(error, "did not list its tools")
                 log.warning("%s", failure)
@@ -163,7 +163,7 @@ class Upstream(Source):
             link.doubt()
         if login := self._transport.login_needed(error):
             text = str(login)
-        return Ran.not_at_all(text) if isinstance(error, NotTaken) else Ran.perhaps(text)
+        return Ran.not_at_all(text) if isinstance(error, NotRun) else Ran.perhaps(text)
 
     def _is_running(self) -> bool:
         return bool(self._link and not self._link.ended and self._starting and self._starting.done())
@@ -201,7 +201,7 @@ class Upstream(Source):
             self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
 
     def _explain(self, error: Exception, what_happened: str) -> CapgateError:
-        if isinstance(error, NotTaken) and isinstance(error.__cause__, CapgateError):
+        if isinstance(error, NotRun) and isinstance(error.__cause__, CapgateError):
             error = error.__cause__
         if login := error if isinstance(error, LoginNeeded) else self._transport.login_needed(error):
             return login
@@ -252,7 +252,7 @@ async def _in_a_live_session(
     except RequestFailed:
         raise Unreachable("has lost its session, and did not open another") from None
     if now is None or now.digest != definition.digest:
-        raise NotTaken("has restarted, and now defines this tool differently")
+        raise NotRun("has restarted, and now defines this tool differently")
     return await send()
 
 

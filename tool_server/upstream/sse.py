@@ -7,14 +7,14 @@ import httpx2
 import msgspec
 
 from authz.formats.ijson import JsonObject
-from tool_server.upstream.connection import Connection, Envelope
-from tool_server.upstream.endpoint import EVENT_STREAM, Endpoint, events_of, is_event_stream, same_origin
-from tool_server.upstream.errors import AnswerLost, NotTaken, RequestFailed
+from tool_server.upstream.connection import Envelope, RpcConnection
+from tool_server.upstream.endpoint import EVENT_STREAM, HttpEndpoint, events_of, is_event_stream, same_origin
+from tool_server.upstream.errors import AnswerLost, NotRun, RequestFailed
 from tool_server.upstream.messages import parse
 
 
-class SseConnection(Connection):
-    def __init__(self, endpoint: Endpoint) -> None:
+class SseConnection(RpcConnection):
+    def __init__(self, endpoint: HttpEndpoint) -> None:
         super().__init__()
         self._endpoint = endpoint
         self._address: asyncio.Future[httpx2.URL | RequestFailed] = asyncio.get_running_loop().create_future()
@@ -63,5 +63,5 @@ class SseConnection(Connection):
             elif event.event == "endpoint" and not self._address.done():
                 address = response.url.join(event.data.strip())
                 if not same_origin(self._endpoint.url, address):
-                    raise NotTaken("named an endpoint on another origin, which must not get its credentials")
+                    raise NotRun("named an endpoint on another origin, which must not get its credentials")
                 self._address.set_result(address)

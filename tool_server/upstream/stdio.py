@@ -17,7 +17,7 @@ from tool_server.hooks import Command, ProcessHook
 from tool_server.lines import LineReader, Unreadable
 from tool_server.pipes import reading, writing
 from tool_server.settings import ServerSettings
-from tool_server.upstream.connection import MALFORMED, Connection, Envelope
+from tool_server.upstream.connection import MALFORMED, Envelope, RpcConnection
 from tool_server.upstream.errors import AnswerLost, Unreachable
 from tool_server.upstream.messages import parse
 from tool_server.upstream.programs import command_of
@@ -29,7 +29,7 @@ _EXIT_SECONDS = 1
 """How long a server gets to exit: once its stdin is closed, and again after SIGTERM."""
 
 
-class _Pipes(Connection):
+class _Pipes(RpcConnection):
     """One message a line. Any other line on stdout goes to the server's log."""
 
     def __init__(self, stdout: asyncio.StreamReader, stdin: asyncio.StreamWriter, log: ServerLog) -> None:
@@ -87,7 +87,7 @@ class StdioTransport(Transport):
         self._status: int | None = None
 
     @asynccontextmanager
-    async def open(self) -> AsyncIterator[Connection]:
+    async def open(self) -> AsyncIterator[RpcConnection]:
         async with AsyncExitStack() as stack:
             command = command_of(self._config, self._settings)
             if self._settings.sandbox:

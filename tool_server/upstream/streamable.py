@@ -12,8 +12,8 @@ from mcp_types import METHOD_NOT_FOUND
 
 from authz.formats.ijson import JsonObject
 from tool_server.tasks import Tasks
-from tool_server.upstream.connection import MALFORMED, Connection, Envelope
-from tool_server.upstream.endpoint import EVENT_STREAM, Endpoint, events_of, is_event_stream, read_body
+from tool_server.upstream.connection import MALFORMED, Envelope, RpcConnection
+from tool_server.upstream.endpoint import EVENT_STREAM, HttpEndpoint, events_of, is_event_stream, read_body
 from tool_server.upstream.errors import AnswerLost, ErrorAnswer, Rejected, RequestFailed, SessionGone
 from tool_server.upstream.messages import parse
 
@@ -32,10 +32,10 @@ class _Position:
     pause_seconds: float = 1
 
 
-class StreamableConnection(Connection):
+class StreamableConnection(RpcConnection):
     has_headers = True
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: HttpEndpoint) -> None:
         super().__init__()
         self._endpoint = endpoint
         self._session = ""

@@ -9,7 +9,7 @@ from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted
 from tool_server.settings import ServerSettings
 from tool_server.source import Definitions, LiveDefinition
-from tool_server.upstream.connection import Connection
+from tool_server.upstream.connection import RpcConnection
 from tool_server.upstream.errors import LoginNeeded
 from tool_server.upstream.secrets import Secrets
 
@@ -21,7 +21,7 @@ class Transport(ABC):
         self._settings = settings
 
     @abstractmethod
-    def open(self) -> AbstractAsyncContextManager[Connection]:
+    def open(self) -> AbstractAsyncContextManager[RpcConnection]:
         """Raises a ConfigError if the settings can never work."""
 
     @abstractmethod
