@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from authz.config.file import Config
 from authz.config.model import ONE_OR_MANY, Duration, Model, Text
 from authz.config.sandbox import SandboxSetting
-from authz.formats.globs import DenyList
+from authz.formats.globs import DeniedGlobs
 from authz.formats.text import quoted
 from authz.formats.tools import server_of
 from authz.vocabulary import limits
@@ -50,7 +50,7 @@ def _plain_glob(text: str) -> str:
         raise ValueError(
             f"The glob {quoted(text)} has braces, which are not expanded here. List each glob, or use not_path."
         )
-    DenyList([text])
+    DeniedGlobs([text])
     return text
 
 

@@ -46,7 +46,7 @@ def could_match(folded_patterns: Iterable[Pattern], candidates: Iterable[Segment
     return any(_match(pattern, segments, _could_match_parts) for pattern in folded_patterns for segments in spellings)
 
 
-class DenyList:
+class DeniedGlobs:
     """Globs of paths to withhold, each with all that is in it. One that begins with `!` makes an exception.
 
     An exception holds only as it is spelt, and never inside a folder that is withheld. Raises ValueError.

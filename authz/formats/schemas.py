@@ -12,9 +12,9 @@ from typing import Any
 from urllib.parse import unquote
 
 import jsonschema_rs
-import re2
 
 from authz.formats.ijson import MAX_INTEGER, JsonObject
+from authz.formats.regex import compile_regex
 from authz.formats.text import visible
 
 DEFINITIONS = "#/$defs/"
@@ -198,12 +198,10 @@ def _pattern(schema: JsonObject) -> JsonObject:
 
 def _is_linear(pattern: str) -> bool:
     """Whether both of our engines take it. Neither has look-around or back-references."""
-    options = re2.Options()
-    options.log_errors = False
     try:
-        re2.compile(pattern, options)
+        compile_regex(pattern)
         compile_schema({"pattern": pattern})
-    except (re2.error, ValueError):
+    except ValueError:
         return False
     return True
 

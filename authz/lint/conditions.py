@@ -4,13 +4,13 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
+from authz.formats.regex import compile_regex
 from authz.formats.text import quoted, visible
 from authz.formats.tools import server_of
 from authz.lint import shapes
 from authz.lint.findings import Finding, RuleFault, across, error, warning
 from authz.policy.cel_cost import TIME_PARTS
 from authz.policy.cel_engine import VARIABLES, type_errors
-from authz.policy.cel_regex import compile_regex
 from authz.policy.cel_syntax import Field, FunctionCall, Literal, Local, Loop, Node, path_of, reads, text_of, walk
 from authz.policy.conditions import Condition
 from authz.policy.policy import Policy

@@ -6,13 +6,13 @@ from pathlib import PurePath
 
 import re2
 
+from authz.formats.regex import compile_regex
 from authz.formats.text import quoted
 from authz.lint.arguments import listed_values
 from authz.lint.findings import Finding, error, warning
 from authz.policy import model
 from authz.policy.cel_syntax import Collection, FunctionCall, Local, Loop, Node, path_of, text_of
 from authz.policy.conditions import Condition
-from authz.policy.constraints import compile_pattern
 from authz.vocabulary.errors import Location
 
 
@@ -66,6 +66,6 @@ def _begins_relative(pattern: str) -> bool:
     if not pattern.startswith("^") or "|" in pattern or ":" in pattern:
         return False
     with suppress(ValueError, re2.error):
-        least, most = compile_pattern(pattern).possiblematchrange(8)
+        least, most = compile_regex(pattern).possiblematchrange(8)
         return not least[:1] <= b"/" <= most[:1]
     return False

@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
 
-import re2
-
+from authz.formats.regex import compile_regex
 from authz.policy.cel_cost import Work
 from authz.vocabulary import limits
 
@@ -20,17 +19,6 @@ _COMPILE_INSTRUCTION = 1000
 _FAIL_TO_COMPILE = 10_000_000
 # This keeps the time to compile short, where a pattern is known only when a call comes.
 _LATE_PATTERN_MEMORY = 128 * limits.KIB
-
-
-def compile_regex(pattern: str, memory: int = 8 * limits.MIB) -> Any:
-    """Raises ValueError, whose message quotes the pattern."""
-    options = re2.Options()
-    options.log_errors, options.never_capture, options.max_mem = False, True, memory
-    try:
-        return re2.compile(pattern, options)
-    except re2.error as error:
-        cause = error.args[0]
-        raise ValueError(cause.decode(errors="replace") if isinstance(cause, bytes) else cause) from None
 
 
 class Searches:
@@ -52,7 +40,7 @@ class Searches:
     def _compile(self, pattern: str) -> Any:
         self._work.spend(len(pattern) * _PARSE_CHARACTER)
         try:
-            regex = compile_regex(pattern, _LATE_PATTERN_MEMORY)
+            regex = compile_regex(pattern, memory=_LATE_PATTERN_MEMORY)
         except ValueError:
             self._work.spend(_FAIL_TO_COMPILE)
             return None

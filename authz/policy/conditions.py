@@ -13,10 +13,11 @@ from typing import Any
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from authz.formats.regex import compile_regex
 from authz.formats.text import quoted
 from authz.policy.cel_cost import TIME_PARTS, Size, TooMuchWork, Work, estimate, measure
 from authz.policy.cel_engine import VARIABLES, Unsupported, parse
-from authz.policy.cel_regex import SEARCHES, Searches, compile_regex
+from authz.policy.cel_regex import SEARCHES, Searches
 from authz.policy.cel_syntax import Field, FunctionCall, Literal, Message, Node, path_of, reads, text_of, walk
 from authz.vocabulary import limits
 from authz.vocabulary.errors import Location

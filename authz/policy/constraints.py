@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from urllib.parse import unquote
 
-import re2
 from pydantic import BeforeValidator, Field, create_model, model_validator
 
 from authz.config.model import Model, Text
 from authz.formats.fields import fingerprint
+from authz.formats.regex import compile_regex
 from authz.formats.text import quoted, visible
 from authz.policy import addresses, shell, spellings, words
 from authz.policy.checks import FAILS, HOLDS, MISFIT, Built, Fit, Kind, Setting, Test, ValueCheck
@@ -175,7 +175,7 @@ def _max(bound: float, _: Modifiers) -> Built:
 
 @constraint(str, _TEXT)
 def _pattern(pattern: str, modifiers: Modifiers) -> Built:
-    regex = compile_pattern(pattern, modifiers.ignore_case)
+    regex = _regex_of(pattern, modifiers)
 
     def test(value: str, _: Setting) -> bool:
         if not regex.fullmatch(value.encode()):
@@ -188,7 +188,7 @@ def _pattern(pattern: str, modifiers: Modifiers) -> Built:
 
 @constraint(str, _TEXT)
 def _not_pattern(pattern: str, modifiers: Modifiers) -> Built:
-    regex = compile_pattern(pattern, modifiers.ignore_case)
+    regex = _regex_of(pattern, modifiers)
 
     def test(value: str, at: Setting) -> bool:
         texts = {value, spellings.trimmed(value), *_number_spelt_out(value, at), *spellings.url_readings(value)}
@@ -197,14 +197,12 @@ def _not_pattern(pattern: str, modifiers: Modifiers) -> Built:
     return test, "not hold text that is withheld"
 
 
-def compile_pattern(pattern: str, ignore_case: bool = False) -> Any:
-    options = re2.Options()
-    options.log_errors, options.never_capture, options.case_sensitive = False, True, not ignore_case
+def _regex_of(pattern: str, modifiers: Modifiers) -> Any:
     try:
-        return re2.compile(pattern, options)
-    except re2.error as error:
-        cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error.args[0]
-        raise ValueError(f"Not an RE2 pattern: {visible(cause)}. RE2 has no look-around or back-references.") from None
+        return compile_regex(pattern, modifiers.ignore_case)
+    except ValueError as cause:
+        advice = "RE2 has no look-around or back-references."
+        raise ValueError(f"Not an RE2 pattern: {visible(str(cause))}. {advice}") from None
 
 
 # Paths

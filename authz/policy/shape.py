@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-import re2
-
 from authz.formats.fields import Steps, values_at
 from authz.formats.ijson import JsonObject
+from authz.formats.regex import compile_regex
 from authz.formats.schemas import DEFINITIONS, checkable
 from authz.vocabulary import limits
 
@@ -213,7 +212,7 @@ class Shape:
     @cached_property
     def _patterns(self) -> list[tuple[Any, "Shape"]]:
         return [
-            (re2.compile(pattern), self.of([schema]))
+            (compile_regex(pattern), self.of([schema]))
             for branch in self.branches
             for pattern, schema in branch.get("patternProperties", {}).items()
         ]

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, cast
 
 from authz.vocabulary.errors import Unavailable
 
@@ -25,11 +25,15 @@ class Transaction(ABC):
     """Set it to have the commit reach the disk, whatever `audit.sync` says."""
 
     @abstractmethod
-    def rows(self, sql: str, *parameters: Any) -> list[Row]: ...
+    def execute(self, sql: str, parameters: Sequence[Any]) -> Any:
+        """Gives the engine's cursor."""
 
-    @abstractmethod
+    def rows(self, sql: str, *parameters: Any) -> list[Row]:
+        return cast("list[Row]", self.execute(sql, parameters).fetchall())
+
     def run(self, sql: str, *parameters: Any) -> int:
         """Returns the number of rows changed."""
+        return int(self.execute(sql, parameters).rowcount)
 
     @abstractmethod
     def insert(self, into: str, rows: Sequence[Row], on_conflict: str = "") -> None:

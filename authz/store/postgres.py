@@ -73,12 +73,6 @@ class PostgresTransaction(Transaction):
         self._must_begin = writes
         """BEGIN waits for the first statement, so that it can travel with the locks."""
 
-    def rows(self, sql: str, *parameters: Any) -> list[Row]:
-        return self._execute(sql, parameters).fetchall()
-
-    def run(self, sql: str, *parameters: Any) -> int:
-        return self._execute(sql, parameters).rowcount
-
     def insert(self, into: str, rows: Sequence[Row], on_conflict: str = "") -> None:
         for start in range(0, len(rows), _ROWS_PER_INSERT):
             self._insert(f"INSERT INTO {into}", (), rows[start : start + _ROWS_PER_INSERT], on_conflict)
@@ -115,9 +109,9 @@ class PostgresTransaction(Transaction):
     def _insert(self, start: str, parameters: Sequence[Any], rows: Sequence[Row], on_conflict: str = "") -> None:
         values = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * len(rows))
         all_parameters = [*parameters, *(value for row in rows for value in row)]
-        self._execute(f"{start} VALUES {values} {on_conflict}", all_parameters, None if len(rows) < 4 else False)
+        self.execute(f"{start} VALUES {values} {on_conflict}", all_parameters, None if len(rows) < 4 else False)
 
-    def _execute(self, sql: str, parameters: Sequence[Any], prepare: bool | None = None) -> psycopg.Cursor[Row]:
+    def execute(self, sql: str, parameters: Sequence[Any], prepare: bool | None = None) -> psycopg.Cursor[Row]:
         self._begin()
         sql, values = with_lists(sql, parameters, "= ANY(?)", list)
         return self._cursor.execute(_numbered(sql), values, prepare=prepare)

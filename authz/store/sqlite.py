@@ -25,12 +25,6 @@ class SqliteTransaction(Transaction):
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
 
-    def rows(self, sql: str, *parameters: Any) -> list[Row]:
-        return self._execute(sql, parameters).fetchall()
-
-    def run(self, sql: str, *parameters: Any) -> int:
-        return self._execute(sql, parameters).rowcount
-
     def insert(self, into: str, rows: Sequence[Row], on_conflict: str = "") -> None:
         if rows:
             self._connection.executemany(_insert(into, len(rows[0]), on_conflict), rows)
@@ -38,7 +32,7 @@ class SqliteTransaction(Transaction):
     def lock(self, names: Collection[str]) -> None:
         """BEGIN IMMEDIATE has locked everything."""
 
-    def _execute(self, sql: str, parameters: Sequence[Any]) -> sqlite3.Cursor:
+    def execute(self, sql: str, parameters: Sequence[Any]) -> sqlite3.Cursor:
         return self._connection.execute(*with_lists(sql, parameters, "IN (SELECT value FROM json_each(?))", _json))
 
 

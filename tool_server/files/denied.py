@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from authz.formats.globs import DenyList, Segments
+from authz.formats.globs import DeniedGlobs, Segments
 from authz.vocabulary import limits
 from authz.vocabulary.reasons import Denial, Reason
 from tool_server.files.long_work import checkpoint
@@ -14,7 +14,7 @@ from tool_server.files.names import is_within
 class DeniedPaths:
     def __init__(self, globs: list[str], roots: list[str]) -> None:
         self._roots = roots
-        self._globs = DenyList(globs)
+        self._globs = DeniedGlobs(globs)
 
     def includes(self, path: str) -> bool:
         """The path must be absolute, with no `..` in it."""
