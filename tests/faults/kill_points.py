@@ -100,7 +100,7 @@ def plant_in_tool_server():
     def checked(decision, _, request):
         reach(f"{_short(request.tool)} {'allowed' if decision.effect == 'allow' else decision.effect}")
 
-    limits.DEFERRED_POLL_SECONDS = limits.DEFERRED_RETRY_SECONDS = _SHORT_SECONDS
+    limits.DEFERRED_POLL_SECONDS = limits.DEFERRED_RETRY_SECONDS = 0.2  # Faster polling would starve a busy machine.
     outcomes._LATEST_SECONDS = outcomes._RETRY_SECONDS = _SHORT_SECONDS
     _after(Desk, "prepare", lambda _, __, definition, ___: reach(f"{_short(definition.tool['name'])} prepared"))
     _after(DecisionClient, "check", checked)

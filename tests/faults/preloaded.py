@@ -8,7 +8,7 @@ from authz.config.model import Model
 _MODULES = (
     *("authz.client", "authz.server.serve", "authz.server.announcer", "authz.store.postgres"),
     *("capgate.cli.serve", "capgate.cli.store", "capgate.console.serving"),
-    *("launcher.sandbox.servers", "launcher.service.serving", "tool_server.desk.source", "tool_server.http.serving"),
+    *("launcher.service.serving", "launcher.tool_service", "tool_server.desk.source", "tool_server.http.serving"),
     *("anyio._backends._asyncio", "httpcore2", "pytest", "truststore", "uvloop"),
 )
 

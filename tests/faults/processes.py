@@ -1,6 +1,8 @@
 """Real `capgate` processes that start at once: each is forked from a server that has done the imports."""
 
 import asyncio
+import importlib
+import inspect
 import json
 import multiprocessing
 import os
@@ -8,17 +10,21 @@ import signal
 import time
 from contextlib import suppress
 
+_PRELOADED = "tests.faults.preloaded"
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["tests.faults.preloaded"])
+FORKS.set_forkserver_preload([_PRELOADED])
 
 
 async def promptly(condition, seconds=60):
-    """Like `eventually`, but it looks far more often, so the condition must be a plain and cheap one."""
-    give_up = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < give_up, "the condition never came true"
-        await asyncio.sleep(0.01)
-    return value
+    """Like `eventually`, but it looks often at first and then ever less, so that it does not starve a busy machine."""
+    began = time.monotonic()
+    while True:
+        value = condition()
+        if value := await value if inspect.isawaitable(value) else value:
+            return value
+        waited = time.monotonic() - began
+        assert waited < seconds, "the condition never came true"
+        await asyncio.sleep(min(0.01 + waited / 5, 0.25))
 
 
 def _main(folder, log, arguments, plant):
@@ -28,6 +34,8 @@ def _main(folder, log, arguments, plant):
     output = os.open(log, os.O_WRONLY | os.O_APPEND)
     for stream in (1, 2):
         os.dup2(output, stream)
+    # The fork server hides an ImportError, after which every start would be ten times as slow. This shows it.
+    importlib.import_module(_PRELOADED)
     if plant:
         plant()
     cli([*map(str, arguments)], prog_name="capgate")

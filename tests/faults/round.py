@@ -9,7 +9,7 @@ from authz.vocabulary.reasons import Reason
 from tests.faults.company import NoAnswer
 from tests.faults.desk import call_tool, decision_of
 from tests.faults.kill_points import STAGES, VICTIMS, trigger
-from tests.support.waiting import eventually
+from tests.faults.processes import promptly
 
 LOSES_THE_EXPORT = {"export allowed", "export written"}
 """The approval is spent, nothing is written, and no one is left to say so."""
@@ -42,14 +42,15 @@ class Round:
                 self.session, self._refresh_token = tokens["session"], tokens["refresh_token"]
                 await self._refresh()
             async with self._stage("note"):
-                await eventually(self._add_note)
+                await promptly(self._add_note)
             async with self._stage("ask"):
                 self.approval = await self._until_answered(self._ask)
             # The export begins as soon as the approval is committed, so these two stages overlap.
             async with self._stage("export"), self._stage("approve"):
                 self._tools_log_offset = self._tools.log.stat().st_size
                 await self._approve()
-                await eventually(self._export_is_over)
+                await promptly(self._export_was_tried)
+                await promptly(self._export_is_over)
             async with self._stage("end"):
                 self.looked_up = await self._until_answered(self._back_end.look_up, self.approval)
                 await self._refresh()
@@ -109,6 +110,10 @@ class Round:
     async def _submit(self, form):
         self.forms_sent += 1
         return await self.approver.submit(self.approval, form)
+
+    def _export_was_tried(self):
+        """This costs far less than asking the launcher again and again. A tool server that is killed says nothing."""
+        return self.points & STAGES["export"].keys() or self.approval in self._tools.output(self._tools_log_offset)
 
     async def _export_is_over(self):
         """The export has an outcome, or it is lost, or the tool server gave up on the claim before authz was back."""
