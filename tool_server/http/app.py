@@ -20,7 +20,7 @@ from tool_server.http.exchange import TokenExchange
 from tool_server.http.plain_calls import PlainCall, plain_call
 from tool_server.http.resource import ProtectedResource
 from tool_server.http.sdk_route import is_costly, record_refusal, serve_by_sdk
-from tool_server.http.sessions import Admitted, HttpSessions
+from tool_server.http.sessions import Admitted, HttpSession, HttpSessions
 from tool_server.http.settings import HttpSettings
 from tool_server.http.short_route import ShortRoute
 from tool_server.http.transfer import BODY_BYTES, BodyTooLarge, Transfer
@@ -117,10 +117,10 @@ class App:
                 await serve_by_sdk(transfer, await self._verify(token) if known or is_paced else admitted)
         except BodyTooLarge:
             cause = f"A request may take {BODY_BYTES:,} bytes and hold {limits.ARGUMENT_VALUES:,} values."
-            return await self._turn_away(transfer, token, 413, Denial(Reason.TOO_LARGE, cause))
+            return await self._turn_away(transfer, token, session, 413, Denial(Reason.TOO_LARGE, cause))
         except (OverBudget, OverShare) as error:
             cause = f"{error} Then send this call again."
-            return await self._turn_away(transfer, token, 429, Denial(Reason.UNAVAILABLE, cause))
+            return await self._turn_away(transfer, token, session, 429, Denial(Reason.UNAVAILABLE, cause))
         return None
 
     async def _serve_call(self, transfer: Transfer, token: str, admitted: Admitted, call: PlainCall) -> None:
@@ -139,9 +139,12 @@ class App:
                     return
         await route.respond()
 
-    async def _turn_away(self, transfer: Transfer, token: str, status: int, refusal: Denial) -> Response:
+    async def _turn_away(
+        self, transfer: Transfer, token: str, session: HttpSession, status: int, refusal: Denial
+    ) -> Response:
         message = transfer.edges(too_large=True)
-        await record_refusal(transfer, await self._verify(token), message, refusal)
+        async with session.refusing:
+            await record_refusal(transfer, await self._verify(token), message, refusal)
         error = {"code": types.INVALID_REQUEST, "message": f"Nothing was done. {refusal.cause}"}
         body = {"jsonrpc": "2.0", "id": message.field("id"), "error": error}
         return JSONResponse(body, status, {"Retry-After": "1"} if status == 429 else None)

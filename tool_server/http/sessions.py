@@ -56,6 +56,8 @@ class HttpSession:
         self.requests = ByteBudget(budgets.SESSION_REQUEST_BYTES, requests)
         self.answers = ByteBudget(budgets.SESSION_ANSWER_BYTES, answers)
         self.pace = toolbox.pace
+        self.refusing = asyncio.Lock()
+        """Recording a refusal costs more than a call, and no budget bounds how many come at once."""
         self.running: set[RunningCall] = set()
         self.known_tokens: list[str] = []
         self.newest = Bearer("", 0)
