@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from tests.support.cli import CAPGATE, capgate
+from tests.support.cli import FORKED_CAPGATE, capgate
 from tests.support.oidc import SECRET, client, running_provider
 from tests.support.programs import free_port
 from tests.support.waiting import eventually
@@ -81,7 +81,7 @@ async def url(running):
 def log_in(folder, provider, person="employee", paste=False):
     """Runs `capgate login`, and does what the person and their browser would."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen([*CAPGATE, "login", "tracker", "--no-browser"], cwd=folder, text=True, **pipes) as process:
+    with subprocess.Popen([*FORKED_CAPGATE, "login", "tracker", "--no-browser"], cwd=folder, text=True, **pipes) as process:
         try:
             said = [process.stdout.readline() for _ in range(3)]
             assert said[2].strip().startswith(provider.issuer), said
