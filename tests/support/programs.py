@@ -1,7 +1,9 @@
 """Outside programs. A test that needs a missing one is skipped with its name, and fails in CI."""
 
+import errno
 import json
 import os
+import secrets
 import shutil
 import socket
 from pathlib import Path
@@ -11,6 +13,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 NODE_PEERS = ROOT / "tests" / "node"
+_PORTS = range(20_000, 32_768)
+_CLAIMS = []
 
 
 def missing(what):
@@ -51,9 +55,24 @@ def peer_environment(name):
 
 
 def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+    """A port that stays free until the caller uses it.
+
+    It is below those that the system gives to connections and to port 0. Holding its UDP twin keeps other workers off.
+    """
+    while True:
+        address = ("127.0.0.1", secrets.choice(_PORTS))
+        claim = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            claim.bind(address)
+            with socket.socket() as listener:
+                listener.bind(address)
+        except OSError as error:
+            claim.close()
+            if error.errno != errno.EADDRINUSE:
+                raise
+        else:
+            _CLAIMS.append(claim)
+            return address[1]
 
 
 def is_alive(process):
