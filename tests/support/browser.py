@@ -1,5 +1,6 @@
 """Debian's Chromium, which reaches only loopback."""
 
+import shutil
 from contextlib import asynccontextmanager
 
 from playwright.async_api import async_playwright, expect
@@ -12,8 +13,10 @@ FLAGS = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOU
 
 @asynccontextmanager
 async def chromium():
+    """The headless shell, if it is there, is the same engine without the windows, at under half of the cost."""
+    executable = shutil.which("chromium-headless-shell") or program("chromium")
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=program("chromium"), args=FLAGS)
+        browser = await playwright.chromium.launch(executable_path=executable, args=FLAGS)
         yield browser
         await browser.close()
 
