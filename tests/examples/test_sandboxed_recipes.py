@@ -7,8 +7,8 @@ import pytest
 
 import capgate
 from capgate.setup.examples import example
-from tests.examples.support import changed_pins, path_with_servers, snapshot
-from tests.support.programs import program
+from tests.examples.support import changed_pins, make_repository, path_with_servers, snapshot
+from tests.support.programs import node_package, program
 
 
 @pytest.fixture
@@ -21,6 +21,20 @@ def config(tmp_path, monkeypatch):
 def test_the_browser_starts_in_its_sandbox_with_the_pinned_tools(config):
     program("chromium")
     example("browser").write(config)
+    assert changed_pins(config.parent) == []
+
+
+def test_the_shell_starts_in_its_sandbox_with_the_pinned_tool(config):
+    node_package("mcp-server-commands")
+    example("shell").write(config)
+    make_repository(config.parent / "project")
+    assert changed_pins(config.parent) == []
+
+
+def test_the_github_server_offers_the_pinned_tools(config, monkeypatch):
+    node_package("@modelcontextprotocol/server-github")
+    monkeypatch.setenv("GITHUB_TOKEN", "unused")  # The server asks GitHub nothing until a tool is called.
+    example("github").write(config)
     assert changed_pins(config.parent) == []
 
 
