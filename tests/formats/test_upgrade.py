@@ -20,7 +20,7 @@ from authz.v1 import operator_pb2 as pb
 from authz.vocabulary.ids import new_decision_id
 from tests.faults.cluster import Cluster
 from tests.faults.desk import call_tool, decision_of, desk_rows
-from tests.support.programs import ROOT, peer_environment, program
+from tests.support.programs import ROOT, missing, peer_environment, program
 from tests.support.waiting import eventually
 
 RELEASED = "de00766"
@@ -56,7 +56,10 @@ def released(tmp_path_factory):
     """The variables under which this Python runs the released commit."""
     archive = subprocess.run([program("git"), "archive", RELEASED], cwd=ROOT, capture_output=True)
     if archive.returncode:
-        pytest.skip(f"needs the released commit {RELEASED}, which this clone lacks")
+        shallow = subprocess.run(["git", "rev-parse", "--is-shallow-repository"], cwd=ROOT, capture_output=True)
+        if shallow.stdout.strip() == b"true":
+            pytest.skip(f"needs the released commit {RELEASED} (git fetch --unshallow)")
+        missing(f"the released commit {RELEASED}, which this clone lacks")
     [packages] = peer_environment("released").parent.glob("lib/*/site-packages")
     source = tmp_path_factory.mktemp("released")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
