@@ -1,18 +1,25 @@
 #!/bin/sh
-# Runs the demo as users would: by `make demo`, from a wheel, and from an install of the last commit through git.
+# Runs the demo as users would: by `make demo` with only the machine's Python and pip, and from a wheel.
 set -eu
 checkout=$PWD
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-make demo >/dev/null
-.venv/bin/python -m build --outdir "$scratch/dist" . >/dev/null
-
+# The wheel is built from the source distribution of the last commit, so it lacks any file that either one lacks.
+git clone --quiet . "$scratch/source"
 cd "$scratch"
-python3 -m venv user
-for package in dist/*.whl "git+file://$checkout"; do
-    user/bin/pip install --quiet --no-compile --constraint "$checkout/requirements/demo.txt" "$package"
-    user/bin/capgate demo >/dev/null
-    user/bin/pip uninstall --quiet --yes capgate
-    echo "The demo passes from $package"
-done
+
+make --directory source demo PYTHON=python3 UV= >/dev/null
+echo "The demo passes by make demo"
+
+if [ -n "${UV:-}" ]; then
+    "$UV" build --quiet --python "$checkout/.venv" --out-dir dist source
+    "$UV" venv --quiet --python "$checkout/.venv" user
+    "$UV" pip install --quiet --python user --constraint source/requirements/demo.txt dist/*.whl
+else
+    "$checkout/.venv/bin/python" -m build --outdir dist source >/dev/null
+    python3 -m venv user
+    user/bin/pip install --quiet --no-compile --constraint source/requirements/demo.txt dist/*.whl
+fi
+user/bin/capgate demo >/dev/null
+echo "The demo passes from" dist/*.whl

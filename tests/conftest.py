@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import sys
+from collections import Counter
 from contextlib import nullcontext
 
 import pytest
@@ -25,6 +26,17 @@ def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run many more rounds, and the tests that are marked long")
     parser.addoption("--rounds", type=int, metavar="N", help="how many rounds tests/faults/test_kills.py plays")
     parser.addoption("--kill-seed", type=int, metavar="N", help="the seed that orders the kill points of those rounds")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Workers take the slow files first, so that they all end together.
+
+    Those are the manual's pages and the files with few tests, which tell long stories. Many tests mean a quick table.
+    """
+    if hasattr(config, "workerinput"):
+        counts = Counter(item.path for item in items)
+        items.sort(key=lambda item: (item.path.parent.name != "manual", counts[item.path], item.path))
 
 
 def pytest_runtest_setup(item):
