@@ -28,6 +28,7 @@ def test_the_shell_starts_in_its_sandbox_with_the_pinned_tool(config):
     node_package("mcp-server-commands")
     example("shell").write(config)
     make_repository(config.parent / "project")
+    (config.parent / "project").chmod(0o777)  # When root starts it, the sandbox runs as nobody.
     assert changed_pins(config.parent) == []
 
 
