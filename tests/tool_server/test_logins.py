@@ -81,7 +81,8 @@ async def url(running):
 def log_in(folder, provider, person="employee", paste=False):
     """Runs `capgate login`, and does what the person and their browser would."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen([*FORKED_CAPGATE, "login", "tracker", "--no-browser"], cwd=folder, text=True, **pipes) as process:
+    command = [*FORKED_CAPGATE, "login", "tracker", "--no-browser"]
+    with subprocess.Popen(command, cwd=folder, text=True, **pipes) as process:
         try:
             said = [process.stdout.readline() for _ in range(3)]
             assert said[2].strip().startswith(provider.issuer), said
