@@ -18,6 +18,7 @@ from authz.formats import ijson
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted, visible
 from authz.formats.times import format_time
+from authz.formats.tools import server_of
 from authz.vocabulary import limits
 from authz.vocabulary.errors import Location, Problem, did_you_mean
 from authz.vocabulary.reasons import Denial, Effect
@@ -32,6 +33,7 @@ from capgate.policy.remedy import Remedy
 from capgate.policy.simulator import Simulator
 from capgate.policy.staging import DEFAULT_PRINCIPAL, Stage, with_attributes
 from launcher.scope_request import ScopeRequest
+from tool_server.files.resolver import IS_A_FOLDER, OUT_OF_REACH
 
 
 def _json_object(text: str) -> JsonObject:
@@ -87,7 +89,7 @@ async def explain(
                 explanation = await explain_decision(recording, stage, subject)
     remedy = explanation.remedy()
     report = _report(config, explanation, remedy)
-    if note := _denied_path_note(config, stage, explanation):
+    if note := _path_note(config, stage, explanation):
         report["notes"].append(note)
     if as_json:
         print_json(report)
@@ -144,15 +146,25 @@ def _report(config: Config, explanation: Explanation, remedy: Remedy | None) -> 
     return report
 
 
-def _denied_path_note(config: Config, stage: Stage, explanation: Explanation) -> str | None:
-    """`paths.deny` is a setting of the server, so no check of the policy shows it."""
+def _path_note(config: Config, stage: Stage, explanation: Explanation) -> str | None:
+    """`paths` is a setting of the server, so no check of the policy shows it."""
     if (judgement := explanation.rerun.judgement) is None:
         return None
     call, cause = judgement.situation.call, judgement.verdict.cause
-    if not (call.refusal and call.refusal.cause == cause and "`paths.deny`" in cause):
+    if not (call.refusal and call.refusal.cause == cause):
+        return None
+    paths = f"servers.{server_of(call.tool)}.paths"
+    if IS_A_FOLDER in cause:
+        return (
+            f"To let a tool work in a whole folder, as git does in a repository, list the argument in {paths}.args "
+            "as {name: NAME, folders: true}, and start the session again. No `path` rule then sees the files in it."
+        )
+    if OUT_OF_REACH in cause:
+        return f"A path must lie within {paths}.root, and must not be or hold one of Capgate's own files."
+    if "`paths.deny`" not in cause:
         return None
     if (at := stage.denying_glob(call)) is None:
-        return f"`paths.deny` is in the tool server's config, and {config.name} has none for this server."
+        return f"See {paths}.deny, in the tool server's config."
     advice = "To allow it, narrow that or add an exception that begins with !, and start the session again."
     return config.describe(Problem(at, f"{quoted(value_at(config.data, at), 400)} withholds a path. {advice}"))
 

@@ -25,6 +25,7 @@ from capgate.policy.loading import load_policy, pins_of
 from capgate.policy.recording import Recording, Selection
 from capgate.policy.staging import Stage
 from capgate.yamltext import block
+from tool_server.settings import server_settings
 
 T = TypeVar("T")
 
@@ -56,7 +57,7 @@ def _selection_options(command: Callable[..., T]) -> Callable[..., T]:
 async def replay(config: Config, file: str | None, selection: Selection, strict: bool, as_json: bool) -> None:
     """Run the recorded calls against a candidate policy, and report what would flip. Changes nothing.
 
-    The default candidate is the config's own policy.
+    The default candidate is the config's own policy. Of `servers`, only `paths.deny` is replayed.
     """
     candidate = Config(file) if file else config
     if candidate.data.get("profiles") is None:
@@ -65,13 +66,16 @@ async def replay(config: Config, file: str | None, selection: Selection, strict:
         recording = await Recording.open(connection)
         in_force = await recording.versions.get(recording.versions.newest)
         policy = load_policy(candidate, in_force.pins | pins_of(config) | pins_of(candidate))
-        result = await replaying.replay(recording, Stage(config), policy, selection)
+        result = await replaying.replay(recording, Stage(config, candidate), policy, selection)
 
+    before, after = _unreplayed_settings(config), _unreplayed_settings(candidate)
+    others = sorted(name for name in before | after if after and before.get(name) != after.get(name))
     flips = sorted(result.flips.items(), key=lambda group: (group[0].before, -len(group[1])))
     if as_json:
         flipped = [flip._asdict() | {"calls": list(map(_call_json, calls))} for flip, calls in flips]
         unjudged = [{"why": why, "calls": list(map(_call_json, calls))} for why, calls in result.unjudged.items()]
-        print_json({"calls": result.calls, "unchanged": result.unchanged, "flips": flipped, "unjudged": unjudged})
+        counts = {"calls": result.calls, "unchanged": result.unchanged}
+        print_json(counts | {"flips": flipped, "unjudged": unjudged, "servers_not_replayed": others})
     else:
         for flip, calls in flips:
             change = f"{coloured(flip.before)} -> {coloured(flip.after)}"
@@ -81,6 +85,8 @@ async def replay(config: Config, file: str | None, selection: Selection, strict:
         changed, unknown = (sum(map(len, groups.values())) for groups in (result.flips, result.unjudged))
         summary = f"{result.unchanged:,} unchanged, {changed:,} would flip, {unknown:,} cannot be judged"
         click.echo(f"{count(result.calls, 'recorded call')}: {summary}.")
+        if others:
+            click.echo(f"Not replayed: the changes under `servers`, other than `paths.deny`, to {', '.join(others)}.")
     sys.exit(1 if strict and result.calls != result.unchanged else 0)
 
 
@@ -128,6 +134,10 @@ async def suggest(config: Config, selection: Selection, as_json: bool) -> None:
     source = f"{count(suggestion.calls, 'allowed call')} in {count(len(suggestion.sessions), 'session')}"
     comments = [f"From {source}. The agent chose these values: review them.", *notes]
     click.echo("\n".join([*(f"# {visible(comment)}" for comment in comments), *block(suggestion.document)]))
+
+
+def _unreplayed_settings(config: Config) -> JsonObject:
+    return {name: each.model_dump(exclude={"paths": {"deny"}}) for name, each in server_settings(config).items()}
 
 
 def _print_group(heading: str, calls: list[DecisionRecord]) -> None:

@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from authz.audit.records import AnyRecord, ApprovalRecord, DecisionRecord, OutcomeRecord, SessionRecord
 from authz.core import reuse
 from authz.core.approvals import ApprovalRequest, ApprovalTerms, Approver, Requirement, call_digest
-from authz.core.call import Call, Lineage, State
+from authz.core.call import Call, Lineage, State, rule_name
 from authz.core.memory import Memory
 from authz.formats.ijson import JsonObject
+from authz.formats.tools import server_of
 from authz.policy.globs import Files
 from authz.policy.model import SeenIn
 from authz.policy.policy import Policy
@@ -23,13 +24,15 @@ from authz.vocabulary.errors import Refused
 from authz.vocabulary.reasons import Denial, Effect, Reason
 from capgate.policy.simulator import Judgement, Simulator, Situation, tools_for
 from capgate.policy.staging import Stage
-from capgate.policy.unknowns import REDACTED, Gaps, rules_in_doubt, without_doubts
+from capgate.policy.unknowns import REDACTED, Gaps, overlaps, rules_in_doubt, without_doubts
 from capgate.policy.versions import Versions
+from tool_server.files.resolver import WITHHELD
 
 NO_START = "the start of its session is no longer in the log"
 ERASED = "its record was erased"
 BEFORE_POLICY = "its token or its session was refused before the policy was read"
 NOT_REPRODUCED = "the log does not hold all that the decision depended on"
+NO_LONGER_WITHHELD = "`paths.deny` withheld a path that it would not now, so the path's other checks were never made"
 
 _ANSWERS = {Reason.APPROVED: ApprovalState.APPROVED, Reason.APPROVAL_REJECTED: ApprovalState.REJECTED}
 _NOT_RUN = Denial(Reason.UNAVAILABLE, "It did not run.")
@@ -94,14 +97,15 @@ class LogReplay:
             return self._never_asked[record.approval]
         recorded = await self._versions.get(record.policy)
         policy = self._candidate or recorded
-        situation = self.simulator.situation(policy, record.session, self._call(record, policy), record.time)
+        call, doubt_of_paths = self._under_deny_lists(self._call(record, policy), record)
+        situation = self.simulator.situation(policy, record.session, call, record.time)
         situation, doubt, assumed = self._assume(situation, record, recorded)
         judgement = self._with_answer(situation, record).judge()
         if judgement.verdict.effect is Effect.DENY:
             doubt = ""  # The rules in doubt could not have lifted this denial.
         if self._candidate is None and judgement.verdict.reason is not record.reason:
             doubt = doubt or NOT_REPRODUCED
-        return Rerun(judgement, doubt, assumed)
+        return Rerun(judgement, doubt or doubt_of_paths, assumed)
 
     def _session_event(self, record: SessionRecord, in_force: Policy) -> None:
         simulator, scope = self.simulator, record.scope
@@ -149,6 +153,19 @@ class LogReplay:
             reason = Reason.ARGUMENT_NOT_ALLOWED if record.reason is Reason.TICKET_OUT_OF_SCOPE else record.reason
             return replace(call, refusal=Denial(reason, record.message))
         return call
+
+    def _under_deny_lists(self, call: Call, record: DecisionRecord) -> tuple[Call, str]:
+        """The call as a candidate's `paths.deny` would leave it, and any doubt."""
+        server = server_of(call.tool)
+        if self._candidate is None or server not in self._stage.deny_lists:
+            return call, ""
+        if at := self._stage.denying_glob(call):
+            refusal = Denial(Reason.ARGUMENT_NOT_ALLOWED, f"An argument {WITHHELD}.", rule_name(at))
+            return replace(call, refusal=call.refusal or refusal), ""
+        if any(overlaps(name, record.redacted) for name in call.files.arguments):
+            return call, REDACTED if self._stage.changes_deny(server) else ""
+        is_known = call.files.arguments or self._stage.changes_deny(server)  # A refused URI is not recorded as a file.
+        return call, NO_LONGER_WITHHELD if is_known and call.refusal and WITHHELD in call.refusal.cause else ""
 
     def _assume(self, situation: Situation, record: DecisionRecord, recorded: Policy) -> tuple[Situation, str, bool]:
         """Gives the situation without the rules that cannot be judged, any doubt, and whether it was changed.

@@ -1,5 +1,7 @@
 """A session and a call that someone has written down, made as a launcher and a tool server would make them."""
 
+from urllib.parse import unquote
+
 import msgspec
 
 from authz.config.file import Config
@@ -18,6 +20,7 @@ from authz.vocabulary.reasons import Denial
 from capgate.policy.simulator import tools_for
 from launcher.scope_request import ScopeRequest
 from launcher.signers import issuer_name
+from tool_server import uris
 from tool_server.files.denied import DeniedPaths
 from tool_server.files.resolver import FileGuard, file_guards, roots_of
 from tool_server.files.screen import screens
@@ -28,11 +31,14 @@ DEFAULT_PRINCIPAL = "user"
 
 
 class Stage:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, candidate: Config | None = None) -> None:
+        """Of a candidate's `servers`, only the `paths.deny` lists are taken."""
         self._config = config
         self._servers = server_settings(config)
         self._guards = file_guards(config, self._servers)
         self._screens = screens(config, self._servers)
+        self._deny_before = _deny_lists(config)
+        self.deny_lists = self._deny_before | _deny_lists(candidate or config)
 
     def scope(self, policy: Policy, session: str, asked: ScopeRequest, issuer: str | None, now: float) -> Scope:
         """Raises a ConfigError for a scope that a launcher would refuse."""
@@ -72,23 +78,30 @@ class Stage:
         return Call(tool, final, facts, files, refusal=refusal)
 
     def denying_glob(self, call: Call) -> Location | None:
-        """Where the config's `paths.deny` withholds a path of this call: one glob, or else the whole list."""
+        """The glob of `paths.deny` that withholds one of this call's resolved paths."""
         server = server_of(call.tool)
-        if server not in self._guards or not (paths := self._servers[server].paths) or not paths.deny:
-            return None
-        at, roots = ("servers", server, "paths", "deny"), roots_of(self._config, paths)
-        found = [values_at(call.arguments, steps) for each in paths.args for steps in possible_steps(each.name)]
-        given = [value for value in elements(found) if isinstance(value, str)]
-        exceptions = [glob for glob in paths.deny if glob.startswith("!")]
-        for index, glob in enumerate(paths.deny):
+        deny = self.deny_lists.get(server, [])
+        roots = [call.files.root, *(self._guards[server].roots if server in self._guards else ())]
+        found = [values_at(call.arguments, steps) for name in call.files.arguments for steps in possible_steps(name)]
+        texts = (each for each in elements(found) if isinstance(each, str))
+        given = [unquote(uris.as_path(each)) if each.startswith("file:") else each for each in texts]
+        exceptions = [glob for glob in deny if glob.startswith("!")]
+        for index, glob in enumerate(deny if given else ()):
             if any(map(DeniedPaths([glob, *exceptions], roots).includes, given)):
-                return (*at, index)
-        return at
+                return ("servers", server, "paths", "deny", index)
+        return None
+
+    def changes_deny(self, server: str) -> bool:
+        return self.deny_lists.get(server, []) != self._deny_before.get(server, [])
 
     def _guard(self, server: str) -> FileGuard | None:
         if server not in self._guards and server in self._servers and (paths := self._servers[server].paths):
             roots_of(self._config, paths)  # Raises, and names the variable that is unset.
         return self._guards.get(server)
+
+
+def _deny_lists(config: Config) -> dict[str, list[str]]:
+    return {name: each.paths.deny if each.paths else [] for name, each in server_settings(config).items()}
 
 
 def with_attributes(scope: Scope, written: JsonObject) -> Scope:

@@ -55,7 +55,7 @@ def rules_in_doubt(rules: ToolRules, gaps: Gaps) -> Iterator[Doubt]:
         for index, (_, when) in enumerate(grant.marks):
             yield from _condition((*grant.location, "marks", index), when, "remembers", gaps)
     for rule in rules.limits:
-        if rule.limit.sum and _overlaps(rule.limit.sum, gaps.redacted):
+        if rule.limit.sum and overlaps(rule.limit.sum, gaps.redacted):
             yield Doubt(rule.location, REDACTED, "remembers")
 
 
@@ -80,7 +80,7 @@ def _arguments(grant: GrantRule, gaps: Gaps) -> Iterator[Doubt]:
         yield Doubt(at, REDACTED, power(*written))
         return
     for name, maps in written.items():
-        if _overlaps(name, gaps.redacted) and any(rule.checks for rule in grant.arguments[name]):
+        if overlaps(name, gaps.redacted) and any(rule.checks for rule in grant.arguments[name]):
             yield Doubt((*at, name), REDACTED, power(name))
         elif any(gaps.result(source) for each in maps for source in sources_of(each)):
             yield Doubt((*at, name), NO_RESULT, power(name))
@@ -94,9 +94,9 @@ def _condition(at: Location, condition: Condition | None, power: Power, gaps: Ga
     reads = condition.arguments
     if gaps.facts and "resource" in condition.variables:
         yield Doubt(at, NO_FACTS, power)
-    elif gaps.redacted and (reads is None or any(_overlaps(name, gaps.redacted) for name in reads)):
+    elif gaps.redacted and (reads is None or any(overlaps(name, gaps.redacted) for name in reads)):
         yield Doubt(at, REDACTED, power)
 
 
-def _overlaps(name: str, redacted: Sequence[str]) -> bool:
+def overlaps(name: str, redacted: Sequence[str]) -> bool:
     return any(each == "*" or f"{name}.".startswith(f"{each}.") or each.startswith(f"{name}.") for each in redacted)

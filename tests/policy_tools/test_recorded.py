@@ -1,5 +1,6 @@
 """explain, replay and suggest, on what a real authz has recorded."""
 
+import asyncio
 from types import SimpleNamespace
 
 import pytest
@@ -17,15 +18,16 @@ from authz.vocabulary.reasons import Effect, Outcome
 from capgate.policy import unknowns
 from capgate.policy.explain import TypedCall, explain_call, explain_decision, state_of
 from capgate.policy.loading import pins_of
-from capgate.policy.log_replay import BEFORE_POLICY
+from capgate.policy.log_replay import BEFORE_POLICY, NO_LONGER_WITHHELD
 from capgate.policy.recording import Recording, Selection
 from capgate.policy.replay import replay
 from capgate.policy.staging import Stage
 from capgate.policy.suggest import suggest
 from capgate.yamltext import block
-from tests.policy_tools.support import policy, policy_json, write_project
+from tests.policy_tools.support import SERVERS, policy, policy_json, with_tools, write_project
 from tests.support import cli
 from tests.support.authz import running_authz
+from tool_server.files.resolver import WITHHELD
 
 POLICY = """
 profiles:
@@ -240,3 +242,32 @@ async def test_replay_knows_the_prompts_results_and_attributes_of_a_session(tmp_
             decision = await authz.check(token, "web/send", {"to": f"{name}@a.example"})
             judgement, doubt, _ = (await explain_decision(recording, stage, decision.id)).rerun
             assert (decision.effect, judgement.verdict.effect, doubt) == (effect, effect, "")
+
+
+async def test_replay_judges_paths_deny_and_names_the_servers_with_other_changes(tmp_path):
+    def written(deny, more=""):
+        servers = SERVERS.replace("paths]}", f"paths], deny: [{deny}]}}{more}")
+        return servers + with_tools("files/read_file: {}, files/read_many: {redact: [paths]}")
+
+    config = Config(write_project(tmp_path, "", written("'*.pem'")))
+    root, refusal = tmp_path / "project", {"reason": "REASON_ARGUMENT_NOT_ALLOWED", "message": f"It {WITHHELD}."}
+    files = decision_pb2.Files(root=str(root), arguments=["path", "paths"])
+    async with running_authz(config.path, pins_of(config)) as authz:
+        token = await authz.mint("p")
+        for name, more in (("notes/plan.md", {}), ("a.md", {}), ("a.pem", {"refusal": refusal})):
+            await authz.check(token, "files/read_file", {"path": str(root / name)}, files=files, **more)
+        await authz.check(token, "files/read_many", {"paths": [str(root / "notes/b.md")]}, files=files)
+
+    async def report(text):
+        (new := tmp_path / "elsewhere/new.yaml").parent.mkdir(exist_ok=True)
+        new.write_text(text)
+        found = await asyncio.to_thread(policy_json, tmp_path, "replay", new)
+        changed = [each["rule"] for each in found["flips"]] + [each["why"] for each in found["unjudged"]]
+        return found["unchanged"], changed, found["servers_not_replayed"]
+
+    assert await report(written("'*.pem'", ", timeout: 5s")) == (4, [], ["files"])
+    assert await report(written("'notes/**'")) == (
+        1,
+        ["servers.files.paths.deny.0", NO_LONGER_WITHHELD, unknowns.REDACTED],
+        [],
+    )

@@ -138,3 +138,12 @@ def test_a_path_that_the_server_denies_is_traced_to_its_glob(tmp_path):
     shown = policy(tmp_path, "explain", READ, '{"path": "src/.env"}', "--profile", "p").stdout
     assert ':4: servers.files.paths.deny.1: "**/.env*" withholds a path.' in shown
     assert "No small change" not in shown
+
+
+@pytest.mark.parametrize(("path", "advice"), [("src", "folders: true"), ("../a", "servers.files.paths.root")])
+def test_the_operator_alone_is_told_which_setting_refuses_a_path(tmp_path, path, advice):
+    (tmp_path / "project/src/a").mkdir(parents=True)
+    write_project(tmp_path, with_tools(f"{READ}: {{}}"))
+    report = policy_json(tmp_path, "explain", READ, json.dumps({"path": path}), "--profile", "p")
+    assert advice in report["notes"][0]
+    assert advice not in report["message"]

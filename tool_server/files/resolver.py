@@ -26,7 +26,9 @@ _CONTROL = re.compile("[\x00-\x1f\x7f]")
 _WILDCARD = re.compile(r"[*?\[$]|\{.*(,|\.\.).*\}")
 # Servers trim names, and read a backslash as a slash. On Windows, a colon opens a stream of another file.
 _AMBIGUOUS = re.compile(r"[\s\ufeff]$|[. ](\\|$)|^.{2,}:" if platform.WINDOWS else r"[\s\ufeff]$|\\")
-_OUT_OF_REACH = "is not a path that this server may use"
+OUT_OF_REACH = "is not a path that this server may use"
+WITHHELD = "is a path that `paths.deny` withholds from this server"
+IS_A_FOLDER = "is a folder, and the path rules cannot see what it holds. Name each file"
 
 
 class FileGuard:
@@ -34,7 +36,7 @@ class FileGuard:
         self.description = pb.Files(root=roots[0], arguments=[a.name for a in paths.args], windows=platform.WINDOWS)
         self._arguments = sorted(paths.args, key=lambda argument: argument.relative_to is not None)
         self._bases = {argument.relative_to for argument in paths.args}
-        self._roots = roots
+        self.roots = roots
         self._denied = DeniedPaths(paths.deny, roots)
         self._timeout = timeout
         self._disk = disk
@@ -45,7 +47,7 @@ class FileGuard:
         async with AsyncExitStack() as held:
             try:
                 async with asyncio.timeout(self._timeout):
-                    for lock in self._disk.locks_over(self._roots):
+                    for lock in self._disk.locks_over(self.roots):
                         await held.enter_async_context(lock.held(shared))
             except TimeoutError:
                 raise Denial(Reason.UNAVAILABLE, "Other calls kept these files busy for too long.") from None
@@ -62,7 +64,7 @@ class FileGuard:
         self._disk.own.refresh()
         for argument in self._arguments:
             base = arguments.get(argument.relative_to or "") if argument.relative_to else None
-            start = base if isinstance(base, str) else self._roots[0]
+            start = base if isinstance(base, str) else self.roots[0]
 
             def resolve_one(value: Any, argument: PathArgument = argument, start: str = start) -> Any:
                 if value is None:
@@ -85,7 +87,7 @@ class FileGuard:
     def resolve_readable(self, argument: str, value: str) -> str:
         """For a path that is only read, and is not in one of `paths.args`. Raises a Denial."""
         self._disk.own.refresh()
-        path, fault = self._resolve(value, self._roots[0], PathArgument(name=argument), False, _DiskView())
+        path, fault = self._resolve(value, self.roots[0], PathArgument(name=argument), False, _DiskView())
         if fault:
             raise Denial(Reason.ARGUMENT_NOT_ALLOWED, f"Argument {quoted(argument)} {fault}.")
         return str(path)
@@ -99,23 +101,23 @@ class FileGuard:
         if len(value) > limits.PATH_CHARACTERS or _CONTROL.search(value):
             return value, "is too long for a path, or holds a control character"
         if platform.WINDOWS and value.replace("/", "\\").startswith("\\\\") and not self._is_in_roots(value):
-            return value, _OUT_OF_REACH  # Merely resolving it would log in to another machine.
+            return value, OUT_OF_REACH  # Merely resolving it would log in to another machine.
         try:
             home = Path(value).expanduser() if value == "~" or value.startswith(("~/", f"~{os.sep}")) else value
             path = os.path.realpath(Path(start, home))
             path.encode()
             if self._denied.includes(path) or self._denied.includes(os.path.normpath(Path(start, home))):
-                return path, "is a path that `paths.deny` withholds from this server"
+                return path, WITHHELD
             return path, self._fault(value, path, argument, writes, disk_view)
         except (OSError, ValueError, RuntimeError):
-            return value, _OUT_OF_REACH
+            return value, OUT_OF_REACH
 
     def _fault(
         self, written: str, path: str, argument: PathArgument, writes: bool, disk_view: "_DiskView"
     ) -> str | None:
-        root = next((root for root in self._roots if is_within(path, root)), None)
+        root = next((root for root in self.roots if is_within(path, root)), None)
         if root is None or self._disk.own.includes(path):
-            return _OUT_OF_REACH
+            return OUT_OF_REACH
         if argument.wildcards and (written.startswith(":") or _WILDCARD.search(path, len(root))):
             return "holds a wildcard, which this tool would expand even in a real name. Name each file that has none"
         if _AMBIGUOUS.search(path) or _CONTROL.search(path) or disk_view.is_mistakable(path, root):
@@ -123,13 +125,13 @@ class FileGuard:
         if argument.name in self._bases or not (writes or argument.wildcards):
             return None
         if self._disk.own.entries_in(path):
-            return _OUT_OF_REACH
+            return OUT_OF_REACH
         if not argument.folders and _has_contents(path):
-            return "is a folder, and the path rules cannot see what it holds. Name each file"
+            return IS_A_FOLDER
         return None
 
     def _is_in_roots(self, path: str) -> bool:
-        return any(is_within(path, root) for root in self._roots)
+        return any(is_within(path, root) for root in self.roots)
 
 
 def file_guards(config: Config, servers: Servers) -> dict[str, FileGuard]:
