@@ -4,15 +4,16 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
+from authz.formats.fields import Steps
 from authz.formats.regex import compile_regex
 from authz.formats.text import quoted, visible
 from authz.formats.tools import server_of
 from authz.lint import shapes
 from authz.lint.findings import Finding, RuleFault, across, error, warning
-from authz.policy.cel_cost import TIME_PARTS
+from authz.policy.cel_cost import TIME_PARTS, TooMuchWork
 from authz.policy.cel_engine import VARIABLES, type_errors
 from authz.policy.cel_syntax import Field, FunctionCall, Literal, Local, Loop, Node, path_of, reads, text_of, walk
-from authz.policy.conditions import Condition
+from authz.policy.conditions import Condition, ConditionError
 from authz.policy.policy import Policy
 from authz.policy.schema import PinnedDefinition
 from authz.vocabulary.errors import did_you_mean
@@ -40,10 +41,12 @@ def check_condition(
     tools: list[PinnedDefinition],
     desks: Collection[str],
     signed: Collection[str] | None,
+    given: Collection[str],
 ) -> Iterator[Finding]:
     """`tools` are all that it covers, or none if some are not pinned. `desks` are the built-in servers.
 
     `signed` are the attributes that tokens may carry, or None if they may carry any.
+    `given` are the arguments that a constraint requires.
     """
     at, tree = condition.location, condition.tree
     if condition.fault:
@@ -72,16 +75,47 @@ def check_condition(
                 yield RuleFault(at, name, message, guarded or path[:2] in tested)
 
     yield from across(tools, argument_faults)
-    yield from _unseen_defaults(condition, tools)
+    yield from _unguarded_reads(condition, tools, given)
+    yield from _unseen_defaults(condition, tools, given)
 
 
-def _unseen_defaults(condition: Condition, tools: list[PinnedDefinition]) -> Iterator[Finding]:
+def _unguarded_reads(condition: Condition, tools: list[PinnedDefinition], given: Collection[str]) -> Iterator[Finding]:
+    sought = {text_of(left) for left, right in _operands(condition.tree, "@in") if path_of(right) == ("args",)}
+    safe = {*given, *sought, *(steps[0] for steps in _guarded_arguments(condition))}
+    for name in dict.fromkeys(steps[0] for steps in condition.argument_paths if steps and steps[0] not in safe):
+        taking = [tool for tool in tools if name in tool.shape.fields]
+        optional = [tool for tool in taking if not shapes.is_required(tool.shape, (name,))]
+        # A condition that asks which tool it is may read the argument only where it is required.
+        if optional and (optional == taking or "tool" not in condition.variables):
+            yield warning(
+                condition.location,
+                f'{quoted(name)} is optional in "{optional[0].name}", and a call without it is denied as policy_error '
+                f"where this condition reads it. Guard it with has(args.{name}), or require it with a constraint.",
+            )
+
+
+def _guarded_arguments(condition: Condition) -> set[Steps]:
+    paths = (path_of(node) for node in walk(condition.tree) if isinstance(node, Field) and node.guarded)
+    return {path[1:] for path in paths if path[:1] == ("args",)}
+
+
+def _treats_alike(condition: Condition, steps: Steps, default: object) -> bool:
+    """False also if that cannot be told. Reading another argument is an error here, unless `&&` or `||` drops it."""
+    if condition.variables != ["args"] or condition.arguments is None or _guarded_arguments(condition) != {steps}:
+        return False
+    try:
+        return not steps[1:] and condition.holds({"args": {}}) == condition.holds({"args": {steps[0]: default}})
+    except (ConditionError, TooMuchWork):
+        return False
+
+
+def _unseen_defaults(condition: Condition, tools: list[PinnedDefinition], given: Collection[str]) -> Iterator[Finding]:
     """A condition that lets an argument be left out never sees the default that the tool then takes."""
-    guarded = {path_of(node) for node in walk(condition.tree) if isinstance(node, Field) and node.guarded}
-    for steps in sorted(path[1:] for path in guarded if path[:1] == ("args",)):
+    for steps in sorted(steps for steps in _guarded_arguments(condition) if ".".join(steps) not in given):
         for tool in tools:
             with suppress(shapes.NoSuchField):
-                if defaults := [each for each in shapes.field(tool.shape, steps).defaults if each]:
+                found = shapes.field(tool.shape, steps).defaults
+                if defaults := [each for each in found if each and not _treats_alike(condition, steps, each)]:
                     yield warning(
                         condition.location,
                         f'If {quoted(".".join(steps))} is left out, "{tool.name}" takes {quoted(defaults[0])}, which '

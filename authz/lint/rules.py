@@ -108,8 +108,10 @@ class RuleCheck:
             if any(grant.pattern in patterns for grant in profile.grants_for(tool.name))
         ]
 
-    def _condition(self, condition: Condition, tools: list[PinnedDefinition]) -> Iterator[Finding]:
-        yield from check_condition(condition, self._policy, tools, self._desks, self._signed)
+    def _condition(
+        self, condition: Condition, tools: list[PinnedDefinition], given: Collection[str] = ()
+    ) -> Iterator[Finding]:
+        yield from check_condition(condition, self._policy, tools, self._desks, self._signed, given)
         if not condition.fault:
             yield from relative_in_condition(condition, partial(self._is_file, tools))
 
@@ -144,8 +146,10 @@ class RuleCheck:
             yield _grants_nothing(grant)
         yield from across(tools, partial(grant_faults, grant))
         yield from across(self._tools([grant.pattern]), partial(redact_faults, grant))
+        required = [name for name, rules in grant.arguments.items() if any(rule.required for rule in rules)]
+        given = {*required, *(name.partition(".")[0] for name in required)}
         for condition in filter(None, (grant.when, grant.approval_when, *(when for _, when in grant.marks))):
-            yield from self._condition(condition, tools)
+            yield from self._condition(condition, tools, given)
         for name, rules in grant.arguments.items():
             for rule, outer in zip(rules, (grant.written.args or {})[name], strict=True):
                 for at, constraint in maps_within(rule.location, outer):

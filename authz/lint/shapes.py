@@ -61,6 +61,11 @@ def required_fields(shape: Shape) -> list[str]:
     return [name for names in lists if isinstance(names, list) for name in names if isinstance(name, str)]
 
 
+def is_required(shape: Shape, steps: Steps) -> bool:
+    inner = fields_of(shape).get(steps[0], _ANYTHING)
+    return steps[0] in required_fields(shape) and (not steps[1:] or is_required(inner, steps[1:]))
+
+
 def kinds(shape: Shape) -> set[str] | None:
     """What the value may be, null aside. None if the schema leaves it open."""
     found: set[str] = set()

@@ -284,3 +284,25 @@ def test_the_published_schema_is_current_and_has_every_section(tmp_path):
 def test_the_json_schema_refuses_what_the_loader_refuses(grant):
     data, _ = parse_yaml(SERVERS + with_tools(f"web/send: {grant}"), "capgate.yaml")
     assert not jsonschema_rs.is_valid(json_schema(), data)
+
+
+@pytest.mark.parametrize(
+    ("condition", "more", "expected"),
+    [
+        ("args.count > 100", "", "denied as policy_error"),
+        ("args.count > 100", ", args: {count: {min: 1, optional: true}}, other_args: any", "denied as policy_error"),
+        ("args.count > 100", ", args: {count: {min: 1}}, other_args: any", None),
+        ("'count' in args && args.count > 100", "", None),
+        ("has(args.count) && args.count > 100", "", None),
+        ("has(args.count) && args.count > 100 && args.repo == 'a'", "", None),
+        ("args.?count.orValue(10) > 5", "", None),
+        ("has(args.count) && args.count > 5", "", "takes 10"),
+        ("has(args.count) && args.count > 5 && args.repo == 'a'", "", "takes 10"),
+        ("has(args.count) && args.count > 5 && has(args.repo)", "", "takes 10"),
+    ],
+)
+def test_a_condition_on_an_optional_argument(tmp_path, condition, more, expected):
+    pins = PINS | {"billing": server(log=record("repo", repo=TEXT, count={"type": "integer", "default": 10}))}
+    write(tmp_path, with_tools(f"billing/log: {{approval: {{when: {json.dumps(condition)}}}{more}}}"), pins=pins)
+    messages = [finding["message"] for finding in policy_json(tmp_path, "check")]
+    assert [expected in message for message in messages] == ([True] if expected else [])
