@@ -11,7 +11,7 @@ from authz.config.file import Config
 from authz.formats.text import visible
 from authz.formats.times import format_duration
 from authz.v1 import operator_pb2 as pb
-from authz.vocabulary.errors import Unavailable
+from authz.vocabulary.errors import ConfigError, Unavailable
 from capgate.cli.grant import grant_options
 from capgate.cli.options import config_option
 from capgate.cli.signals import run_until_signal
@@ -67,6 +67,9 @@ async def _run(config: Config, grant: ScopeRequest, command: AgentCommand) -> in
         async with hosted_session(config, grant, Hosting("capgate run", abilities, starts_agent=True)) as session:
             await check_user_input(session, supplied)
             return await run_agent(session, command)
+    except ConfigError:
+        session = None  # The agent never started, so there is nothing to sum up.
+        raise
     finally:
         if session:
             with suppress(Unavailable, OSError):  # The warden has said so, or the terminal is gone.

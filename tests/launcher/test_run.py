@@ -31,6 +31,12 @@ from tests.support.waiting import eventually
 AS_ALICE = ("--principal", "alice")
 
 
+async def test_an_agent_that_cannot_start_gets_no_summary(host):
+    done = await host.cli("run", "--profile", "reader", *AS_ALICE, "--", "no-such-agent", status=2)
+    [line] = done.stderr.splitlines()
+    assert "cannot be started" in line
+
+
 async def test_run_serves_the_official_client_passes_on_the_status_and_sums_up(host):
     # This client gives `capgate connect` only a few of the agent's variables.
     script = """
