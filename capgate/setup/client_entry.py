@@ -10,7 +10,7 @@ from typing import Any
 from authz.config.values import object_at
 from authz.formats.ijson import JsonObject
 from authz.formats.times import parse_duration
-from capgate.setup.clients import ClientFile
+from capgate.setup.clients import ClientFile, Listed
 from capgate.setup.dialects import CODEX, OPENCODE
 from capgate.setup.drafting import APPROVAL_WAIT_SECONDS
 from capgate.setup.entries import Server
@@ -27,7 +27,7 @@ def client_entry(client: ClientFile, name: str, config: Path, profile: str, serv
     script = shutil.which("capgate", path=Path(sys.executable).parent)
     command = [script] if script else [sys.executable, "-P", "-m", "capgate"]
     command += ["mcp", "--config", str(config.resolve()), "--profile", profile]
-    env = {"PATH": os.pathsep.join(dict.fromkeys(each for each in os.get_exec_path() if Path(each).is_absolute()))}
+    env = {"PATH": _search_path()}
     entry = dict(client.dialect.entry_keys)
     if client.dialect.client == OPENCODE.client:
         entry |= {"command": command, "environment": env}
@@ -37,6 +37,18 @@ def client_entry(client: ClientFile, name: str, config: Path, profile: str, serv
     for key in reversed(client.dialect.section):
         nested = {key: nested}
     return nested
+
+
+def needed_path(entry: Listed, servers: list[Server]) -> str | None:
+    old = str((object_at(entry.entry, "env") or object_at(entry.entry, "environment")).get("PATH", ""))
+    programs = (each.settings["command"][0] for each in servers if "command" in each.settings)
+    new = _search_path(old)
+    return new if any(shutil.which(each, path=new) and not shutil.which(each, path=old) for each in programs) else None
+
+
+def _search_path(first: str = "") -> str:
+    folders = [*first.split(os.pathsep), *(each for each in os.get_exec_path() if Path(each).is_absolute())]
+    return os.pathsep.join(dict.fromkeys(filter(None, folders)))
 
 
 def entry_lines(client: ClientFile, entry: JsonObject) -> list[str]:

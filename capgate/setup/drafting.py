@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from authz.formats.ijson import JsonObject
 from authz.formats.text import visible
 from authz.formats.tools import GET_PROMPT, READ_RESOURCE, is_reserved
+from authz.lint.shapes import is_required
+from authz.policy.shape import Shape
 from capgate.setup.denied_files import path_constraints
 from capgate.setup.entries import Server
 from capgate.setup.harmless import hides_its_arguments
@@ -73,15 +75,9 @@ def grant_lines(members: Sequence[Server]) -> list[str]:
 
 
 def _server(server: Server) -> Iterator[str]:
-    if not server.settings:
-        return
-    lines = [f"{inline(server.name)}:", *(f"  {key}: {inline(value)}" for key, value in server.settings.items())]
     if server.problem and not server.needs_login:
-        # It is commented out, since it would delay every session's start, and its tools' names might clash later.
-        yield "# This one did not start. Mend it in the client's file, and run `capgate init --from FILE --add`."
-        yield from (f"# {line}" for line in lines)
         return
-    yield from lines
+    yield from [f"{inline(server.name)}:", *(f"  {key}: {inline(value)}" for key, value in server.settings.items())]
     if "paths" in server.settings:
         yield "  # `paths` keeps those arguments inside `root`. Take out any that is not a file on this machine."
     if "deny" in server.settings.get("paths", ()):
@@ -102,7 +98,7 @@ def _grant(server: Server, name: str) -> Iterator[str]:
         why = "only a list" if reserved else "read-only, by the server's own claim"
         yield from [f"{tool}:{'' if bounds else ' {}'}    # {why}", *bounds]
     else:
-        sample = _RESERVED_BOUNDS.get(name, {}) if reserved else _sample_bounds(treated, definition)
+        sample = _RESERVED_BOUNDS.get(name, {}) if reserved else _sample_bounds(server, treated, definition)
         yield from _why_it_asks(treated, sample, denied)
         if not reserved and hides_its_arguments(definition["inputSchema"]):
             bounds = ["  other_args: any"]  # Without this, every call that has an argument is refused.
@@ -126,15 +122,17 @@ def _about(definition: JsonObject) -> Iterator[str]:
         yield f"# Likely paths: {', '.join(map(inline, arguments))}"
 
 
-def _sample_bounds(treated: Treatment, definition: JsonObject) -> JsonObject:
+def _sample_bounds(server: Server, treated: Treatment, definition: JsonObject) -> JsonObject:
     """An argument that holds paths in its fields is bounded by those fields."""
-    optional = {"optional": True} if treated.only_if_given else {}
-    paths = path_arguments(definition)
-    return {
-        name: _SAMPLE_BOUNDS.get(kind_of(name), {"pattern": "REGEX"}) | optional
-        for argument in treated.unbounded
-        for name in [path for path in paths if path.startswith(f"{argument}.")] or [argument]
-    }
+    paths, shape, bounds = path_arguments(definition), Shape.of_schema(definition["inputSchema"]), {}
+    for argument in treated.unbounded:
+        for name in [path for path in paths if path.startswith(f"{argument}.")] or [argument]:
+            steps = (argument,) if name == argument else (argument, name.removeprefix(f"{argument}."))
+            # Without its optional path, a tool may go through all that its server serves.
+            must_be_given = is_required(shape, steps) or (server.holds_config and name in paths)
+            optional = {} if must_be_given else {"optional": True}
+            bounds[name] = _SAMPLE_BOUNDS.get(kind_of(name), {"pattern": "REGEX"}) | optional
+    return bounds
 
 
 def _why_it_asks(treated: Treatment, sample: JsonObject, denied: JsonObject) -> Iterator[str]:

@@ -8,7 +8,7 @@ from authz.config.file import VARIABLE, Config
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted
 from authz.vocabulary.errors import ConfigError
-from capgate.setup.client_entry import client_entry
+from capgate.setup.client_entry import client_entry, needed_path
 from capgate.setup.clients import ClientFile, Listed, ServerList
 from capgate.setup.destination import DestinationConfig
 from capgate.setup.dialects import CLAUDE_DESKTOP, COMMON, CURSOR, VS_CODE
@@ -24,9 +24,10 @@ from tool_server.pinning import editing_pins
 _GENERAL_PROFILE = "desktop"
 _HAVE_SWITCHES_IN_THE_APP = (COMMON.client, CLAUDE_DESKTOP.client, CURSOR.client, VS_CODE.client)
 _OTHER_PROJECTS = (
-    "A project's file that turns off one of these servers or their tools by name has no effect on Capgate's entry. "
-    "Only the projects that this file lists were read."
+    "A project's own settings can no longer turn off these servers or tools by name, since the client sees only "
+    "Capgate's entry. To keep one off in a project, give that project an entry whose profile does not grant it."
 )
+_NO_DENY_LIST = "Secret files such as .env are not withheld from it: it works on whole folders, so it has no `deny`."
 
 
 class Entry(NamedTuple):
@@ -38,6 +39,8 @@ class Entry(NamedTuple):
     json: JsonObject
     is_listed: bool
     """Whether the client's file has it already."""
+    new_path: str | None
+    """The PATH that the listed entry needs, if its own would not find the new servers' programs."""
 
 
 class Imported(NamedTuple):
@@ -133,6 +136,7 @@ class Importer:
         for server in fresh:
             if paths := found_paths(server):
                 server.settings["paths"] = paths
+                server.notes += [] if "deny" in paths else [_NO_DENY_LIST]
 
     def _profiles(self) -> tuple[dict[str, list[Server]], list[Entry]]:
         """A project in ~/.claude.json has its entry in one of two ways.
@@ -162,7 +166,8 @@ class Importer:
                 general_name = name
             self._check_entry(name, each, members)
             written = client_entry(self._client, name, self._destination.path, profile, members)
-            entries.append(Entry(each.project, profile, list(guarded), written, bool(listed_entry)))
+            new_path = needed_path(listed_entry, members) if listed_entry else None
+            entries.append(Entry(each.project, profile, list(guarded), written, bool(listed_entry), new_path))
         return profiles, entries
 
     def _is_guarded(self, listed: Listed) -> bool:
@@ -225,6 +230,7 @@ class Importer:
             )
         for glob in sorted(name for name in self._destination.granted() if "*" in name):
             self._notes.append(f"Your grants for {quoted(glob + '/')} may match new tools too, even withheld ones.")
-        if not self._client.workspace and self._client.dialect is not CLAUDE_DESKTOP:
+        has_projects = self._client.dialect not in (COMMON, CLAUDE_DESKTOP) or self._client.lists[-1].project
+        if has_projects and not self._client.workspace:
             self._notes.append(_OTHER_PROJECTS)
         return list(dict.fromkeys(self._notes))

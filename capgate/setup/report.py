@@ -7,6 +7,7 @@ from typing import Any
 
 from authz.config.values import value_at
 from authz.formats.text import quoted
+from authz.formats.tools import is_reserved
 from capgate.setup.client_entry import entry_lines
 from capgate.setup.clients import ClientFile
 from capgate.setup.destination import DestinationConfig
@@ -14,6 +15,7 @@ from capgate.setup.entries import Server
 from capgate.setup.importing import Imported
 from capgate.setup.relocation import WORK_FOLDER
 from capgate.setup.treatment import Treatment, grantable, treatment
+from capgate.yamltext import string_literal
 
 COLUMNS = ("server", "allowed", "approval", "withheld", "prefix")
 
@@ -73,7 +75,10 @@ def next_steps(imported: Imported, client: ClientFile, destination: DestinationC
         steps.append([f"Keep a copy of {client.path}, edit it as below, and restart the client."])
     for entry in imported.entries:
         replaced = ", ".join(map(quoted, entry.replaces))
-        if entry.is_listed:
+        if entry.new_path:
+            path = string_literal(entry.new_path)
+            change = [f"take out {replaced}. Capgate's entry cannot find a new program, so set its PATH to:", path]
+        elif entry.is_listed:
             change = [f"take out {replaced}. Capgate's entry stays as it is."]
         else:
             change = [
@@ -156,6 +161,8 @@ def _general_notes(imported: Imported) -> list[str]:
 
 def _notes(server: Server) -> list[str]:
     notes = [*server.notes, *server.switches.notes]
+    if reserved := [name for name in grantable(server) if is_reserved(name, server.tools[name])]:
+        notes.append(f"Beside its tools, the counts include its grants for {', '.join(reserved)}.")
     if paths := server.settings.get("paths"):
         roots = paths["root"] if isinstance(paths["root"], str) else ", ".join(paths["root"])
         notes.append(f"Its path arguments reach only {roots}. To widen that, edit `paths.root`.")

@@ -44,9 +44,12 @@ class EnvFile:
         self._reserved = reserved
 
     def hide(self, value: str, *words: str) -> str:
-        """A reference to a new variable. The environment would win over the file, so its names are avoided."""
-        name = unique(variable_name(*words), lambda n: n in self.values or n in os.environ or n in self._reserved)
-        return self.share(name, value)
+        """A reference to a variable with this value. The environment would win, so its names are avoided."""
+
+        def is_taken(name: str) -> bool:
+            return self.values.get(name, value) != value or name in os.environ or name in self._reserved
+
+        return self.share(unique(variable_name(*words), is_taken), value)
 
     def share(self, name: str, value: str) -> str:
         """A reference to a variable that has its name already."""

@@ -1,6 +1,7 @@
 """`init --from --add`, and the names that keep entries and tools apart."""
 
 import codecs
+import os
 import stat
 
 import pytest
@@ -134,3 +135,19 @@ async def test_names_stay_within_64_characters(tmp_path):
         names = [f"mcp__{name}__{tool.name}" for tool in (await client.list_tools()).tools]
     assert len({each for each in names if each.endswith(long)}) == 3
     assert max(map(len, names)) <= 64
+
+
+def test_a_server_that_is_installed_later_is_added_cleanly(tmp_path):
+    servers = {"db": STUB, "late": stub("hidden-1") | {"command": "late-server"}}
+    write_json(tmp_path / "mcp.json", {"mcpServers": servers})
+    [entry] = capgate_json(tmp_path, "init", "--from", "mcp.json")["entries"]
+    write_json(tmp_path / "mcp.json", {"mcpServers": entry["json"]["mcpServers"] | {"late": servers["late"]}})
+    (program := tmp_path / "bin/late-server").parent.mkdir()
+    program.write_text(f'#!/bin/sh\nexec "{STUB["command"]}" "$@"\n')
+    program.chmod(0o755)
+    env = os.environ | {"PATH": f"{program.parent}:{os.environ['PATH']}"}
+    said = capgate(tmp_path, "init", "--from", "mcp.json", "--add", env=env).stdout
+    old_path = entry["json"]["mcpServers"]["capgate"]["env"]["PATH"]
+    assert f'set its PATH to:\n"{old_path}:{program.parent}"' in said
+    assert (tmp_path / "capgate.yaml").read_text().count("late-server") == 1
+    assert (tmp_path / ".capgate/secrets.env").read_text().count("hidden-1") == 1

@@ -226,6 +226,7 @@ def test_resources_and_prompts_get_the_same_caution_and_what_is_lost_is_named(tm
     write_json(tmp_path / "mcp.json", {"mcpServers": {"all": {"command": "node", "args": [script]}}})
     done = capgate(tmp_path, "init", "--from", "mcp.json")
     assert "all loses: completions of arguments, subscriptions to resources, log messages" in done.stderr
+    assert "the counts include its grants for" in done.stderr
     assert "(sampling)" in done.stderr
     assert "To undo this" in done.stdout
     steps = [
@@ -243,7 +244,7 @@ def test_resources_and_prompts_get_the_same_caution_and_what_is_lost_is_named(tm
 def import_stub(folder, tools):
     write_json(folder / "work/tools.json", dict.fromkeys(NAMES) | tools)
     write_json(folder / "mcp.json", {"mcpServers": {"db": STUB | {"cwd": str(folder / "work")}}})
-    capgate(folder, "init", "--from", "mcp.json")
+    return capgate(folder, "init", "--from", "mcp.json")
 
 
 def taking(**properties):
@@ -279,6 +280,16 @@ async def test_nested_paths_are_bounded_and_a_schema_without_properties_asks(tmp
     async with client_in(tmp_path) as client:
         for tool, arguments, expected in calls:
             assert decision_of(await client.call_tool(tool, arguments)) == expected
+
+
+def test_the_draft_for_a_git_server_keeps_arguments_optional_and_says_that_it_sees_secrets(tmp_path):
+    branch = taking(**{name: {"type": "string"} for name in ("repo_path", "query", "contains")})
+    branch["inputSchema"]["required"] = ["repo_path", "query"]
+    said = import_stub(tmp_path, {"branch": branch | {"annotations": {"readOnlyHint": True}}}).stderr
+    assert "db: Secret files such as .env are not withheld from it" in said
+    assert "project" not in said
+    hint = "args: {query: {pattern: REGEX}, contains: {pattern: REGEX, optional: true}}"
+    assert hint in (tmp_path / "capgate.yaml").read_text()
 
 
 def test_pin_says_what_a_renamed_tool_means_for_the_grants(tmp_path):
