@@ -32,7 +32,9 @@ async def observed(recording: Recording, stage: Stage, selection: Selection) -> 
     async for record in recording.records(selection):
         if isinstance(record, SessionRecord):
             await sessions.play(record)
-        elif isinstance(record, DecisionRecord) and selection.covers(record, sessions.lineage(record.session)):
+        elif isinstance(record, DecisionRecord) and recording.covers(
+            selection, record, sessions.lineage(record.session)
+        ):
             result.calls += 1
             if would := record.would:
                 rule = record.rule or f"profiles.{record.profile}.tools.{record.tool}"

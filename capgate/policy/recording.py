@@ -33,25 +33,31 @@ class Selection(NamedTuple):
     since: float | None = None
     until: float | None = None
 
-    def covers(self, record: DecisionRecord, lineage: Lineage) -> bool:
-        """A session or a profile covers its sub-agents. `lineage` is empty if the log lacks the session's start."""
-        return (
-            (not self.sessions or any(id in self.sessions for id in (record.session, *(s.session for s in lineage))))
-            and self.principal in ("", record.principal)
-            and self.profile in ("", record.profile, *(scope.profile for scope in lineage))
-            and (not self.ticket or any(self.ticket in scope.tickets for scope in lineage[:1]))
-            and record.time >= (self.since or 0)
-        )
-
 
 class Recording:
     def __init__(self, connection: Connection, versions: Versions) -> None:
         self._connection = connection
         self.versions = versions
+        # An erased session has no scope, so these are kept apart from its lineage.
+        self._parents: dict[str, str] = {}
+        self._sessions_by_ticket: dict[str, set[str]] = {}
 
     @classmethod
     async def open(cls, connection: Connection) -> "Recording":
         return cls(connection, await Versions.read(connection))
+
+    def covers(self, selection: Selection, record: DecisionRecord, lineage: Lineage) -> bool:
+        """For one of the selection's `records`. A session or a profile covers its sub-agents."""
+        id = record.session
+        while id and id not in selection.sessions:
+            id = self._parents.get(id, "")
+        return (
+            bool(id or not selection.sessions)
+            and selection.principal in ("", record.principal)
+            and selection.profile in ("", record.profile, *(scope.profile for scope in lineage))
+            and (not selection.ticket or record.session in self._sessions_by_ticket[selection.ticket])
+            and record.time >= (selection.since or 0)
+        )
 
     async def decision(self, id: str) -> DecisionRecord:
         async for record in self._read(audit_request(["decision"], id=id, last=1)):
@@ -61,6 +67,9 @@ class Recording:
 
     async def records(self, selection: Selection, *policies: Policy) -> AsyncIterator[AnyRecord]:
         """In order, every record that the selected decisions may depend on, under any stored policy or `policies`."""
+        if ticket := selection.ticket:
+            request = audit_request(["decision"], since=selection.since, until=selection.until, ticket=ticket)
+            self._sessions_by_ticket[ticket] = {record.session async for record in self._read(request)}
         principals = {selection.principal} - {""}
         for id in selection.sessions:
             response = await self._connection.operator.GetSession(pb.GetSessionRequest(session=id))
@@ -76,6 +85,8 @@ class Recording:
                 principal = ""
             since = await self._first_needed(selection, principal, shared)
         async for record in self._read(audit_request(_KINDS, since=since, until=selection.until, principal=principal)):
+            if isinstance(record, SessionRecord) and record.action == "started":
+                self._parents[record.session] = record.parent
             yield record
 
     async def _first_needed(self, selection: Selection, principal: str, shared: list[Limit]) -> float | None:

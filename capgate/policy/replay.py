@@ -52,7 +52,7 @@ async def replay(recording: Recording, stage: Stage, candidate: Policy, selectio
         control, rerun = await as_recorded.play(record), await as_proposed.play(record)
         if not (isinstance(record, DecisionRecord) and control and rerun):
             continue
-        if not selection.covers(record, as_proposed.lineage(record.session)):
+        if not recording.covers(selection, record, as_proposed.lineage(record.session)):
             continue
         if rerun.doubt == BEFORE_POLICY:
             result.unchanged += 1

@@ -71,7 +71,7 @@ async def suggest(recording: Recording, stage: Stage, selection: Selection) -> S
         lineage = sessions.lineage(record.session)
         if not (record.claim or record.resume):
             attempts.update(scope.session for scope in lineage)
-        if record.effect is Effect.ALLOW and lineage and selection.covers(record, lineage):
+        if record.effect is Effect.ALLOW and lineage and recording.covers(selection, record, lineage):
             suggestion.calls += 1
             suggestion.sessions.add(record.session)
             policy = await recording.versions.get(record.policy)
@@ -84,7 +84,9 @@ async def suggest(recording: Recording, stage: Stage, selection: Selection) -> S
                 if record.would and record.would.effect is Effect.DENY:
                     use.broken_rules.add(record.rule)
     if not uses:
-        raise Refused("The log has no allowed call that matches. Run a session first, or widen the filters.")
+        raise Refused(
+            "The log has no allowed call that matches and is not erased. Run a session first, or widen the filters."
+        )
     _Writer(suggestion).write(uses)
     # The suggestion may have broken rules, such as a condition on a label that only an unused tool gave.
     for severity, (at, message) in RuleCheck(suggestion.policy(), {}, [], None).findings():

@@ -19,6 +19,7 @@ from capgate.policy import unknowns
 from capgate.policy.explain import TypedCall, explain_call, explain_decision, state_of
 from capgate.policy.loading import pins_of
 from capgate.policy.log_replay import BEFORE_POLICY, NO_LONGER_WITHHELD
+from capgate.policy.observed import observed
 from capgate.policy.recording import Recording, Selection
 from capgate.policy.replay import replay
 from capgate.policy.staging import Stage
@@ -271,3 +272,17 @@ async def test_replay_judges_paths_deny_and_names_the_servers_with_other_changes
         ["servers.files.paths.deny.0", NO_LONGER_WITHHELD, unknowns.REDACTED],
         [],
     )
+
+
+async def test_erased_calls_are_still_found_by_their_ticket_and_their_parent(tmp_path):
+    config = Config(
+        write_project(tmp_path, "profiles: {p: {mode: observe, tools: {web/search: {approval: required}}}}")
+    )
+    async with running_authz(config.path, pins_of(config)) as authz:
+        for id, ticket, more in (("s-1", "T-1", {}), ("s-2", "T-1", {"parent": "s-1"}), ("s-3", "T-2", {})):
+            await authz.check(await authz.mint("p", sid=id, tickets=[ticket], **more), "web/search", {"query": "q"})
+        await authz.operator.EraseAudit(pb.EraseAuditRequest(ticket="T-1"))
+        recording, stage = await Recording.open(authz.connection), Stage(config)
+        for selection in (Selection(ticket="T-1"), Selection(sessions=("s-1",))):
+            assert (await observed(recording, stage, selection)).erased == 2
+            assert (await replay(recording, stage, await recording.versions.get(1), selection)).calls == 2
