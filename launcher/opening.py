@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, replace
 
 from authz.client.policy import policy_sections
+from authz.config.file import Config
 from authz.formats import ijson
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted
@@ -23,6 +24,8 @@ from launcher.minting import SessionTokens, fetch_terms
 from launcher.scope_request import ScopeRequest
 
 log = logging.getLogger(__name__)
+
+_MINT = "capgate token mint"
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,14 @@ async def admit(
 
 async def record_session(launcher: Launcher, token: str, runtime: JsonObject) -> None:
     """Opens the session in authz or, if it is open, updates the record of how it runs."""
+    if runtime.get("command") != _MINT:  # A minted token is used at some other tool server.
+        runtime = runtime | {"servers": servers_digest(launcher.config)}
     await launcher.connection.operator.OpenSession(pb.OpenSessionRequest(token=token, runtime_json=ijson.dump(runtime)))
+
+
+def servers_digest(config: Config) -> str:
+    """Lets `policy apply` tell whether a session runs with the `servers` that the file has now."""
+    return ijson.digest(config.data.get("servers"))[-12:]
 
 
 def first_runtime(use: Hosting, admission: PreparedSession) -> JsonObject:
@@ -91,7 +101,7 @@ def first_runtime(use: Hosting, admission: PreparedSession) -> JsonObject:
 
 async def mint(launcher: Launcher, asked: ScopeRequest, ttl: int | None = None, parent_token: str | None = None) -> str:
     """The one token of a new session, which nothing renews. The session ends at its `exp`, or by a revocation."""
-    use = Hosting("capgate token mint")
+    use = Hosting(_MINT)
     if launcher.embedded:
         await _ensure_policy(launcher)
     parent = None if parent_token is None else await _seen_parent(launcher, parent_token)

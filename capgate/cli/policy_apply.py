@@ -1,5 +1,6 @@
 """capgate policy apply, and history"""
 
+import json
 import sys
 from contextlib import suppress
 
@@ -8,7 +9,7 @@ import click
 from authz.client.embedded import connect
 from authz.client.policy import apply_policy
 from authz.client.settings import configured_endpoint
-from authz.client.wire import plain, seconds_of
+from authz.client.wire import plain
 from authz.config.file import VERSION, Config
 from authz.formats.text import visible
 from authz.formats.tools import server_of
@@ -25,6 +26,7 @@ from capgate.policy.edits import differences
 from capgate.policy.loading import load_policy, pins_of
 from capgate.policy.versions import Versions
 from capgate.yamltext import block
+from launcher.opening import servers_digest
 from tool_server.changes import changes
 
 _VERSION = click.IntRange(1, 2**62)
@@ -77,9 +79,9 @@ def apply(
         click.echo(f"Version {version} is in force.")
     else:
         click.echo("Nothing was applied." if differs else f"No changes. Version {version} is in force.")
-    if config.data.get("servers") and (not differs or platform.run(_has_older_session(config))):
-        message = "`servers` is not a part of the policy. A change there takes effect when the client is restarted."
-        click.echo(message, err=True)
+    if config.data.get("servers") and platform.run(_runs_other_servers(config, if_unknown=not differs)):
+        message = "`servers` is not a part of the policy. For a change there, restart what runs them: the MCP client,"
+        click.echo(f"{message} the agent's host or `capgate serve tools`.", err=True)
     if earlier and version != old.version and configured_endpoint(config) is None:
         message = f"The next session applies {config.name} again. `capgate policy history {earlier}` prints what"
         click.echo(f"{message} to put there.", err=True)
@@ -112,14 +114,14 @@ async def _old_and_new(config: Config, written: Policy | None, earlier: int) -> 
         return await versions.get(versions.newest), written or await versions.get(earlier)
 
 
-async def _has_older_session(config: Config) -> bool:
-    """Whether a live session began before the file was last saved, and so may run with other `servers`."""
+async def _runs_other_servers(config: Config, if_unknown: bool) -> bool:
+    """Whether a live session began with other `servers`. Those of `serve tools` are not recorded."""
     with suppress(NotPermitted, Unavailable):
         async with connect(config) as connection:
             listed = (await connection.operator.ListSessions(pb.ListSessionsRequest())).sessions
-        saved = config.path.stat().st_mtime
-        return any(each.state == pb.SESSION_STATE_OPEN and seconds_of(each.started) < saved for each in listed)
-    return False
+        live = (json.loads(each.runtime_json or "{}") for each in listed if each.state == pb.SESSION_STATE_OPEN)
+        return any(each["servers"] != servers_digest(config) if "servers" in each else if_unknown for each in live)
+    return if_unknown
 
 
 async def put_in_force(config: Config, policy: Policy, comment: str, replaces: int) -> int:

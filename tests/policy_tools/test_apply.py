@@ -8,6 +8,7 @@ import pytest
 from authz.config.file import Config
 from authz.vocabulary.errors import Refused
 from authz.vocabulary.reasons import Effect
+from capgate import session
 from capgate.cli import policy_apply
 from capgate.policy.loading import load_policy, pins_of
 from tests.policy_tools.support import policy, policy_json, with_tools, write_project
@@ -96,3 +97,14 @@ def test_a_terminal_is_asked_first(tmp_path):
     os.close(ours)
     assert run.returncode == 1
     assert policy_json(tmp_path, "history") == []
+
+
+async def test_a_restart_is_advised_only_if_a_live_session_has_other_servers(tmp_path):
+    async def said(policy_text, servers):
+        write_project(tmp_path, policy_text, f"version: 1\nservers: {{desk: {servers}}}\n", pins=None)
+        return (await asyncio.to_thread(policy, tmp_path, "apply")).stderr
+
+    await said("profiles: {p: {tools: {desk/read_document: {}}}}", "{builtin: desk}")
+    async with session(profile="p", config=tmp_path / "capgate.yaml"):
+        assert "restart" not in await said("profiles: {p: {tools: {}}}", "{builtin: desk}")
+        assert "restart" in await said("profiles: {p: {tools: {}}}", "{builtin: desk, prefix: d_}")
