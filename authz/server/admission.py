@@ -17,6 +17,11 @@ SignIn = Callable[[Caller, str], Awaitable[Caller]]
 """Takes the console and an ID token, and gives the person."""
 
 _WIDEST_FIRST = (Role.ADMIN, Role.AUDITOR, Role.APPROVER)
+_WHAT_A_ROLE_MAY: dict[str, str] = {
+    Role.DEPLOYER: "read and apply the policy",
+    Role.APPROVER: "read and decide requests for approval",
+    Role.AUDITOR: "read",
+}
 
 
 class Admission:
@@ -35,7 +40,7 @@ class Admission:
         if not id_tokens:
             if caller.role == LOCAL or caller.role in roles:
                 return caller
-            raise _not_permitted(f"The role {caller.role}", rpc, roles)
+            raise _not_permitted(f"The role {caller.role}", rpc, roles, _WHAT_A_ROLE_MAY.get(caller.role))
         if caller.role not in (Role.CONSOLE, LOCAL) or len(id_tokens) > 1:
             raise NotPermitted("Only the console may act for a signed-in person, and for one at a time.")
         person = await self._sign_in(caller, id_tokens[0])
@@ -45,8 +50,9 @@ class Admission:
         raise _not_permitted(f"{person.name}, whose roles are: {', '.join(person.roles) or 'none'},", rpc, roles)
 
 
-def _not_permitted(who: str, rpc: str, roles: Collection[str]) -> NotPermitted:
-    return NotPermitted(f"{who} may not call {rpc}. It takes: {', '.join(filter(None, roles))}.")
+def _not_permitted(who: str, rpc: str, roles: Collection[str], may: str | None = None) -> NotPermitted:
+    refusal = f"may only {may}" if may else "may not do this"
+    return NotPermitted(f"{who} {refusal}. This ({rpc}) takes one of the roles: {', '.join(filter(None, roles))}.")
 
 
 def _sign_in_of(config: Config) -> SignIn:

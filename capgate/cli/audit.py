@@ -22,6 +22,7 @@ from authz.vocabulary.errors import Refused, Unavailable
 from authz.vocabulary.reasons import Effect
 from capgate.cli.options import config_option, coroutine, json_option, operator_command
 from capgate.cli.output import print_json, print_result
+from capgate.cli.policy_view import count
 from capgate.cli.prompts import confirm
 from capgate.cli.record_view import RecordTable
 from capgate.operator import export as formats
@@ -222,7 +223,8 @@ async def erase(config: Config, ticket: str | None, principal: str | None, yes: 
         print_json(report)
     if not report["sessions"]:
         raise Refused(f"The store has no session of {whose}, so nothing was erased. Names must match exactly.")
-    click.echo(f"Erased {report['sessions']:,} sessions and {report['erased']:,} records of {whose}.", err=as_json)
+    erased = f"{count(report['sessions'], 'session')} and {count(report['erased'], 'record')}"
+    click.echo(f"Erased {erased} of {whose}.", err=as_json)
     if report["kept"]:
         named = [f"{each['chain']}:{each['seq']}" for each in report["kept_records"][:_NAMED_RECORDS]]
         raise Refused(

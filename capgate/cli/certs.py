@@ -19,7 +19,7 @@ from authz.formats.times import format_duration
 from authz.vocabulary.errors import ConfigError, Refused
 from capgate.cli.options import config_path_option, coroutine, duration, json_option
 from capgate.cli.output import print_fields, print_json, print_result, print_table
-from capgate.operator.certificates import Certificate, CertificateFolder
+from capgate.operator.certificates import NAME_THE_CA, Certificate, CertificateFolder
 
 _PATH = click.Path(path_type=Path)
 _ttl_option = click.option(
@@ -90,10 +90,12 @@ def issue(
     if as_json:
         print_json(described)
         return
-    print_fields(described)
-    click.echo("\nIn its holder's config, with paths relative to that file:\n\nauthz:\n  address: HOST:PORT")
+    print_fields(described | {"renewed": None})
+    click.echo(
+        "\nIn its holder's config, with the paths that these files have on its host:\n\nauthz:\n  address: HOST:PORT"
+    )
     for name, path in (("ca", folder.ca_cert), ("cert", certificate.path), ("key", key)):
-        click.echo(f"  {name}: {json.dumps(path.as_posix(), ensure_ascii=False)}")
+        click.echo(f"  {name}: {json.dumps(path.absolute().as_posix(), ensure_ascii=False)}")
 
 
 @certs.command()
@@ -175,7 +177,7 @@ def _identify(text: str) -> tuple[str, list[Certificate]]:
 
 def _require_authority(folder: CertificateFolder) -> None:
     if not folder.ca_cert.exists():
-        raise ConfigError(f"{folder.path} holds no CA. Run `capgate certs init`, or name its folder with --dir.")
+        raise ConfigError(f"{folder.path} holds no CA. {NAME_THE_CA}")
 
 
 def _report(described: list[JsonObject], as_json: bool, if_empty: str) -> None:
@@ -183,4 +185,5 @@ def _report(described: list[JsonObject], as_json: bool, if_empty: str) -> None:
         print_json(described)
     else:
         columns = ("role", "names", "state", "expires", "serial", "file")
-        print_table(columns, ([each[column] for column in columns] for each in described), if_empty)
+        rows = (each | {"state": f"{each['state']} (renewed)"} if each["renewed"] else each for each in described)
+        print_table(columns, ([each[column] for column in columns] for each in rows), if_empty)

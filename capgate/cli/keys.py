@@ -144,7 +144,8 @@ async def revoke(config: Config, kid: str, as_json: bool) -> None:
     click.echo(f"Issuer {quoted(key.issuer)} {follows}.")
     if answer.voided_approvals:
         click.echo(visible(f"Approvals now void: {', '.join(answer.voided_approvals)}"))
-    print_sessions(plain(answer)["sessions"], "No session has used it.")
+    click.echo("Sessions that made a call under it:")
+    print_sessions(plain(answer)["sessions"], "None.")
 
 
 async def _successor(config: Config, connection: Connection, revoked: pb.Key) -> pb.Key | None:

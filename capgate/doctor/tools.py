@@ -8,7 +8,7 @@ from authz.client import Connection
 from authz.client.embedded import connect
 from authz.client.own_certificate import own_certificate
 from authz.client.policy import policy_sections
-from authz.client.settings import configured_endpoint
+from authz.client.settings import authz_settings, configured_endpoint
 from authz.config.file import Config
 from authz.config.values import object_at
 from authz.formats.ijson import JsonObject
@@ -117,6 +117,8 @@ def _observing(sections: JsonObject) -> str:
 async def _authz(config: Config, connection: Connection) -> AsyncIterator[Diagnosis]:
     shared = configured_endpoint(config)
     where = f"At {', '.join(shared.addresses)}" if shared else "Embedded"
+    if not shared and authz_settings(config).listen:
+        where = "Embedded, on this config's store (to check the running service, use a client's config)"
     role = own_certificate(shared.tls).identity.role if shared and shared.tls else None
     if role == Role.AUTHZ:
         yield Diagnosis("authz", "skipped", "This is the certificate of authz itself. Ask with a client's config.")
@@ -168,7 +170,8 @@ async def _signer(config: Config, connection: Connection) -> Verdict:
     if not await keys.holds(key):
         tls = connection.endpoint.tls
         is_operator = configured_endpoint(config) and tls and own_certificate(tls).identity.role != Role.LAUNCHER
-        if is_operator and "signer" not in config.data:
+        is_service = not configured_endpoint(config) and authz_settings(config).listen
+        if (is_operator or is_service) and "signer" not in config.data:
             return "skipped", "This is no launcher's config, so it needs no signing key.", ""
         fix = "Restore it, or run `capgate keys rotate --take-over`."
         return "fail", f"The signer does not hold the active key, {key.kid}.", fix

@@ -29,6 +29,7 @@ from authz.system.textfile import read_text
 from authz.vocabulary.errors import ConfigError, Refused
 
 _PUBLIC = 0o644
+NAME_THE_CA = "Name the CA's folder with --dir. If there is no CA yet, make one with `capgate certs init`."
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,7 @@ class CertificateFolder:
         return "expired" if certificate.expired else "active"
 
     def describe(self, certificate: Certificate) -> JsonObject:
-        peer = certificate.peer
+        peer, file = certificate.peer, self._file_of(certificate)
         return {
             "serial": peer.serial,
             "role": peer.identity.role.value,
@@ -142,6 +143,7 @@ class CertificateFolder:
             "hosts": list(peer.hosts),
             "expires": format_time(peer.expires),
             "state": self.state(certificate),
+            "renewed": bool(file and file.public_key == certificate.public_key and file.peer.serial != peer.serial),
             "file": str(certificate.path),
         }
 
@@ -152,7 +154,7 @@ class CertificateFolder:
     @cached_property
     def _authority(self) -> CertificateAuthority:
         if not self.ca_key.exists():
-            raise ConfigError(f"{self.ca_key}: no such file. Run `capgate certs init`, or name the folder with --dir.")
+            raise ConfigError(f"{self.ca_key}: no such file. {NAME_THE_CA}")
         with _explained(f"{self.path}: the CA cannot be used: "):
             return CertificateAuthority(read_text(self.ca_cert).encode(), read_text(self.ca_key).encode())
 

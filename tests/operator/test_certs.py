@@ -69,6 +69,13 @@ def test_a_serial_has_one_spelling(typed):
     assert parse_serial(typed) == "a1b"
 
 
+def test_the_list_marks_what_a_renewal_has_replaced(certs):
+    old = certs("issue", "approver", "bob", "--json")["serial"]
+    certs("renew")
+    assert [each["serial"] for each in certs("list", "--json") if each["renewed"]] == [old]
+    assert certs("list").count("active (renewed)") == 1
+
+
 def test_keys_are_private_and_the_list_has_each_certificate(certs):
     issued = certs("issue", "tool-server", "desk", "files", "--json")
 

@@ -1,10 +1,16 @@
 """`doctor` on the config of each role of a shared authz."""
 
+import pytest
+
 from authz.config.file import Config
 from authz.formats.roles import Role
 from authz.vocabulary import limits
+from authz.vocabulary.errors import NotPermitted
 from capgate.doctor.tools import check_tools
 from capgate.operator.certificates import CertificateFolder
+from capgate.policy.recording import Recording
+from tests.operator.service import connect
+from tests.support.authz import running_authz
 
 DESK = {"desk": {"builtin": "desk"}}
 
@@ -36,3 +42,17 @@ async def test_a_certificate_near_its_end_warns(service):
     CertificateFolder(certs).issue(Role.APPROVER, ["bob"], (), 2 * limits.DAY, certs / "ending")
     [fault] = (await faults(service.config("ending"))).values()
     assert fault.status == "warning" and "ending.pem expires soon" in fault.detail and "certs renew" in fault.fix
+
+
+async def test_the_config_of_the_service_needs_no_signing_key(tmp_path):
+    (path := tmp_path / "serving.yaml").write_text("version: 1\nauthz: {listen: 'unix:authz.sock'}\nprofiles: {}\n")
+    async with running_authz(path, {}):
+        found = {each.check: each async for each in check_tools(Config(path))}
+    assert found["signer"].detail.startswith("This is no launcher's config")
+    assert "running service" in found["authz"].detail
+
+
+async def test_a_role_that_is_refused_is_told_what_it_may_do(service):
+    async with connect(service.credential("pipeline", "deployer")) as connection:
+        with pytest.raises(NotPermitted, match=r"may only read and apply the policy\..*roles: admin, auditor"):
+            await (await Recording.open(connection)).decision("any")
