@@ -3,6 +3,7 @@
 Its plan comes over a socket, so no secret is on disk or in an argument. When that socket closes, the sandbox dies.
 """
 
+import ctypes
 import json
 import os
 import shutil
@@ -18,6 +19,7 @@ from launcher.sandbox import CANNOT_START, DID_NOT_START, identity, seccomp, ter
 
 assert sys.platform == "linux"
 
+_MFD_CLOEXEC = 1
 _PASSED_IN = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
@@ -35,12 +37,20 @@ def main() -> None:
     sys.exit(128 - status if status < 0 else status)
 
 
+def _file_in_memory() -> int:
+    """Some builds of Python, such as conda's, lack `os.memfd_create`."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"capgate", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
+
+
 def _run(plan: dict[str, Any], streams: list[int], lifeline: socket.socket) -> int:
     control, inside = socket.socketpair()
     descriptors = [inside.detach()]
 
     def as_descriptor(data: bytes) -> str:
-        descriptors.append(os.memfd_create("capgate"))
+        descriptors.append(_file_in_memory())
         os.pwrite(descriptors[-1], data, 0)
         return str(descriptors[-1])
 
