@@ -20,6 +20,7 @@ from launcher.sandbox import CANNOT_START, DID_NOT_START, identity, seccomp, ter
 assert sys.platform == "linux"
 
 _MFD_CLOEXEC = 1
+_SIGNAL_DELAY_SECONDS = 0.2
 _PASSED_IN = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
@@ -102,7 +103,12 @@ def _run(plan: dict[str, Any], streams: list[int], lifeline: socket.socket) -> i
         bubblewrap.kill()
 
     threading.Thread(target=die_with_launcher, daemon=True).start()
-    return bubblewrap.wait()
+    # Python runs a signal's handler only when this thread wakes. One that another thread took does not wake it.
+    waiting = threading.Thread(target=bubblewrap.wait)
+    waiting.start()
+    while waiting.is_alive():
+        waiting.join(_SIGNAL_DELAY_SECONDS)
+    return bubblewrap.returncode
 
 
 def _hand_over(streams: list[int], uid: int) -> None:

@@ -7,7 +7,6 @@ import termios
 import pytest
 
 from tests.contain.terminal import on_terminal
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.usefixtures("bwrap")
 
@@ -42,14 +41,8 @@ async def test_input_size_and_ctrl_c_get_through(project):
             await terminal.shows("40 200")
             terminal.type("you\r")
             await terminal.shows("hello you")
-
-            def has_followed_a_drag():
-                """A window that is dragged sends many signals. Under load, a single one is lost now and then."""
-                terminal.resize(29, 90)
-                terminal.resize(30, 90)
-                return b"30 90" in terminal.output
-
-            await eventually(has_followed_a_drag)
+            terminal.resize(30, 90)
+            await terminal.shows("30 90")
             terminal.type("\x03")
             assert await terminal.status() == 5
 
