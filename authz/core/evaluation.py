@@ -200,7 +200,8 @@ class Evaluation:
         if len(values) != 1 or values[0] is None or type(values[0]) is list:
             values, items = self._given(rule, name, values)
         for check in rule.checks:
-            checked, failed = values if items is values or check.kind.judges_lists else items, []
+            checked = values if check.kind.judges_lists else items
+            failed = []
             for value in checked:
                 try:
                     fit = check.fit(value, setting)

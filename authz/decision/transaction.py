@@ -57,6 +57,7 @@ def _transact(engine: Engine, batch: Sequence[Question]) -> list[Reply]:
 
         # 3. Refresh. The policy, the keys and the revocations are read now, after the calls have arrived, so every
         #    revocation that had returned by then is seen. If the new policy needs other locks, the batch starts again.
+        #    The same statement reads what these calls could spend, and takes an audit chain for their records.
         work.refresh_and_load((each.id for each in batch), (token.scope.session for token in tokens.signed.values()))
         work.require_locks(locks.for_batch(work, tokens, claimed_ids, reports))
         work.load_remaining_state()

@@ -83,7 +83,7 @@ class UnitOfWork:
         """Reads the policy, keys, revocations and time as they are now, and forgets the rows that may have changed."""
         self.authority = self._reload(self.tx)
         self.now = time.time()
-        self.sessions, self.requests = {}, {}
+        self.sessions, self.admitted, self.requests = {}, {}, {}
 
     def refresh_and_load(self, decision_ids: Iterable[str], session_ids: Iterable[str]) -> None:
         """Like `refresh`, and the same statement loads what a batch of calls needs.

@@ -49,7 +49,7 @@ def could_match(folded_patterns: Iterable[Pattern], candidates: Iterable[Segment
 class DeniedGlobs:
     """Globs of paths to withhold, each with all that is in it. One that begins with `!` makes an exception.
 
-    An exception holds only as it is spelt, and never inside a folder that is withheld. Raises ValueError.
+    An exception holds only as it is spelt. It does not reach into a folder that is withheld. Raises ValueError.
     """
 
     def __init__(self, globs: Iterable[str]) -> None:
@@ -68,21 +68,18 @@ class DeniedGlobs:
     def glob_against(self, path: Segments, root_lengths: Sequence[int]) -> str | None:
         """The glob that withholds an absolute path. Relative globs start after each of these numbers of segments."""
 
-        def readings(end: int, is_absolute: bool) -> list[Segments]:
-            return [path[:end]] if is_absolute else [path[start:end] for start in root_lengths if start <= end]
+        def readings(is_absolute: bool, of: Segments = path) -> list[Segments]:
+            return [of] if is_absolute else [of[start:] for start in root_lengths if start <= len(of)]
 
-        def is_excepted(end: int) -> bool:
-            return any(
-                matches_as_spelt(pattern, reading, windows=False)
-                for is_absolute, pattern in self._excepted
-                for reading in readings(end, is_absolute)
-            )
-
+        is_excepted = any(
+            matches_as_spelt(pattern, reading, windows=False)
+            for is_absolute, pattern in self._excepted
+            for reading in readings(is_absolute)
+        )
+        judged = path[:-1] if is_excepted else path  # An exception is withheld only if its folder is.
         for glob, is_absolute, pattern in self._denied:
-            if could_match([(*pattern, None)], readings(len(path), is_absolute)):
-                ends = [end for end in range(len(path) + 1) if could_match([pattern], readings(end, is_absolute))]
-                if not ends or not all(map(is_excepted, ends)):
-                    return glob
+            if could_match([(*pattern, None)], readings(is_absolute, judged)):
+                return glob
         return None
 
 

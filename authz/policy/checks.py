@@ -59,11 +59,8 @@ class Kind(msgspec.Struct, frozen=True):
     """Whether placeholders in what the policy writes are filled."""
     is_slow: bool = False
     """Whether it takes so long for each character that the text of a list must be bounded."""
-
-    @property
-    def judges_lists(self) -> bool:
-        """Whether it looks at a list as a whole. All others look at each element."""
-        return list in self.types
+    judges_lists: bool = False
+    """Whether it looks at a list as a whole. All others look at each element."""
 
 
 class ValueCheck(msgspec.Struct, frozen=True):

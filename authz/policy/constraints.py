@@ -59,7 +59,7 @@ def constraint(written_as: Any, types: tuple[type, ...], **traits: Any) -> Calla
 
     def define(build: _Build) -> _Build:
         name = build.__name__.removeprefix("_")
-        KINDS[name] = Kind(name, build, written_as, types, **traits)
+        KINDS[name] = Kind(name, build, written_as, types, judges_lists=list in types, **traits)
         return build
 
     return define
@@ -317,7 +317,7 @@ def _commands(written: list[ShellForm], read: Callable[[Any], list[str] | None],
     forms = list(map(_command_form, written))
 
     def faults(value: Any, at: Setting) -> list[str]:
-        """One for each form that the command begins with. It is empty if the command has that form."""
+        """For each form that the command begins with, why it does not have that form, or "" if it does."""
         words, as_operand = read(value) or [], Setting(at.scope, None, False, at.remembers, is_operand=True)
         return [form.fault(words, as_operand) for form in forms if form.begins(words)]
 
@@ -418,7 +418,9 @@ def _stands_in(fact: str) -> Test:
     def test(value: Any, at: Setting) -> bool | Fit:
         if spellings.is_rounded(value):
             return MISFIT
-        ways = (way for each in _as_people_write(value, at) for way in words.ways_to_stand(each))
+        # A file's name with no dot or slash, such as "credentials", may be just a word of the text.
+        names = (each for each in _as_people_write(value, at) if each is value or "." in each or "/" in each)
+        ways = (way for each in names for way in words.ways_to_stand(each))
         return any(all(at.remembers(fact, digest) for digest in digests) for digests in ways)
 
     return test

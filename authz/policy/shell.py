@@ -20,7 +20,7 @@ _PIECE = re.compile(
 )
 """Whatever is not listed here is refused: operators, redirections, expansions, wildcards and comments."""
 _ESCAPE_IN_DOUBLE_QUOTES = re.compile(r'\\([$`"\\])')
-_PLAIN_WORD = re.compile(r"[\w@%+=:,./ -]++(?:[~^][\w./-]*+)*+")
+_PLAIN_WORD = re.compile(r"(?! )[\w@%+=:,./ -]++(?<! )(?:[~^][\w./-]*+)*+")
 _FLAG = re.compile(r"-[^ *]*(?:[= ]\*)?")
 _NUMBER_FLAG = re.compile(r"-[0-9]+")
 _ANY_NUMBER = "-<number>"
@@ -77,13 +77,16 @@ class Form:
     def fault(self, words: list[str], at: Setting) -> str:
         """Empty if the rest of the words fit. It names a word by its place, since the command may be redacted."""
         operands: list[str] = []
-        awaits_value = False
+        awaits_value, flags_are_over = False, "--" in self._start
         for place, word in enumerate(words[len(self._start) :], len(self._start) + 1):
             if word.startswith("-"):
                 if awaits_value or not self._lists(word):
                     return f"Word {place} is a flag that is not listed, in that very spelling."
-                awaits_value = f"{word} *" in self._flags
+                awaits_value, flags_are_over = f"{word} *" in self._flags, flags_are_over or word == "--"
             elif awaits_value:
+                # After an operand or `--`, some programs read no more flags. Some read `@NAME` as a file of arguments.
+                if operands or flags_are_over or word.startswith("@"):
+                    return f"Word {place} cannot be a flag's value. Put flags first, and begin no value with @."
                 awaits_value = False
             elif self._operands is not None and self._all_hold(word, at):
                 operands.append(word)

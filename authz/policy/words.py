@@ -18,21 +18,20 @@ RUN = 3
 
 _SCANNED_CHARACTERS = 16 * limits.SEEN_VALUES_PER_FIELD
 _ALWAYS_BETWEEN = (
-    r"""\s"<>`|\u201c\u201d\u201e\u00ab\u00bb\u2014\u2026"""
+    r"""\s"<>`|\u201c\u201d\u201e\u00ab\u00bb"""
     r"\u3001\u3002\u300c\u300d\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f"  # Chinese and Japanese punctuation
-    r"\u2600-\u27bf\ufe0f\U0001f300-\U0001faff"  # Emoji
 )
+_ENDS_A_URL = _ALWAYS_BETWEEN + r"\u2014\u2026\u2600-\u27bf\ufe0f\U0001f300-\U0001faff"  # A dash, an ellipsis, emoji
 _WORD = re.compile(
-    rf"[A-Za-z][A-Za-z0-9+.-]{{0,31}}://[^{_ALWAYS_BETWEEN}]++|www\.[^{_ALWAYS_BETWEEN}]++"
+    rf"[A-Za-z][A-Za-z0-9+.-]{{0,31}}://[^{_ENDS_A_URL}]++|www\.[^{_ENDS_A_URL}]++"
     rf"|[^{_ALWAYS_BETWEEN},;()\[\]{{}}/.]{{1,32}}?(?=https?://)"  # What is typed right before a URL, such as "url:".
-    rf"|(?:[^{_ALWAYS_BETWEEN},;()\[\]{{}}]|(?<=[0-9]),(?=[0-9]))++"
+    rf"|(?:[^{_ALWAYS_BETWEEN},;()\[\]{{}}]|(?<=[0-9])[,\uff0c](?=[0-9]))++"
 )
 _QUOTED = re.compile(r'`([^`\n]{1,4096})`|"([^"\n]{1,4096})"')
 _DECORATED = re.compile(r"(?:[@#]|[A-Za-z]+:(?=[^:/@]+@))?([^:]+?)(?:['\u2019]s|(?<=[a-z])(?::[0-9]+)+)?")
 """A mention, an issue's number, `mailto:`, a possessive, or a file with its line."""
-_CASELESS = re.compile(r"[^@/]+@[^@/]+$|(?:https?://|www\.)[^/?#@]+", re.IGNORECASE)
+_CASELESS = re.compile(r"[\w.+-]++@[\w-]++(?:\.[\w-]++)++$|(?:https?://|www\.)[\w.:-]++(?=[/?#]|$)", re.ASCII | re.I)
 """An address, or a URL's scheme and host."""
-_WEB_PAGE = re.compile(r"https://(?=www\.|[\w-]+(?:\.[\w-]+)+/.)")
 # A leading dot or hyphen is a part of the word: ".env" is not "env", and "-5" is not "5".
 _BEFORE = "'*\u2018"
 _AFTER = "'*\u2019.,;:!?"
@@ -87,13 +86,11 @@ def _forms(word: str) -> Iterator[str]:
 
 
 def _shortened(value: str) -> Iterator[str]:
-    """The value as it is, and without what people leave out or a text's words never include."""
+    """The value as it is, and a URL without what people leave out. "a.b/c" could be a path, so it needs its "www."."""
     yield value
-    if value.endswith('"') and value.count('"') % 2 == 0:
-        yield value[:-1]
     if value.startswith("https://") and value.count("/") == 3 and value.endswith("/"):
         yield value[:-1]
-    if _WEB_PAGE.match(value):  # A host alone would not do, since "setup.py" looks like one.
+    if value.startswith("https://www."):
         yield value.removeprefix("https://")
 
 

@@ -47,7 +47,7 @@ class Batcher:
         """Replies to the requests of one message, in order, after the commit. With no room to wait, all are refused."""
         if not requests:
             return []
-        arrived, sender = time.time_ns(), _sender_of(requests[0])
+        arrived, sender = time.time_ns(), _sender_of(requests[-1])  # Reports come first, and have no token.
         self._pacer.note_call(sender)
         # A stream has one message waiting at a time, which may carry the calls of many sessions. So only a unary call
         # counts against its token, or is held back.

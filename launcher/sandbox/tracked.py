@@ -15,11 +15,19 @@ from authz.vocabulary import limits
 log = logging.getLogger(__name__)
 
 _INDEX_BYTES = 64 * limits.MIB
+"""For all indexes together, since an agent can leave any number of them."""
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
 
 
 def warn_of_tracked(hidden: Iterable[Path], mounts: list[Path]) -> None:
-    index_of = cache(_read_index)
+    room = _INDEX_BYTES
+
+    @cache
+    def index_of(folder: Path) -> bytes:
+        nonlocal room
+        index = _read_index(folder, room)
+        room -= len(index)
+        return index
 
     def is_tracked(path: Path) -> bool:
         # In an index, a path stands between its length and a NUL. Version 4 shortens paths, so it gives no warning.
@@ -36,10 +44,10 @@ def warn_of_tracked(hidden: Iterable[Path], mounts: list[Path]) -> None:
         )
 
 
-def _read_index(folder: Path) -> bytes:
+def _read_index(folder: Path, max_bytes: int) -> bytes:
     """An agent may have put a pipe or a link in its place."""
     try:
-        with os.fdopen(os.open(folder / ".git/index", _READ_FLAGS), "rb") as index:
-            return index.read(_INDEX_BYTES) or b""
+        with open(folder / ".git/index", "rb", opener=lambda name, _: os.open(name, _READ_FLAGS)) as index:
+            return index.read(max_bytes) or b""
     except OSError:
         return b""

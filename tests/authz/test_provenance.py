@@ -109,10 +109,10 @@ AROUND_A_URL = ["%s…", "%s—it", "url:%s", "URL=%s", "%s👍", "<%s|text>", "
     ("prompt", "value"),
     [
         *((form % URL, URL) for form in AROUND_A_URL),
-        *((prompt, URL) for prompt in ("See docs.example/guide.", "Https://Docs.example/guide")),
+        ("Https://Docs.example/guide", URL),
+        ("See www.a.example/guide.", "https://www.a.example/guide"),
         ("Open https://docs.example.", "https://docs.example/"),
         ("run `git add .`", "git add ."),
-        ('run pytest -k "add or sub" now', 'pytest -k "add or sub"'),
         *((prompt, "src/calc.py") for prompt in ("@src/calc.py", "at src/calc.py:12:3,", "src/calc.py's bug")),
         *(("issue #42.", value) for value in ("42", 42)),
         *((prompt, "bob@a.example") for prompt in ("to:bob@a.example", "mailto:bob@a.example", "Bob@A.example")),
@@ -132,7 +132,12 @@ def test_a_value_stands_in_a_prompt_as_people_type_it(prompt, value):
         ("Edit setup.py", "https://setup.py"),
         ("https://docs.example:8080", "https://docs.example"),
         ("Run git add. Then stop", "git add ."),
-        ("echo hi", 'echo hi"'),
+        ("fix my.app/Contents", "https://my.app/Contents"),
+        ('rm -r "/srv/my old files"', 'rm -r "/srv/my"'),
+        *((prompt, "/srv/") for prompt in ("/srv/…/tmp", "/srv/📁old")),
+        ("pay 1\uff0c000", 1),
+        ("P@ssW0rd", "p@ssw0rd"),
+        ("\u212aim@a.example", "kim@a.example"),
         ("at 10:30", "10"),
         ("https://bob@a.example", "bob@a.example"),
     ],
@@ -149,3 +154,7 @@ def test_a_file_may_be_named_from_the_root(constraint):
     for other in ("/second/src/a.py", "/r/lib/src/a.py", "/src/a.py"):
         assert typed("src/a.py", other, constraint, files=files) == "deny"
     assert typed("src/a.py", "/r/src/a.py", constraint) == "deny"
+
+
+def test_a_word_of_prose_names_no_file():
+    assert typed("check the credentials", "/r/credentials", files=Files("/r", ("a",))) == "deny"

@@ -13,7 +13,7 @@ from tests.authz.deciding import policy_of, verdict_of
 
 FORMS = """args: {a: {shell: [
     {run: git status}, {run: git diff}, {run: git log, flags: [--oneline, "--max-count=*", "-<number>"]},
-    {run: pytest, flags: [-q, "-k *"], operands: [{path: ["tests/**"]}, {max_items: 2}]},
+    {run: pytest, flags: [-q, "-k *", "--"], operands: [{path: ["tests/**"]}, {max_items: 2}]},
     {run: git commit, flags: [-m], operands: any}]}}"""
 # No piece names a program or an absolute path, so a line that the reader wrongly took could do no harm.
 PIECES = [*"ab  \t\n'''\"\"\"\\\\$`;&|<>()*?[]{},~^#!=:%@+-.\r\x01é\xa0\u2028", "$V", "${V}", "{a,b}", "a=~", "''"]
@@ -51,6 +51,7 @@ def test_a_command_of_a_listed_form_passes(command):
             "pytest -k=a b",
             "pytest /",
         ),
+        *("pytest -k @a", "pytest -- -k a", "pytest tests/a -k b"),
         *("pytest .//tests", "pytest ./../tests", "git status\\\n"),
         *('git commit -m "$(id)"', "git commit -m ~", "git commit '--amend'", "git commit -m 'a", "git\xa0status"),
     ],
@@ -72,7 +73,7 @@ def test_a_denial_says_which_word_is_at_fault(command, hint):
     [
         *((argv, "allow") for argv in (["git", "status"], ["pytest", "-q", "tests/a"], ["git", "commit", "-m", "a b"])),
         *((argv, "deny") for argv in ([], ["git status"], "git status", ["pytest", "pytest"], ["git", "status", 1])),
-        *((["git", "commit", word], "deny") for word in ("|", ">", "a;b", "$V", "*", "~", "", ["a"], "--amend")),
+        *((["git", "commit", word], "deny") for word in ("|", ">", "a;b", "$V", "*", "~", "", ["a"], " --amend")),
     ],
 )
 def test_a_command_may_be_a_list_of_words(argv, effect):

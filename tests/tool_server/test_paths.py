@@ -178,7 +178,7 @@ async def test_paths_deny_holds_for_every_tool_and_grants_nothing(make_site, tmp
     paths = {"root": "project", "args": arguments, "deny": deny}
     site = await make_site({"stub": {"command": STUB, "paths": paths}}, {"stub/echo": {}, "stub/look": {}})
     names = [".env", "public/.ENV", "new/.env.local", "public/to-env", "public/.env.link", "PRIVATE/a", "public/dir/a"]
-    names += ["secrets/key", ".envs/prod", ".ENV.example", "private/.env.example", ".env.example/.env"]
+    names += ["secrets/key", ".envs/prod", ".ENV.example", "private/.env.example", ".env.example/key"]
     refused = [(tool, {"path": name}) for tool in ("echo", "look") for name in [*names, f"{NFD}.txt", "live/key."]]
     refused += [("echo", {"path": "public"}), ("echo", {"path": "draft", "value": "live"})]
     async with site.session() as session:
