@@ -29,7 +29,7 @@ from tool_server.sameness import are_same
 from tool_server.source import LiveDefinition, Prepared, Ran, claims_read_only
 from tool_server.tasks import Tasks
 from tool_server.tracing import client_span, trace_context
-from tool_server.upstream.errors import LoginNeeded
+from tool_server.upstream.errors import LoginNeeded, ProgramNotFound
 from tool_server.uris import plain_uri
 
 log = logging.getLogger(__name__)
@@ -135,13 +135,15 @@ class CallGuard:
             return await self._prepare(call, call.target, request, lock)
         except Denial as refusal:
             return refusal
-        except LoginNeeded as error:
+        except (LoginNeeded, ProgramNotFound) as error:
             return Denial(Reason.UNAVAILABLE, str(error))
         except CapgateError as error:
             log.info("%s was not prepared: %s", call.tool, error)  # Its source has warned of the cause.
         except Exception:
             log.exception("%s could not be prepared.", call.tool)
-        return Denial(Reason.UNAVAILABLE, f'The server "{call.target.name}" is not available. Its log says why.')
+        return Denial(
+            Reason.UNAVAILABLE, f'The server "{call.target.name}" is not available. Capgate logs why to stderr.'
+        )
 
     async def _prepare(
         self, call: IncomingCall, target: TargetServer, request: pb.CheckRequest, lock: PathLock

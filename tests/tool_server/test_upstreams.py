@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 
 from authz.client.policy import apply_policy
 from authz.vocabulary.errors import ConfigError
+from tests.support.programs import program
 from tests.support.waiting import eventually
 from tests.tool_server.harness import DESK, STUB, decision, node_server, reason, received, text, wire, write_config
 from tool_server import lines
@@ -166,9 +167,17 @@ async def test_a_server_that_can_never_start_is_disabled_alone(make_site, caplog
     site.config = write_config(site.folder, stub(**settings), ALL)
     async with site.session() as session:
         assert await names(session) == {"read_document"}
-        assert reason(await session.call_tool("echo")) == "unavailable"
+        assert reason(result := await session.call_tool("echo")) == "unavailable"
+    assert (words in text(result)) == ("command" in settings)
     assert caplog.text.count(words) == 1
     assert received(site.folder) == []
+
+
+@pytest.mark.parametrize("script", ["a.mjs", "a.cjs"])
+async def test_the_cause_of_a_crash_is_shown_without_its_stack(tmp_path, script):
+    (tmp_path / script).write_text("import 'absent'" if script == "a.mjs" else "require('absent')")
+    found = await discover(write_config(tmp_path, stub(command=[program("node"), script]), {}), ["stub"])
+    assert "Cannot find" in str(found.errors["stub"])
 
 
 async def test_the_hook_wraps_a_sandboxed_server_and_hears_of_its_process_group(make_site):

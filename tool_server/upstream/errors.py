@@ -1,6 +1,6 @@
 """How a request to an upstream can fail. The class says what is known about whether it ran."""
 
-from authz.vocabulary.errors import Unavailable
+from authz.vocabulary.errors import ConfigError, Unavailable
 
 
 class RequestFailed(Exception):
@@ -42,3 +42,7 @@ class SessionGone(NotRun):
 
 class LoginNeeded(Unavailable):
     """The message names the command to run, and is safe for the agent to read."""
+
+
+class ProgramNotFound(ConfigError):
+    """The message names the program as the config spells it, and is safe for the agent to read."""

@@ -8,6 +8,7 @@ from authz.formats.text import quoted
 from authz.vocabulary.errors import ConfigError
 from tool_server.hooks import Command
 from tool_server.settings import ServerSettings
+from tool_server.upstream.errors import ProgramNotFound
 
 _INHERITED = (
     *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE"),
@@ -28,8 +29,8 @@ def command_of(config: Config, settings: ServerSettings) -> Command:
     is_path = "/" in program or os.sep in program
     found = shutil.which(folder / os.path.expanduser(program) if is_path else program, path=env.get("PATH"))  # noqa: PTH111
     if found is None:
-        raise ConfigError(
-            f"{quoted(written[0])} is not a program that can be run here. Install it, or give its full path; "
-            f"each argument is an item of its own in `{key}`."
+        raise ProgramNotFound(
+            f"{quoted(written[0])} is not a program that can be run here. Install it, put it on Capgate's PATH, "
+            f"or give its full path; each argument is an item of its own in `{key}`."
         )
     return Command([os.path.abspath(found), *arguments], env, folder)  # noqa: PTH100 - keeps a venv's link

@@ -27,6 +27,7 @@ from tool_server.upstream.errors import (
     ErrorAnswer,
     LoginNeeded,
     NotRun,
+    ProgramNotFound,
     Rejected,
     RequestFailed,
     SessionGone,
@@ -208,7 +209,8 @@ class Upstream(Source):
         if isinstance(error, Unavailable):
             return Unavailable(f'Server "{self._name}" {what_happened}. {error}')
         if isinstance(error, CapgateError):
-            return ConfigError(f'Server "{self._name}" is disabled. {error}')
+            kind = ProgramNotFound if isinstance(error, ProgramNotFound) else ConfigError
+            return kind(f'Server "{self._name}" is disabled. {error}')
         late = isinstance(error, TimeoutError)
         cause = f"no answer within {format_duration(self._settings.start_timeout)}" if late else self._describe(error)
         return Unavailable(f'Server "{self._name}" {what_happened}: {cause}. {self._transport.diagnosis(error)}')

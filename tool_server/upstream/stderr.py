@@ -29,7 +29,7 @@ class ServerLog:
         self._config = config
         self._server = server
         self._path = config.state_path / "logs" / f"{server}.log"
-        self._last: deque[str] = deque(maxlen=5)
+        self._last: deque[str] = deque(maxlen=10)
 
     @asynccontextmanager
     async def following(self, stderr: asyncio.StreamReader) -> AsyncIterator[None]:
@@ -46,7 +46,8 @@ class ServerLog:
     def add(self, data: bytes) -> None:
         text = self._secrets.hidden_in(data.decode(errors="replace"))
         lines = [visible(line) for line in text.splitlines() if line.strip()]
-        self._last.extend(line[:300] for line in lines)
+        # Node prints the cause first, and the frames of its stack would push it out.
+        self._last.extend(line[:300] for line in lines if not line.lstrip().startswith("at "))
         for line in lines:
             log.info("%s: %s", self._server, line)
         now = format_time(time.time())
