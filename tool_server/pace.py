@@ -15,7 +15,7 @@ _CHECKED_BYTES_PER_SECOND = 4 * limits.MIB
 _RESULT_BYTES_PER_SECOND = 16 * limits.MIB
 _REST_PER_SECOND_OF_WORK = 32
 _LONGEST_REST_SECONDS = 4
-"""For one piece of work, and before one result."""
+"""For one piece of work."""
 _CREDIT_SECONDS = 5
 """A small request waits only for what is owed beyond this, so an occasional large call delays nothing."""
 _LONGEST_WAIT_SECONDS = 30
@@ -46,13 +46,9 @@ class Pace:
     async def take_turn(self, rest_seconds: float) -> None:
         """Waits, in order of arrival, until no rest is owed. Then it adds its own."""
         async with self._turn:
-            await asyncio.sleep(self._rested_at - time.monotonic())
+            while (owed := self._rested_at - time.monotonic()) > 0:  # The request before may still add to it.
+                await asyncio.sleep(max(owed, 0.001))
             self._add_rest(rest_seconds)
-
-    async def before_result(self, size: int) -> None:
-        """Calls that were sent together are all admitted before any result is counted. This spaces out the results."""
-        if size > limits.MIB:
-            await asyncio.sleep(min(self._rested_at - time.monotonic(), _LONGEST_REST_SECONDS))
 
     def count_result(self, size: int, is_checked: bool = False) -> None:
         self._add_rest(size / (_CHECKED_BYTES_PER_SECOND if is_checked else _RESULT_BYTES_PER_SECOND))

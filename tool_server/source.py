@@ -13,7 +13,6 @@ from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted, visible
 from authz.vocabulary import limits
 from authz.vocabulary.reasons import Denial, Outcome
-from tool_server.pace import Pace
 from tool_server.results import error_result
 
 log = logging.getLogger(__name__)
@@ -124,8 +123,6 @@ class Prepared:
 class Source(ABC):
     warns = True
     """Whether to log a failure to start. A caller that reports the error itself turns this off."""
-    pace: Pace | None = None
-    """Of the one session that uses it, if its large results are to wait for that."""
 
     @cached_property
     def change_listeners(self) -> set[Callable[[], None]]:

@@ -177,9 +177,6 @@ class Toolbox:
         if server not in self._targets:
             target = self._targets[server] = self._service.target(server, self._granted.actor, self._long_work)
             target.source.change_listeners.add(self._announce_change)
-            # Other sessions would wait too: for a shared server, or for the lock on its paths.
-            if not (target.settings.builtin or target.settings.pool or target.settings.paths):
-                target.source.pace = self.pace
         return self._targets[server]
 
     async def _answer(

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import threading
+import time
 from contextlib import closing
 
 import httpx2
@@ -16,6 +18,9 @@ from tests.tool_server import serving
 from tests.tool_server.harness import STUB, reason, received, text
 from tests.tool_server.serving import ACCEPT, HELLO, rpc
 from tests.tool_server.test_http import audit, deployment
+from tool_server.files.long_work import LongWork, checkpoint
+from tool_server.http.sdk_route import is_costly
+from tool_server.http.transfer import Transfer
 from tool_server.pace import OverShare, Pace
 
 MIB = 2**20
@@ -190,6 +195,32 @@ async def test_a_session_far_past_its_share_is_refused_unless_it_is_alone():
     await alone.admit(7 * MIB)
     with pytest.raises(OverShare, match=r"its share of the tool server\. Wait \d+ seconds"):
         await shared.admit(100)
+
+
+async def test_work_leaves_the_loop_after_its_first_slow_step():
+    def work():
+        until = time.thread_time() + 0.05
+        while time.thread_time() < until:
+            pass
+        checkpoint()
+        return threading.current_thread()
+
+    assert await LongWork().run(work) is not threading.current_thread()
+
+
+@pytest.mark.parametrize(
+    ("body", "is_paced"),
+    [
+        (b'{"method": "tools/call", "params": {"_meta": {"a": NaN}}}', True),
+        (b'{"method": "resources/read"}', True),
+        (b'{"method": "notifications/cancelled"}', False),
+        (b"", False),
+    ],
+)
+def test_no_spelling_of_a_call_escapes_the_pace(body, is_paced):
+    transfer = Transfer({"headers": []}, None, None)
+    transfer.body = body
+    assert is_costly(transfer) == is_paced
 
 
 async def test_large_calls_take_turns_and_an_ordinary_call_passes_them():

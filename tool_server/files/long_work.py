@@ -8,39 +8,26 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import TypeVar
 
 T = TypeVar("T")
 
 _ON_THE_LOOP_SECONDS = 0.002
 """Of CPU time, so that a busy machine does not make short work look long."""
-_STEPS_PER_LOOK = 16
-"""Reading the CPU clock is a system call. An ordinary call takes fewer steps than this, and never reads it."""
+_deadlines: ContextVar[tuple[float, float] | None] = ContextVar("deadlines", default=None)
+"""By the wall clock and by the CPU clock."""
 
 
 class _TakesLong(Exception):
     pass
 
 
-@dataclass
-class _Allowance:
-    steps: int = 0
-    deadline: float = 0
-
-
-_allowance: ContextVar[_Allowance | None] = ContextVar("allowance", default=None)
-
-
 def checkpoint() -> None:
     """Call it in every loop whose length the caller or the disk decides."""
-    if allowance := _allowance.get():
-        allowance.steps += 1
-        if allowance.steps % _STEPS_PER_LOOK == 0:
-            now = time.thread_time()
-            allowance.deadline = allowance.deadline or now + _ON_THE_LOOP_SECONDS
-            if now > allowance.deadline:
-                raise _TakesLong
+    if deadlines := _deadlines.get():
+        wall, cpu = deadlines
+        if time.perf_counter() > wall and time.thread_time() > cpu:  # Only the second takes a system call.
+            raise _TakesLong
 
 
 class LongWork:
@@ -54,13 +41,14 @@ class LongWork:
     async def run(self, work: Callable[[], T], is_long: bool = False) -> T:
         """`work` must be safe to break off and to repeat."""
         if not is_long:
-            previous = _allowance.set(_Allowance())
+            deadlines = (time.perf_counter() + _ON_THE_LOOP_SECONDS, time.thread_time() + _ON_THE_LOOP_SECONDS)
+            previous = _deadlines.set(deadlines)
             try:
                 return work()
             except _TakesLong:
                 pass
             finally:
-                _allowance.reset(previous)
+                _deadlines.reset(previous)
         await self._turn.acquire()
         loop = asyncio.get_running_loop()
         thread = loop.run_in_executor(None, self._timed, work, loop)

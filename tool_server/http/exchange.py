@@ -18,7 +18,7 @@ from authz.vocabulary import limits
 from authz.vocabulary.errors import ConfigError, NotPermitted, Unavailable
 from authz.vocabulary.reasons import Reason
 from tool_server.granted_tools import TokenRefused
-from tool_server.http.settings import OAuthSettings
+from tool_server.http.settings import SignInSettings
 from tool_server.tasks import Tasks
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ Failure = TokenRefused | NotPermitted | Unavailable
 class TokenExchange:
     """Keeps each capability token under the digest of the access token that it was given for."""
 
-    def __init__(self, settings: OAuthSettings) -> None:
+    def __init__(self, settings: SignInSettings) -> None:
         try:
             tls = ssl.create_default_context(cafile=settings.ca)
         except OSError as error:

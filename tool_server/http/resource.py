@@ -5,13 +5,13 @@ from urllib.parse import urlsplit
 from authz.config.file import Config
 from authz.identity.settings import identity_settings, is_secure_url
 from authz.vocabulary.errors import Problem
-from tool_server.http.settings import OAuthSettings
+from tool_server.http.settings import SignInSettings
 
 _WELL_KNOWN = "/.well-known/oauth-protected-resource"
 
 
 class ProtectedResource:
-    def __init__(self, config: Config, written: OAuthSettings) -> None:
+    def __init__(self, config: Config, written: SignInSettings) -> None:
         self.settings = settings = _expanded(config, written)
         url = urlsplit(settings.resource)
         path = _WELL_KNOWN + ("" if url.path == "/" else url.path)
@@ -28,7 +28,7 @@ class ProtectedResource:
             self.challenge["scope"] = " ".join(settings.scopes)
 
 
-def _expanded(config: Config, written: OAuthSettings) -> OAuthSettings:
+def _expanded(config: Config, written: SignInSettings) -> SignInSettings:
     values = {name: config.expand(value).strip() for name, value in written if isinstance(value, str)}
     for name in ("resource", "launcher"):
         url = values[name]

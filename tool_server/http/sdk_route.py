@@ -24,7 +24,7 @@ def is_costly(transfer: Transfer) -> bool:
     try:
         return msgspec.json.decode(transfer.body, type=_Request).method.startswith(_GUARDED_METHODS)
     except (ValueError, RecursionError):
-        return False
+        return bool(transfer.body)  # The SDK reads some bodies that are not JSON, such as one with NaN.
 
 
 async def serve_by_sdk(transfer: Transfer, admitted: Admitted) -> None:

@@ -9,7 +9,7 @@ from authz.config.model import ONE_OR_MANY, Duration, Model, Text
 from authz.vocabulary import limits
 
 
-class OAuthSettings(Model):
+class SignInSettings(Model):
     resource: Text
     """The URL by which clients reach /mcp."""
     audience: Text | None = None
@@ -34,5 +34,5 @@ class HttpSettings(ListenSettings):
     idle_timeout: Duration = 30 * limits.MINUTE
     drain: Duration = 20
     """How long calls in flight get to finish after SIGTERM."""
-    oauth: OAuthSettings | None = None
+    oauth: SignInSettings | None = None
     """Lets stock MCP clients sign in at the provider that `identity:` names."""

@@ -20,9 +20,9 @@ from tool_server.results import error_result, with_decision
 from tool_server.tracing import call_span
 
 _QUICK_SECONDS = 0.02
-"""Most calls end sooner than this, and so need no tasks to watch their connection."""
+"""A stateless call is cancelled by a hang-up, so its connection is watched once it has taken this long."""
 _SLOW_SECONDS = 1
-"""The same, where hanging up cancels nothing. Under load every call takes longer than the above."""
+"""Any other call is watched only to send pings. Watching takes two tasks, which most calls are thus spared."""
 _PING_SECONDS = 15
 """A proxy may close a connection that stays silent."""
 _WAITING_EVENTS = 64
@@ -54,7 +54,7 @@ class ShortRoute:
                 patience = _SLOW_SECONDS if call.mcp_session else _QUICK_SECONDS
                 timer = asyncio.get_running_loop().call_later(patience, self._start_watching)
                 try:
-                    return await self._ask_guard(caller._replace(connected=self._is_connected))
+                    return await self._ask_guard(caller._replace(connected=self._watch_and_say_if_connected))
                 finally:
                     self._session.running.discard(running)
                     self._running = None
@@ -120,7 +120,7 @@ class ShortRoute:
         self._start_watching()
         await asyncio.sleep(0)
 
-    def _is_connected(self) -> bool:
+    def _watch_and_say_if_connected(self) -> bool:
         """A call that waits for approval asks this, and must learn of a hang-up from then on."""
         self._start_watching()
         return self._transfer.connected

@@ -18,7 +18,7 @@ BODY_BYTES = limits.ARGUMENTS_BYTES + limits.MIB
 _LEAST_BYTES = 16 * limits.KIB
 """What a request counts for even with no body, so that a session's open connections are bounded too."""
 _PIECE_BYTES = 256 * limits.KIB
-_DISCARDED_BYTES_PER_SECOND = 128 * limits.MIB
+_DISCARDED_BYTES_PER_SECOND = 32 * limits.MIB
 _BODY_SECONDS = 2 * limits.MINUTE
 _STALL_SECONDS = 30
 """How long a client may take over one piece of a long answer."""

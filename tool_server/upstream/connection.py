@@ -16,7 +16,6 @@ import mcp_types as types
 
 from authz.formats import ijson
 from authz.formats.ijson import JsonObject
-from tool_server.pace import Pace
 from tool_server.source import OnProgress
 from tool_server.tasks import Tasks
 from tool_server.upstream.errors import AnswerLost, ErrorAnswer, RequestFailed, Unreachable
@@ -51,7 +50,6 @@ class RpcConnection(ABC):
         self.ended = asyncio.Event()
         """Set when the other side is known to be gone."""
         self.on_notification: Callable[[str, JsonObject], None] = lambda _method, _params: None
-        self.pace: Pace | None = None
         self.revision = ""
         """Of MCP, once it is agreed."""
         self.stateless = False

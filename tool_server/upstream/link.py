@@ -14,7 +14,6 @@ from opentelemetry import trace
 
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted
-from tool_server.pace import Pace
 from tool_server.settings import ServerSettings
 from tool_server.source import Actor, Definitions, OnProgress, definitions_of
 from tool_server.tasks import Tasks
@@ -55,7 +54,6 @@ class Link:
         settings: ServerSettings,
         actor: Actor | None,
         on_listed: Callable[[Definitions], None],
-        pace: Pace | None,
     ) -> None:
         self.error: Exception | None = None
         self.settled = asyncio.Event()
@@ -65,7 +63,6 @@ class Link:
         self._transport = transport
         self._settings = settings
         self._on_listed = on_listed
-        self._pace = pace
         self._caller = actor if settings.tell_caller else None
         self._definitions: Definitions = {}
         self._left_out: set[str] = set()
@@ -196,7 +193,7 @@ class Link:
                 opening.reschedule(None)
                 if not self.ended:
                     self._connection, self._ended = connection, connection.ended
-                    connection.on_notification, connection.pace = self._hear, self._pace
+                    connection.on_notification = self._hear
                     await self._serve(deadline)
         except Exception as error:
             self.error = self.error or _first(error)

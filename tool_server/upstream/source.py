@@ -185,7 +185,7 @@ class Upstream(Source):
         try:
             if self._settings.paths:
                 roots_of(self._config, self._settings.paths)  # An unset variable here disables the server too.
-            self._link = Link(self._transport, self._settings, self._actor, self._listed, self.pace)
+            self._link = Link(self._transport, self._settings, self._actor, self._listed)
             await self._link.settled.wait()
             error = self._link.error
         except ConfigError as unset:

@@ -62,8 +62,6 @@ class _Pipes(RpcConnection):
             self._end()
 
     async def _take(self, line: bytearray) -> None:
-        if self.pace:
-            await self.pace.before_result(len(line))
         with suppress(ValueError):
             if not await self._receive(parse(line)):
                 self._log.add(b"(on stdout) " + Unreadable.of(line).head)
