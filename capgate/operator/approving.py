@@ -103,7 +103,7 @@ async def _find_out(
 
 
 async def approve_and_run(
-    config: Config, connection: Connection, id: str, digest: str, for_session: bool
+    config: Config, connection: Connection, id: str, digest: str, for_session: bool = False
 ) -> ApprovalResult:
     """With embedded authz no tool server may be up, so this also runs a deferred call."""
     approval = await approve(connection.operator, id, digest, for_session)
