@@ -74,13 +74,16 @@ class Agent:
         return (await self.post(self.request(name, **arguments))).json()["result"]
 
     async def send_and_never_read(self, message):
-        url, body = httpx2.URL(self.served.url), json.dumps(message)
+        return (await self.send_start_of(json.dumps(message), None))[1]
+
+    async def send_start_of(self, body, length):
+        url = httpx2.URL(self.served.url)
         headers = ACCEPT | {"host": url.netloc.decode(), "authorization": f"Bearer {self.token}"}
         headers |= {"mcp-session-id": self.session, "content-type": "application/json", "content-length": len(body)}
-        _, writer = await asyncio.open_connection(url.host, url.port)
-        lines = ["POST /mcp HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items()), "", body]
+        reader, writer = await asyncio.open_connection(url.host, url.port)
+        lines = ["POST /mcp HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items()), "", body[:length]]
         writer.write("\r\n".join(lines).encode())
-        return writer
+        return reader, writer
 
     async def has_been_decided(self, count):
         return len(await audit(self.served, self.token)) == count
@@ -174,18 +177,25 @@ async def test_a_client_that_reads_no_results_gets_no_more_large_ones_until_it_h
     await eventually(is_served_again)
 
 
-async def test_large_calls_under_way_are_bounded_by_their_bytes(served):
-    offender, honest = [await Agent.granted(served, "stub/until", "stub/echo") for _ in range(2)]
-    padding = "x" * 7 * MIB
-    requests = [offender.request("until", value="large-calls-end", files=padding) for _ in range(5)]
-    calls = [asyncio.create_task(offender.post(request)) for request in requests]
-    await eventually(lambda: offender.has_been_decided(len(calls)))
-    assert reason(await honest.call("echo")) == "allowed"
-    (served.site.folder / "large-calls-end").touch()
-    answers = await asyncio.gather(*calls)
-    assert {answer.status_code for answer in answers} == {200, 429}
-    assert all("This session has" in answer.text for answer in answers if answer.status_code == 429)
-    (served.site.folder / "received.jsonl").unlink()
+async def test_large_calls_wait_for_room_until_too_many_bytes_are_waiting(served):
+    offender, honest = [await Agent.granted(served, "stub/echo") for _ in range(2)]
+    body = json.dumps(offender.request("echo")).rjust(8 * MIB)
+    stalled = []
+    for _ in range(16):
+        stalled.append(await offender.send_start_of(body, 100))
+        assert reason(await honest.call("echo")) == "allowed"  # This also keeps the offender's requests in order.
+    statuses = [asyncio.create_task(reader.readline()) for reader, _ in stalled]
+    assert b"429" in await next(asyncio.as_completed(statuses))
+
+    # The earliest hold all the room. Once they hang up, one that has waited behind them is served.
+    *others, (_, waiting) = stalled[:5]
+    waiting.write(body[100:].encode())
+    assert not (await asyncio.wait([statuses[4]], timeout=0.5))[0]
+    for _, writer in [*others, *stalled[5:]]:
+        writer.close()
+    assert b"200" in await statuses[4]
+    waiting.close()
+    await asyncio.wait(statuses)
 
 
 async def test_a_session_far_past_its_share_is_refused_unless_it_is_alone():

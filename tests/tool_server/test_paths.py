@@ -230,21 +230,27 @@ async def test_reads_share_the_lock_and_a_write_has_it_alone_across_servers_and_
     assert [record["outcome"] for record in await site.audit(other)] == ["done", "done"]
 
 
-async def test_a_writer_is_not_starved_and_one_who_gives_up_blocks_no_one(tmp_path):
-    lock, order, go = ReadWriteLock(tmp_path / "lock"), [], asyncio.Event()
+async def test_a_waiting_writer_holds_up_no_reader_and_is_not_starved(tmp_path):
+    lock, order, tasks = ReadWriteLock(tmp_path / "lock"), [], {}
 
-    async def hold(name, shared):
-        async with lock.held(shared):
+    async def hold(name):
+        async with lock.held(shared=name[0] == "r"):
             order.append(name)
-            await go.wait()
+            await asyncio.Event().wait()
 
-    tasks = [asyncio.create_task(hold(name, name[0] == "r")) for name in ("r1", "w-gone", "r2", "w", "r3")]
-    await eventually(lambda: order == ["r1"])
-    tasks[1].cancel()
-    await eventually(lambda: order == ["r1", "r2"])
-    go.set()
-    await asyncio.wait(tasks)
-    assert order == ["r1", "r2", "w", "r3"]
+    async def step(arriving=(), leaving=(), expected=""):
+        for name in leaving:
+            tasks[name].cancel()
+            await asyncio.wait([tasks[name]])
+        tasks.update({name: asyncio.create_task(hold(name)) for name in arriving})
+        await asyncio.sleep(0)
+        await eventually(lambda: order == expected.split())
+
+    await step(arriving=["r1", "w-gone", "w", "r2"], expected="r1 r2")
+    await step(leaving=["w-gone", "r1"], arriving=["r3"], expected="r1 r2")
+    await step(leaving=["r2"], expected="r1 r2 w")
+    await step(leaving=["w"], expected="r1 r2 w r3")
+    await step(leaving=["r3"], expected="r1 r2 w r3")
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ from tool_server.toolbox import Toolbox
 _KNOWN_TOKENS = 8
 """For one session. Any other is verified before its call, which costs a second round trip to authz."""
 _SWEEP_SECONDS = 1
+_IN_USE_SECONDS = 30
 _SPARE_DESCRIPTORS = 128
 _DESCRIPTORS_PER_CLIENT = 2
 _DESCRIPTORS_PER_UPSTREAM = 3
@@ -151,7 +152,7 @@ class HttpSessions:
         if key not in self._open:
             granted = GrantedTools(listing, self._service.servers)
             self._make_room(granted)
-            pace = Pace(is_shared=lambda: len(self._open) > 1)
+            pace = Pace(is_shared=lambda: self._has_other_users(key))
             toolbox = Toolbox(self._service, granted, pace)
             self._open[key] = HttpSession(toolbox, self._settings.idle_timeout, self._requests, self._answers)
             self._lives.start(self._open[key].live())
@@ -168,6 +169,10 @@ class HttpSessions:
         for key in list(self._open):
             self._close_one(key)
         await self._lives.wait()
+
+    def _has_other_users(self, key: tuple[str, str]) -> bool:
+        since = time.monotonic() - _IN_USE_SECONDS
+        return any(other != key and each.last_used > since for other, each in self._open.items())
 
     def _remember(self, admitted: Admitted) -> Admitted:
         token, known_tokens = admitted.bearer.token, admitted.session.known_tokens

@@ -60,7 +60,10 @@ class Transfer(ExitStack):
             if (needed := max(len(body), announced)) > BODY_BYTES:
                 raise BodyTooLarge
             if needed > reserved:
-                requests.check(needed)
+                if needed == announced > limits.LARGE_BYTES:
+                    await requests.wait_for_room(needed)
+                else:
+                    requests.check(needed)
                 self.enter_context(requests.holding(needed - reserved))
                 reserved = needed
         self.body = bytes(body)
