@@ -24,7 +24,7 @@ class PathLock:
 
     held: AsyncExitStack
     defers_writes: bool
-    """A waiting writer holds up every reader behind it, so it should not wait before it is known to be allowed."""
+    """A waiting writer can hold up readers, so it should not wait before it is known to be allowed."""
     is_deferred: bool = False
 
     async def take(self, target: TargetServer, files: FileGuard, definition: LiveDefinition) -> None:
