@@ -91,8 +91,7 @@ class Evaluation:
             setting = Setting(scope, file, argument.takes_numbers, self._remembers)
             for rule in argument.rules:
                 self._check_argument(grant.rule, rule, name, values, setting)
-            if argument.may_be_dropped:
-                self._definition.check_kept(arguments, [steps])
+            self._definition.check_kept(arguments, [steps])
             for rule in argument.optional_rules:
                 self._check_defaults(grant.rule, rule, name, steps, setting)
 

@@ -36,7 +36,6 @@ class BoundArgument(msgspec.Struct, frozen=True):
     optional_rules: tuple[ArgumentRule, ...]
     """Those of `rules` that let it be left out."""
     takes_numbers: bool
-    may_be_dropped: bool
 
 
 class BoundGrant(msgspec.Struct, frozen=True):
@@ -232,7 +231,6 @@ def _bind(grant: GrantRule, definition: PinnedDefinition) -> BoundGrant:
             node = node.setdefault(step, {})
         if constraining := tuple(rule for rule in rules if rule.checks):
             optional = tuple(rule for rule in constraining if not rule.required)
-            takes_numbers = definition.takes_numbers(steps)
-            arguments.append(BoundArgument(name, steps, constraining, optional, takes_numbers, definition.has_unions))
+            arguments.append(BoundArgument(name, steps, constraining, optional, definition.takes_numbers(steps)))
     takes_any = grant.written.args is None or grant.written.other_args
     return BoundGrant(grant, tuple(arguments), None if takes_any else named)

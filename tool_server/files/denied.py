@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from authz.formats.globs import DeniedGlobs, Segments
+from authz.formats.globs import DeniedGlobs, Segments, split_path
 from authz.vocabulary import limits
 from authz.vocabulary.reasons import Denial, Reason
 from tool_server.files.long_work import checkpoint
@@ -51,7 +51,7 @@ def _names_below(path: str) -> Iterator[str]:
 
 
 def _segments(path: str) -> Segments:
-    return tuple(filter(None, PurePath(path).as_posix().split("/")))
+    return split_path(PurePath(path).as_posix())
 
 
 def _refusal(fault: str) -> Denial:

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from mcp_types import METHOD_NOT_FOUND, SERVER_INFO_META_KEY
 
+from authz.config.values import object_at
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted
 from authz.formats.tools import GET_PROMPT, LIST_PROMPTS, LIST_RESOURCES
@@ -12,7 +13,6 @@ from authz.vocabulary.reasons import Denial, Reason
 from tool_server.reserved import argument_names, instruction_definitions, prompt_definitions, resource_definitions
 from tool_server.source import Definitions, LiveDefinition, OnProgress, live_definition
 from tool_server.upstream.errors import ErrorAnswer, RequestFailed
-from tool_server.upstream.messages import object_at
 
 log = logging.getLogger(__name__)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import httpx2
 
+from authz.config.values import object_at
 from authz.formats.ijson import JsonObject
 from authz.vocabulary import limits
 from authz.vocabulary.errors import CapgateError, ConfigError
@@ -24,7 +25,7 @@ from tool_server.upstream.errors import (
     Unreachable,
 )
 from tool_server.upstream.headers import Headers
-from tool_server.upstream.messages import object_at, parse
+from tool_server.upstream.messages import parse
 from tool_server.upstream.secrets import Secrets
 
 EVENT_STREAM = "text/event-stream"

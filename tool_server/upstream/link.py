@@ -12,6 +12,7 @@ from mcp.shared.inbound import find_invalid_x_mcp_header, mcp_param_headers, x_m
 from mcp_types.version import LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
 from opentelemetry import trace
 
+from authz.config.values import object_at
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted
 from tool_server.settings import ServerSettings
@@ -21,7 +22,6 @@ from tool_server.tracing import client_span, trace_context
 from tool_server.upstream.capabilities import with_reserved
 from tool_server.upstream.connection import NO_ENVELOPE, Envelope, RpcConnection, with_meta
 from tool_server.upstream.errors import AnswerLost, ErrorAnswer, NotRun, Rejected, RequestFailed, SessionGone
-from tool_server.upstream.messages import object_at
 from tool_server.upstream.transport import Transport
 
 log = logging.getLogger(__name__)

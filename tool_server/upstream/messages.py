@@ -34,10 +34,3 @@ def mended(value: Any, depth: int = 0) -> Any:
     if isinstance(value, list):
         return [mended(item, depth + 1) for item in value]
     return {mended(key): mended(item, depth + 1) for key, item in value.items()}
-
-
-def object_at(value: Any, *keys: str) -> dict[str, Any]:
-    """The object under these keys, or an empty one where the server has put anything else."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, dict) else {}

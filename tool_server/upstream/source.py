@@ -11,6 +11,7 @@ import mcp_types as types
 
 from authz.client import Decision
 from authz.config.file import Config
+from authz.config.values import object_at
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted, visible
 from authz.formats.times import format_duration
@@ -34,7 +35,6 @@ from tool_server.upstream.errors import (
     Unreachable,
 )
 from tool_server.upstream.link import Link
-from tool_server.upstream.messages import object_at
 from tool_server.upstream.results import tool_result
 from tool_server.upstream.stdio import StdioTransport
 from tool_server.upstream.transport import Transport
