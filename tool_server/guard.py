@@ -211,7 +211,7 @@ class CallGuard:
             request.token = await call.tokens.current()
         except CapgateError as error:
             log.warning("No token for %s: %s", call.tool, error)
-            return Decision.unavailable(new_decision_id())
+            return Decision.unavailable()
         decision = await self._client.check(request)
         if decision.reason in TOKEN_REFUSED and (token := await renewal(call.tokens, request.token)):
             request.id, request.token = "", token

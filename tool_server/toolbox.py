@@ -14,7 +14,6 @@ from authz.formats.tools import server_of
 from authz.v1 import decision_pb2 as pb
 from authz.vocabulary import limits
 from authz.vocabulary.errors import CapgateError, ConfigError
-from authz.vocabulary.ids import new_decision_id
 from authz.vocabulary.reasons import Denial, Reason
 from tool_server.call import AgentClient, CallResult, IncomingCall, NotServed, TargetServer, freeze
 from tool_server.files.long_work import LongWork
@@ -129,7 +128,7 @@ class Toolbox:
                 with suppress(TokenRefused):  # The check will say so, and record it.
                     await self._fetch_grant(caller.tokens)
             except CapgateError:
-                raise NotServed(CallResult.refused(Decision.unavailable(new_decision_id()))) from None
+                raise NotServed(CallResult.refused(Decision.unavailable())) from None
         return self._granted.servers_with(reserved_name)
 
     async def call_reserved(
@@ -190,7 +189,7 @@ class Toolbox:
         try:
             tool, refusal = await self._route(caller.tokens, name)
         except CapgateError:
-            return CallResult.refused(Decision.unavailable(new_decision_id()))
+            return CallResult.refused(Decision.unavailable())
         call = IncomingCall(tool, None, arguments_json, refusal or unreadable, caller, on_progress=on_progress)
         return await self._guarded(call, self._granted.tools.get(name))
 

@@ -70,11 +70,12 @@ def search_values(record: AnyRecord) -> Row:
     return record.time, record.__struct_config__.tag, id, record.session, record.principal, tool, kid, result
 
 
-def append(tx: Transaction, new: Sequence[AnyRecord], taken: Row | None = None) -> None:
-    """`taken` is the head of a chain that the transaction holds already."""
-    if not (head := taken or tx.take_chain()):
+def append(tx: Transaction, new: Sequence[AnyRecord], taken: Sequence[Row] = ()) -> None:
+    """`taken` is what `tx.free_chain` selected, if the transaction has asked already."""
+    if not (free := taken or tx.rows(tx.free_chain)):
         raise Conflict("Every audit chain is being written to. Try again.")
-    at, rows = Head(*head), []
+    [(chain, seq, *links)] = free
+    at, rows = Head(int(chain), int(seq), *links), []
     salts = os.urandom(16 * len(new)).hex(" ", 16).split()
     for record, salt in zip(new, salts, strict=True):
         if not isinstance(record, OperatorRecord):

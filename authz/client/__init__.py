@@ -8,6 +8,7 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 from authz.client.connection import Connection, Endpoint, TlsFiles
-from authz.client.decisions import Decision, DecisionClient
+from authz.client.decisions import DecisionClient
+from authz.vocabulary.reasons import Decision
 
 __all__ = ["Connection", "Decision", "DecisionClient", "Endpoint", "TlsFiles"]

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 from authz.client.connection import RECONNECT_SECONDS, RETRY_PAUSE_SECONDS, Connection, Replica
 from authz.client.queue_limit import QueueLimit
@@ -12,7 +12,7 @@ from authz.v1 import decision_pb2 as pb
 from authz.vocabulary import limits
 from authz.vocabulary.errors import CapgateError, Refused, Unavailable
 from authz.vocabulary.ids import new_decision_id
-from authz.vocabulary.reasons import Effect, Outcome, Reason, denial_text
+from authz.vocabulary.reasons import Decision, Outcome, Reason
 
 log = logging.getLogger(__name__)
 
@@ -24,21 +24,6 @@ _SIZE_LIMITS = (
     ("resource_json", limits.RESOURCE_BYTES, "The resource's facts take"),
     ("preview_json", limits.PREVIEW_BYTES, "The preview takes"),
 )
-
-
-class Decision(NamedTuple):
-    id: str
-    effect: Effect
-    reason: Reason
-    message: str = ""
-    approval: str = ""
-    wait_seconds: float = 0
-    wants_result: bool = False
-
-    @classmethod
-    def unavailable(cls, id: str) -> Self:
-        message = denial_text(Reason.UNAVAILABLE, "The authorization service gave no answer.")
-        return cls(id, Effect.DENY, Reason.UNAVAILABLE, message)
 
 
 class DecisionClient:

@@ -9,13 +9,12 @@ from authz.core.decide import is_granted
 from authz.decision.attempt import Attempt
 from authz.decision.tokens import Tokens
 from authz.decision.unit_of_work import UnitOfWork
-from authz.decision.values import Answer
 from authz.formats import ijson
 from authz.formats.text import quoted
 from authz.store.approvals import Contents
 from authz.token.verify import SignedToken
 from authz.vocabulary.approval_states import ApprovalState
-from authz.vocabulary.reasons import Effect, denial_text
+from authz.vocabulary.reasons import Decision, Effect, denial_text
 
 Origin = SignedToken | ApprovalRequest
 """What vouches for a call's session and key: its token, or the request that it claims."""
@@ -80,9 +79,10 @@ def _note_approval(record: DecisionRecord, call: Call, verdict: Verdict, request
     record.wait = request.ask.wait if request and verdict.effect is Effect.PENDING else 0
 
 
-def answer_of(record: DecisionRecord, id: str) -> Answer:
+def answer_of(record: DecisionRecord, id: str) -> Decision:
     """It is built from the record alone, so a check that is sent again gets the same answer."""
-    return Answer(id, record.effect, record.reason, record.message, record.approval, record.wait, bool(record.watched))
+    wants_result = bool(record.watched)
+    return Decision(id, record.effect, record.reason, record.message, record.approval, record.wait, wants_result)
 
 
 def contents_of(work: UnitOfWork, attempt: Attempt, request_id: str, lineage: Lineage) -> Contents:

@@ -19,10 +19,10 @@ from authz.decision.outcomes import record_outcome
 from authz.decision.records import answer_of, contents_of, decision_record, origin_of
 from authz.decision.tokens import Tokens, verify_tokens
 from authz.decision.unit_of_work import UnitOfWork
-from authz.decision.values import Answer, CallerRefused, Check, Question, Receipt, Reply, Report, no_decision
+from authz.decision.values import CallerRefused, Check, Question, Receipt, Reply, Report
 from authz.vocabulary.errors import NotPermitted, Unavailable
 from authz.vocabulary.ids import is_id, new_decision_id, new_id
-from authz.vocabulary.reasons import Denial, Effect, Reason
+from authz.vocabulary.reasons import Decision, Denial, Effect, Reason
 
 log = logging.getLogger("capgate.authz")
 
@@ -39,7 +39,7 @@ def decide_batch(engine: Engine, batch: Sequence[Question]) -> list[Reply]:
             return decide_batch(engine, batch[:half]) + decide_batch(engine, batch[half:])
         log.exception("A call was refused, because authz failed on it.")
     cause = "The decision could not be recorded."
-    return [no_decision(each.id, cause) if isinstance(each, Check) else Receipt(each.id) for each in batch]
+    return [Decision.unavailable(each.id, cause) if isinstance(each, Check) else Receipt(each.id) for each in batch]
 
 
 def _transact(engine: Engine, batch: Sequence[Question]) -> list[Reply]:
@@ -52,7 +52,6 @@ def _transact(engine: Engine, batch: Sequence[Question]) -> list[Reply]:
 
     with engine.transaction() as work:
         # 2. Lock all that these calls could spend. From here on, no other process can change it.
-        work.load_decisions(report.id for report in reports)
         work.lock(locks.for_batch(work, tokens, claimed_ids, reports))
 
         # 3. Refresh. The policy, the keys and the revocations are read now, after the calls have arrived, so every
@@ -75,7 +74,7 @@ def _reply(engine: Engine, work: UnitOfWork, tokens: Tokens, item: Attempt | Rep
     return _answer(engine, work, tokens, item) if isinstance(item, Attempt) else record_outcome(work, item)
 
 
-def _answer(engine: Engine, work: UnitOfWork, tokens: Tokens, attempt: Attempt) -> Answer:
+def _answer(engine: Engine, work: UnitOfWork, tokens: Tokens, attempt: Attempt) -> Decision:
     check = attempt.check
     origin = origin_of(work, tokens, attempt)
     lineage: Lineage = ()
@@ -108,14 +107,14 @@ def _answer(engine: Engine, work: UnitOfWork, tokens: Tokens, attempt: Attempt) 
         changes = apply_verdict(verdict, lineage, claimed, stamp, work.now)
         work.apply(changes)
         if changes.opened:
-            work.put_contents(contents_of(work, attempt, changes.opened.id, lineage))
+            work.new_contents.append(contents_of(work, attempt, changes.opened.id, lineage))
         request = changes.opened or verdict.request
 
     # 8. Record. Every allow and every new request is recorded. Other answers are throttled, so that one session
     #    cannot fill the disk. What step 7 changed is kept either way.
     must_record = verdict.effect is Effect.ALLOW or verdict.ask
     if not must_record and not engine.throttle.admits(work, check.caller, origin.scope if origin else None, check.size):
-        return no_decision(check.id, "This session has had too many refusals in a short time.")
+        return Decision.unavailable(check.id, "This session has had too many refusals in a short time.")
     id = check.id if is_new else new_decision_id()  # The log has each id once, so a refused reuse gets its own.
     record = decision_record(work, attempt, id, origin, lineage, verdict, request)
     work.put_decision(record)

@@ -64,7 +64,7 @@ class UnitOfWork:
         self.refusals: list[str] = []
         """The reasons for which credentials were refused. The metrics count them."""
         self._reload = reload
-        self._chain: Row | None = None
+        self._free_chain: list[Row] = []
         self._announced_events = announced_events
         self._sessions_with_state: set[str] = set()
         self._reported_requests: list[str] = []
@@ -93,15 +93,15 @@ class UnitOfWork:
         """
         sessions = {*self.sessions, *session_ids}
         scopes = self.locks.union(scope_of("session", id) for id in sessions)
-        rows = read_batch(self.tx, list(filter(is_id, decision_ids)), sessions, scopes, self.now)
-        if rows.epochs != self.authority.epochs:
+        rows = read_batch(self.tx, list(filter(is_id, decision_ids)), list(sessions), list(scopes), self.now)
+        if rows.epochs != [self.authority.epochs]:
             self.authority = self._reload(self.tx)
         self.now = time.time()
         self.decisions, self.outcomes = queries.decisions_in(rows.records)
         self.sessions = session_tables.sessions_in(rows.sessions)
         self.memory = session_tables.StoredMemory(self.tx, rows.memory)
         self.requests = approval_tables.requests_in(rows.live_requests)
-        self._sessions_with_state, self._chain = sessions, rows.chain
+        self._sessions_with_state, self._free_chain = sessions, rows.free_chain
 
     def load_remaining_state(self) -> None:
         """Rarely there is any: a parent or a decision may have been committed while the batch waited for its locks."""
@@ -109,7 +109,8 @@ class UnitOfWork:
         if not needed <= self._sessions_with_state:
             self.load_sessions(needed)
             self.load_memory(self.locks)
-            self.load_live_requests()
+            roots = {session.root for session in self.sessions.values()}
+            self.requests |= approval_tables.read_live(self.tx, roots, self.now)
 
     def require_locks(self, names: Iterable[str]) -> None:
         if not self.locks.issuperset(names):
@@ -147,13 +148,9 @@ class UnitOfWork:
     def load_requests(self, ids: Collection[str]) -> None:
         self.requests |= approval_tables.read_requests(self.tx, set(ids).difference(self.requests))
 
-    def load_live_requests(self) -> None:
-        """Loads the requests that could bear on a call of any loaded session."""
-        self.requests |= approval_tables.read_live(self.tx, {each.root for each in self.sessions.values()}, self.now)
-
     def load_decisions(self, ids: Iterable[str]) -> None:
         """Loads their outcomes too."""
-        decisions, outcomes = queries.read_decisions(self.tx, [id for id in ids if is_id(id)])
+        decisions, outcomes = queries.read_decisions(self.tx, list(filter(is_id, set(ids) - self.decisions.keys())))
         self.decisions |= decisions
         self.outcomes |= outcomes
 
@@ -205,9 +202,6 @@ class UnitOfWork:
         self.put_request(request)
         self.record_approval(request, "void", reason=request.reason)
 
-    def put_contents(self, contents: approval_tables.Contents) -> None:
-        self.new_contents.append(contents)
-
     def put_decision(self, record: DecisionRecord) -> None:
         self.decisions[record.id] = record
         self.records.append(record)
@@ -248,7 +242,7 @@ class UnitOfWork:
         for approval in self._reported_requests:
             announcements.settle_at(self.tx, approval, self.now)
         if self.records:
-            chain.append(self.tx, self.records, self._chain)
+            chain.append(self.tx, self.records, self._free_chain)
 
     def _about(self, scope: Scope | None) -> dict[str, Any]:
         whose = {"session": scope.session, "principal": scope.principal} if scope else {}

@@ -4,7 +4,7 @@ import msgspec
 
 from authz.decision.caller import Caller
 from authz.policy.globs import Files
-from authz.vocabulary.reasons import Denial, Effect, Outcome, Reason, denial_text
+from authz.vocabulary.reasons import Decision, Denial, Outcome
 
 
 class Check(msgspec.Struct, frozen=True, kw_only=True, gc=False):
@@ -46,18 +46,6 @@ class Report(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     result_json: bytes = b""
 
 
-class Answer(msgspec.Struct, frozen=True, gc=False):
-    """The reply to a check."""
-
-    id: str
-    effect: Effect
-    reason: Reason
-    message: str = ""
-    approval: str = ""
-    wait_seconds: int = 0
-    wants_result: bool = False
-
-
 class Receipt(msgspec.Struct, frozen=True, gc=False):
     """The reply to a report. If it is not recorded and has no error, the report should be sent again."""
 
@@ -73,9 +61,4 @@ class CallerRefused(msgspec.Struct, frozen=True, gc=False):
 
 
 Question = Check | Report
-Reply = Answer | Receipt | CallerRefused
-
-
-def no_decision(id: str, cause: str) -> Answer:
-    """The denial of a check that was not decided or recorded. The check may be sent again."""
-    return Answer(id, Effect.DENY, Reason.UNAVAILABLE, denial_text(Reason.UNAVAILABLE, cause))
+Reply = Decision | Receipt | CallerRefused

@@ -13,11 +13,12 @@ from authz.client.stream import is_large
 from authz.decision.caller import Caller
 from authz.decision.engine import Engine
 from authz.decision.transaction import decide_batch
-from authz.decision.values import Question, Receipt, Reply, no_decision
+from authz.decision.values import Question, Receipt, Reply
 from authz.server.messages import WireRequest, question_of
 from authz.server.pacing import Pacer
 from authz.v1 import decision_pb2 as pb
 from authz.vocabulary import limits
+from authz.vocabulary.reasons import Decision
 
 Observer = Callable[[Sequence[WireRequest], Sequence[Reply], int, int], None]
 """Takes requests, their replies, and the times of arrival and reply in nanoseconds."""
@@ -55,7 +56,9 @@ class Batcher:
         if self.queue_limit.enter(*cost):
             try:
                 async with self._pacer.turn(sender) if is_unary and is_large(requests[0]) else nullcontext():
-                    replies = await self._enqueue([question_of(request, caller) for request in requests], is_unary)
+                    waiting = _Waiting([question_of(each, caller) for each in requests], asyncio.Future(), is_unary)
+                    self._queue.put_nowait(waiting)
+                    replies = await waiting.replies
             finally:
                 self.queue_limit.leave(*cost)
         else:
@@ -68,11 +71,6 @@ class Batcher:
         for worker in self._workers:
             worker.cancel()
         self._threads.shutdown()
-
-    def _enqueue(self, questions: list[Question], is_unary: bool) -> asyncio.Future[list[Reply]]:
-        replies: asyncio.Future[list[Reply]] = asyncio.get_running_loop().create_future()
-        self._queue.put_nowait(_Waiting(questions, replies, is_unary))
-        return replies
 
     async def _commit_batches(self) -> None:
         while True:
@@ -122,5 +120,5 @@ def _sender_of(request: WireRequest) -> str:
 
 def _overloaded(request: WireRequest) -> Reply:
     if isinstance(request, pb.CheckRequest):
-        return no_decision(request.id, "The authorization service is overloaded.")
+        return Decision.unavailable(request.id, "The authorization service is overloaded.")
     return Receipt(request.id)

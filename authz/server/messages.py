@@ -7,14 +7,14 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from authz.client.wire import EFFECTS, OUTCOMES, REASONS
 from authz.decision.attempt import without_tokens
 from authz.decision.caller import Caller
-from authz.decision.values import Answer, CallerRefused, Check, Question, Reply, Report
+from authz.decision.values import CallerRefused, Check, Question, Reply, Report
 from authz.formats.text import visible
 from authz.policy.globs import Files
 from authz.v1 import decision_pb2 as pb
 from authz.vocabulary import limits
 from authz.vocabulary.errors import NotPermitted
 from authz.vocabulary.ids import new_decision_id
-from authz.vocabulary.reasons import Denial, Reason
+from authz.vocabulary.reasons import Decision, Denial, Reason
 
 WireRequest = pb.CheckRequest | pb.ReportOutcomeRequest
 WireResponse = pb.CheckResponse | pb.ReportOutcomeResponse
@@ -76,7 +76,7 @@ def response_of(reply: Reply) -> WireResponse:
     """Raises NotPermitted if the caller was refused."""
     if isinstance(reply, CallerRefused):
         raise NotPermitted(reply.message)
-    if not isinstance(reply, Answer):
+    if not isinstance(reply, Decision):
         return pb.ReportOutcomeResponse(id=reply.id, recorded=reply.recorded, error=reply.error)
     return pb.CheckResponse(
         id=reply.id,

@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from authz.audit.records import DecisionRecord, OutcomeRecord
 from authz.decision.caller import Caller
 from authz.decision.unit_of_work import UnitOfWork
-from authz.decision.values import Answer, Reply
+from authz.decision.values import Reply
 from authz.formats.certificates import parse_peer
 from authz.formats.roles import Role
 from authz.server.messages import WireRequest
@@ -22,7 +22,7 @@ from authz.telemetry.monitor import SECONDS_BUCKETS, Monitor
 from authz.token.keys import KeyState
 from authz.v1 import decision_pb2 as pb
 from authz.vocabulary import limits
-from authz.vocabulary.reasons import Reason
+from authz.vocabulary.reasons import Decision, Reason
 
 _RECORDS_BUCKETS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512)
 _IN_USE_SECONDS = 10 * limits.MINUTE
@@ -58,7 +58,7 @@ class Metrics:
     def answered(self, requests: Sequence[WireRequest], answers: Sequence[Reply], started: int, ended: int) -> None:
         pinned = self._engine.authority.policy.definitions
         for request, answer in zip(requests, answers, strict=True):
-            if isinstance(request, pb.CheckRequest) and isinstance(answer, Answer):
+            if isinstance(request, pb.CheckRequest) and isinstance(answer, Decision):
                 tool = request.tool if request.tool in pinned else "other"
                 self._decisions.labels(tool, answer.effect, answer.reason).inc()
                 self._seconds.observe((ended - started) / 1e9)

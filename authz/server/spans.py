@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from opentelemetry import trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from authz.decision.values import Answer, Reply
+from authz.decision.values import Reply
 from authz.server.messages import WireRequest
 from authz.v1 import decision_pb2 as pb
-from authz.vocabulary.reasons import Reason
+from authz.vocabulary.reasons import Decision, Reason
 
 _tracer = trace.get_tracer("capgate.authz")
 _TRACE_CONTEXT = TraceContextTextMapPropagator()
@@ -16,7 +16,7 @@ _TRACE_CONTEXT = TraceContextTextMapPropagator()
 
 def record_spans(requests: Sequence[WireRequest], answers: Sequence[Reply], started: int, ended: int) -> None:
     for request, answer in zip(requests, answers, strict=True):
-        if isinstance(request, pb.CheckRequest) and request.traceparent and isinstance(answer, Answer):
+        if isinstance(request, pb.CheckRequest) and request.traceparent and isinstance(answer, Decision):
             parent = _TRACE_CONTEXT.extract({"traceparent": request.traceparent})
             attributes = {
                 "capgate.tool": request.tool,

@@ -48,10 +48,6 @@ class Transaction(ABC):
     def lock(self, names: Collection[str]) -> None:
         """Holds the names until the end. Call it once, before reading what they guard."""
 
-    def take_chain(self) -> Row | None:
-        """The head of an audit chain that no one else is writing to."""
-        return next(iter(self.rows(self.free_chain)), None)
-
     def newest_first(self, table: str, time: str, where: str, *parameters: Any) -> Iterator[Row]:
         """The id and body of each match, a page at a time, for a reader that stops when it has found enough.
 

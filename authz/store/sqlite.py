@@ -2,8 +2,6 @@
 
 import functools
 import sqlite3
-import threading
-import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -44,7 +42,6 @@ class SqliteStore(Store):
         self._sync_always = sync_always
         self._file = SqliteFile(path)
         self._readers: list[sqlite3.Connection] = []
-        self._writer_lock = threading.Lock()
         try:
             with self._file.opening(lambda new: schema.migrate(SqliteTransaction(new), str(path))):
                 self._writer = self._file.connect(limits.STORE_WAIT_SECONDS)
@@ -61,29 +58,17 @@ class SqliteStore(Store):
 
     @contextmanager
     def write(self) -> Iterator[Transaction]:
-        deadline = time.monotonic() + limits.STORE_WAIT_SECONDS
-        if not self._writer_lock.acquire(timeout=limits.STORE_WAIT_SECONDS):
-            raise self._unavailable("written", Locked())
+        transaction = SqliteTransaction(self._writer)
         try:
-            transaction = SqliteTransaction(self._writer)
-            with self._file.writing(self._writer, deadline):
+            with self._file.writing(self._writer, limits.STORE_WAIT_SECONDS):
                 yield transaction
             if transaction.must_sync and not self._sync_always:
                 self._file.sync_log()  # `PRAGMA synchronous` cannot change within a transaction.
         except (OSError, sqlite3.Error) as error:
             raise self._unavailable("written", error) from None
-        finally:
-            self._writer_lock.release()
 
     def is_ready_to_write(self) -> bool:
-        if not self._writer_lock.acquire(blocking=False):
-            return False
-        try:
-            return self._file.is_free(self._writer)
-        except OSError:
-            return False
-        finally:
-            self._writer_lock.release()
+        return self._file.is_free(self._writer)
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
@@ -101,8 +86,7 @@ class SqliteStore(Store):
             raise self._unavailable("read", error) from None
 
     def close(self) -> None:
-        with self._writer_lock:
-            self._file.close()
+        self._file.close()
 
     def _prepare(self) -> None:
         transaction = SqliteTransaction(self._writer)

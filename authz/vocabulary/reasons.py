@@ -1,6 +1,9 @@
 """The stable words of a decision. The protos have an enum for each, with the same names."""
 
 from enum import StrEnum, auto
+from typing import NamedTuple, Self
+
+from authz.vocabulary.ids import new_decision_id
 
 
 class Effect(StrEnum):
@@ -36,6 +39,24 @@ class Outcome(StrEnum):
     FAILED = auto()
     UNKNOWN = auto()
     NOT_RUN = auto()
+
+
+class Decision(NamedTuple):
+    """The reply to a check."""
+
+    id: str
+    effect: Effect
+    reason: Reason
+    message: str = ""
+    approval: str = ""
+    wait_seconds: float = 0
+    wants_result: bool = False
+
+    @classmethod
+    def unavailable(cls, id: str | None = None, cause: str = "The authorization service gave no answer.") -> Self:
+        """The denial of a check that was not decided or recorded. The check may be sent again."""
+        message = denial_text(Reason.UNAVAILABLE, cause)
+        return cls(new_decision_id() if id is None else id, Effect.DENY, Reason.UNAVAILABLE, message)
 
 
 class Denial(Exception):

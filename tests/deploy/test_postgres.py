@@ -38,7 +38,7 @@ async def test_batches_that_share_no_rows_do_not_wait_for_each_other(postgres):
         with closing(PostgresStore(url)) as store, store.write() as unfinished:
             unfinished.take_as_long_as_needed()
             unfinished.lock([locks.for_tree("s-held")])
-            unfinished.take_chain()
+            unfinished.rows(unfinished.free_chain)
             unfinished.run("UPDATE keys SET last_used = 1")
             waiting = asyncio.create_task(cluster.connect().check(held, *HANDBOOK))
             await eventually(lambda: sql(url, "SELECT 1 FROM pg_locks WHERE NOT granted"))
