@@ -3,10 +3,8 @@
 import asyncio
 import logging
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack
 
-from authz.client import Connection
 from authz.client.embedded import connect
 from authz.client.own_certificate import require_servers_named
 from authz.client.settings import configured_endpoint
@@ -41,25 +39,17 @@ async def serve_tools(config: Config, listen: str | None) -> None:
     resource = ProtectedResource(config, settings.oauth) if settings.oauth else None
     listener, stop = Listener.open(config, "http", settings, listen), platform.stop_event()
     with listener.socket, telemetry(config, "capgate-tools") as observing:
-        async with connect(config) as connection, _watched_servers(config, connection) as hook:
+        async with connect(config) as connection, AsyncExitStack() as stack:
+            warden = Warden(connection.endpoint.to_json(), None)  # If this process is killed, it stops the servers.
+            stack.push_async_callback(asyncio.to_thread, warden.close)
             if endpoint is None:
                 for name in sorted(servers.keys() - pins.keys()):
                     log.warning('Server "%s" is not pinned, so none of its tools is served. Run `capgate pin`.', name)
                 await apply_config(connection, config, pins)
-            async with ToolService(config, connection, hook) as service:
+            async with ToolService(config, connection, ServerHook(config, connection, warden)) as service:
                 if observing.monitor:
                     from tool_server.metrics import count_calls
 
                     count_calls(observing.monitor, service)
                 log.info("listening", extra={"fields": {"address": f"{listener.url}/mcp"}})
                 await serve(service, settings, listener, resource, stop)
-
-
-@asynccontextmanager
-async def _watched_servers(config: Config, connection: Connection) -> AsyncIterator[ServerHook]:
-    """If this process is killed, a warden stops its upstream servers."""
-    warden = Warden(connection.endpoint.to_json(), None)
-    try:
-        yield ServerHook(config, connection, warden)
-    finally:
-        await asyncio.to_thread(warden.close)

@@ -14,7 +14,7 @@ class TokenSource(Protocol):
 
     async def refresh(self) -> str:
         """Called when authz has refused the token. A different one earns the call one more check."""
-        ...
+        return await self.current()
 
 
 @dataclass(frozen=True)

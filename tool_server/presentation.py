@@ -12,6 +12,7 @@ from mcp_types.methods import serialize_server_result
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
+from authz.config.values import value_at
 from authz.formats.ijson import JsonObject
 from tool_server.sameness import SCHEMA_MAPS
 
@@ -118,7 +119,5 @@ def _leads_to_a_schema(reference: Any, root: JsonObject) -> bool:
     """Within this schema, and not by way of another reference, which might close a loop."""
     if not isinstance(reference, str) or not re.fullmatch(r"#(/[\w$.-]+)*", reference):
         return False
-    target: Any = root
-    for step in reference.split("/")[1:]:
-        target = target.get(step) if isinstance(target, dict) else None
+    target = value_at(root, tuple(reference.split("/")[1:]))
     return isinstance(target, dict) and "$ref" not in target

@@ -4,6 +4,7 @@ Each has the MCP method as its `name`, which sets it apart from a real tool. The
 any change to them here would make every pin of them look changed.
 """
 
+from authz.config.values import objects_at
 from authz.formats.ijson import JsonObject
 from authz.formats.tools import GET_PROMPT, INSTRUCTIONS, LIST_PROMPTS, LIST_RESOURCES, READ_RESOURCE
 
@@ -32,9 +33,7 @@ def instruction_definitions(text: str) -> dict[str, JsonObject]:
 
 
 def argument_names(prompt: JsonObject) -> list[str]:
-    arguments = prompt.get("arguments")
-    declared = arguments if isinstance(arguments, list) else []
-    return [each["name"] for each in declared if isinstance(each, dict) and isinstance(each.get("name"), str)]
+    return [each["name"] for each in objects_at(prompt, "arguments") if isinstance(each.get("name"), str)]
 
 
 def _definition(method: str, description: str, properties: JsonObject, *required: str) -> JsonObject:

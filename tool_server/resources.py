@@ -5,6 +5,7 @@ import logging
 from functools import partial
 from typing import NamedTuple
 
+from authz.config.values import objects_at
 from authz.formats import ijson
 from authz.formats.ijson import JsonObject
 from authz.formats.tools import LIST_RESOURCES, READ_RESOURCE
@@ -73,8 +74,7 @@ class Resources:
         except Denial as refusal:
             raise await self._toolbox.refuse_reserved(caller, READ_RESOURCE, {"uri": uri}, refusal) from None
         result = await self._toolbox.call_reserved(caller, server, READ_RESOURCE, {"uri": own_uri}, on_progress)
-        contents = result.get("contents")
-        parts = [part for part in contents if isinstance(part, dict)] if isinstance(contents, list) else []
+        parts = objects_at(result, "contents")
         # Clients look for the part that has the URI they asked for.
         named = [part | {"uri": uri} if part.get("uri") in (None, own_uri) else part for part in parts]
         return {"contents": named, "_meta": result["_meta"]}

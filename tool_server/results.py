@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 
 from authz.client import Decision
+from authz.config.values import object_at, objects_at
 from authz.formats import ijson
 from authz.formats.ijson import JsonObject
 from authz.vocabulary import limits
@@ -59,8 +60,6 @@ def _fields_of(result: JsonObject) -> bytes:
 
 def _resource_texts(result: JsonObject) -> list[str]:
     """Of the resources that are embedded in a tool's result, or that were read."""
-    structured = result.get("structuredContent")
-    read = structured.get("contents") if isinstance(structured, dict) else None
-    embedded = [block.get("resource") for block in result["content"] if block["type"] == "resource"]
-    parts = [*embedded, *(read if isinstance(read, list) else ())]
-    return [part["text"] for part in parts if isinstance(part, dict) and isinstance(part.get("text"), str)]
+    embedded = [object_at(block, "resource") for block in result["content"] if block["type"] == "resource"]
+    parts = [*embedded, *objects_at(result, "structuredContent", "contents")]
+    return [part["text"] for part in parts if isinstance(part.get("text"), str)]

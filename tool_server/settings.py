@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from authz.config.file import Config
-from authz.config.model import ONE_OR_MANY, Duration, Model, Text
+from authz.config.model import ONE_OR_MANY, Duration, Model, Text, true_means_defaults
 from authz.config.sandbox import SandboxSetting
 from authz.formats.globs import DeniedGlobs
 from authz.formats.text import quoted
@@ -105,10 +105,6 @@ class OAuthSettings(Model):
         return self
 
 
-def _switch_as_map(value: Any) -> Any:
-    return ({} if value else None) if isinstance(value, bool) else value
-
-
 class ServerSettings(Model):
     builtin: Literal["desk"] | None = None
     database: Text | None = None
@@ -128,7 +124,7 @@ class ServerSettings(Model):
     credentials: Annotated[list[str], Field(min_length=1)] | None = None
     """A program that is given the principal, and prints that principal's headers as JSON."""
     oauth: Annotated[
-        OAuthSettings | None, BeforeValidator(_switch_as_map, json_schema_input_type=OAuthSettings | bool)
+        OAuthSettings | None, BeforeValidator(true_means_defaults, json_schema_input_type=OAuthSettings | bool)
     ] = None
     """The server needs a login, which `capgate login` makes."""
     tell_caller: bool = False

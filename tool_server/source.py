@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from authz.client import Decision
+from authz.config.values import value_at
 from authz.formats import ijson
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted, visible
@@ -47,8 +48,7 @@ class LiveDefinition(NamedTuple):
 
 
 def claims_read_only(tool: JsonObject) -> bool:
-    annotations = tool.get("annotations")
-    return isinstance(annotations, dict) and annotations.get("readOnlyHint") is True
+    return value_at(tool, ("annotations", "readOnlyHint")) is True
 
 
 Definitions = dict[str, LiveDefinition]

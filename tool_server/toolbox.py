@@ -48,7 +48,7 @@ class Toolbox:
         self.pace = pace or Pace()
         self.change_listeners: set[Callable[[], None]] = set()
         self._service = service
-        self._granted = granted
+        self.granted = granted
         self._long_work = LongWork(self.pace.count_work)
         self._listed_for, self._listed_at = "", 0.0
         self._announced_version = granted.listing.policy_version
@@ -57,22 +57,18 @@ class Toolbox:
         self._notice = ""
         service.policy_listeners.add(self._policy_is_at)
 
-    @property
-    def granted(self) -> GrantedTools:
-        return self._granted
-
     def is_outdated(self) -> bool:
-        return self._granted.listing.policy_version < self._announced_version
+        return self.granted.listing.policy_version < self._announced_version
 
     def adopt(self, token: str, listing: pb.ListToolsResponse) -> None:
         """Takes what authz has just listed for a token of this session."""
-        if (token, listing.policy_version) != (self._listed_for, self._granted.listing.policy_version):
-            self._granted = GrantedTools(listing, self._service.servers)
+        if (token, listing.policy_version) != (self._listed_for, self.granted.listing.policy_version):
+            self.granted = GrantedTools(listing, self._service.servers)
             self._listed_for, self._listed_at = token, time.monotonic()
 
     def start_servers(self) -> None:
         """In the background, and only those that the session is granted."""
-        for name in self._granted.servers:
+        for name in self.granted.servers:
             self._starting.start(self._live_definitions(name, fresh=False))
 
     async def close(self) -> None:
@@ -123,13 +119,13 @@ class Toolbox:
 
     async def servers_granting(self, caller: AgentClient, reserved_name: str) -> list[str]:
         """Raises NotServed if authz cannot say."""
-        if not self._granted.servers_with(reserved_name) or self.is_outdated():
+        if not self.granted.servers_with(reserved_name) or self.is_outdated():
             try:
                 with suppress(TokenRefused):  # The check will say so, and record it.
                     await self._fetch_grant(caller.tokens)
             except CapgateError:
                 raise NotServed(CallResult.refused(Decision.unavailable())) from None
-        return self._granted.servers_with(reserved_name)
+        return self.granted.servers_with(reserved_name)
 
     async def call_reserved(
         self, caller: AgentClient, server: str, name: str, arguments: JsonObject, on_progress: OnProgress | None = None
@@ -145,8 +141,8 @@ class Toolbox:
 
         It is recorded under a server that grants the name, if any does. Otherwise authz would overrule the reason.
         """
-        servers = self._granted.servers
-        server = next(iter(self._granted.servers_with(name)), servers[0] if len(servers) == 1 else "?")
+        servers = self.granted.servers
+        server = next(iter(self.granted.servers_with(name)), servers[0] if len(servers) == 1 else "?")
         answer = await self._answer_reserved(caller, f"{server}/{name}", arguments, why, None)
         if answer.decision.reason is why.reason:  # The usual advice speaks of tools.
             answer = answer._replace(result=error_result(f"Denied ({why.reason}): nothing was done. {why.cause}"))
@@ -166,7 +162,7 @@ class Toolbox:
             except TimeoutError:
                 log.warning('Server "%s" is slow, and is left out of %s.', server, name)
 
-        asked = [server for server in self._granted.servers_with(name) if server in servers]
+        asked = [server for server in self.granted.servers_with(name) if server in servers]
         await asyncio.gather(*map(ask, asked))
         if failures and not lists:
             raise failures[0]
@@ -174,7 +170,7 @@ class Toolbox:
 
     def target(self, server: str) -> TargetServer:
         if server not in self._targets:
-            target = self._targets[server] = self._service.target(server, self._granted.actor, self._long_work)
+            target = self._targets[server] = self._service.target(server, self.granted.actor, self._long_work)
             target.source.change_listeners.add(self._announce_change)
         return self._targets[server]
 
@@ -191,7 +187,7 @@ class Toolbox:
         except CapgateError:
             return CallResult.refused(Decision.unavailable())
         call = IncomingCall(tool, None, arguments_json, refusal or unreadable, caller, on_progress=on_progress)
-        return await self._guarded(call, self._granted.tools.get(name))
+        return await self._guarded(call, self.granted.tools.get(name))
 
     async def _answer_reserved(
         self,
@@ -206,7 +202,7 @@ class Toolbox:
             call.arguments_json = freeze(arguments)
         except Denial as unreadable:
             call.refusal = unreadable
-        return await self._guarded(call, self._granted.reserved.get(tool))
+        return await self._guarded(call, self.granted.reserved.get(tool))
 
     async def _guarded(self, call: IncomingCall, pinned: pb.PinnedTool | None) -> CallResult:
         if pinned:
@@ -222,17 +218,17 @@ class Toolbox:
 
     async def _route(self, tokens: TokenSource, name: str) -> tuple[str, Denial | None]:
         """The tool's full name. One that authz does not list for this token is refused, under our best guess."""
-        if self.is_outdated() or (name not in self._granted.tools and await self._may_have_grown(tokens)):
+        if self.is_outdated() or (name not in self.granted.tools and await self._may_have_grown(tokens)):
             with suppress(TokenRefused):  # The check will say so, and record it.
                 await self._fetch_grant(tokens)
-        if tool := self._granted.tools.get(name):
+        if tool := self.granted.tools.get(name):
             return tool.name, None
         if unpinned := await self._find_unlisted(name):
             return unpinned, Denial(Reason.TOOL_CHANGED, "This tool's definition has not been reviewed.")
         return self._name_for_the_log(name), Denial(Reason.TOOL_NOT_GRANTED, "This session has no such tool.")
 
     async def _find_unlisted(self, name: str) -> str | None:
-        for server in self._granted.servers:
+        for server in self.granted.servers:
             prefix = self._service.servers[server].prefix
             own_name, live = name.removeprefix(prefix), None
             if name.startswith(prefix):
@@ -248,15 +244,15 @@ class Toolbox:
 
     async def _fetch_grant(self, tokens: TokenSource) -> GrantedTools:
         token = await tokens.current()
-        self._granted = await fetch_grant(self._service.connection, tokens, self._service.servers, self._granted)
+        self.granted = await fetch_grant(self._service.connection, tokens, self._service.servers, self.granted)
         self._listed_for, self._listed_at = token, time.monotonic()
-        return self._granted
+        return self.granted
 
     async def _may_have_grown(self, tokens: TokenSource) -> bool:
         """Whether the grant is worth fetching again for an unknown name. It may hold a thousand definitions."""
         if await tokens.current() != self._listed_for or time.monotonic() > self._listed_at + _RELIST_SECONDS:
             return True
-        return await self._service.current_policy_version() != self._granted.listing.policy_version
+        return await self._service.current_policy_version() != self.granted.listing.policy_version
 
     async def _live_definitions(self, server: str, fresh: bool) -> Definitions | None:
         """None for a server that is down, and may yet come back; no tools for one that is disabled."""

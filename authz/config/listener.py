@@ -2,9 +2,9 @@
 
 import socket
 import ssl
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from pydantic import model_validator
 
@@ -14,6 +14,8 @@ from authz.formats.address import Address
 from authz.vocabulary.errors import ConfigError, Problem, Unavailable
 
 _LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "[::1]")
+KEEP_ALIVE_SECONDS = 75
+"""Longer than the usual proxies keep a connection, so that we never close one just as a request arrives."""
 
 
 class ListenSettings(Model):
@@ -60,6 +62,24 @@ class Listener(NamedTuple):
         except OSError as error:
             raise Unavailable(f"Cannot listen on {written}: {error.strerror}. Choose another address.") from None
         return cls(address._replace(port=bound.getsockname()[1]), bound, tls, list(map(config.expand, settings.hosts)))
+
+    def serving(
+        self, app: Any, grace_seconds: float, head_bytes: int, head_seconds: float, fast_parser: bool = False
+    ) -> AbstractAsyncContextManager[None]:
+        """`asgi.serving`, as suits a service that may stand behind a proxy."""
+        from authz.system.asgi import serving
+
+        return serving(
+            app,
+            self.socket,
+            tls=self.tls,
+            head_bytes=head_bytes,
+            head_seconds=head_seconds,
+            keep_alive_seconds=KEEP_ALIVE_SECONDS,
+            grace_seconds=grace_seconds,
+            log_bad_requests=True,
+            fast_parser=fast_parser,
+        )
 
     @property
     def url(self) -> str:

@@ -74,6 +74,11 @@ class Model(BaseModel):
         raise ValidationError.from_exception_data(cls.__name__, [_as_error(problem) for problem in found])
 
 
+def true_means_defaults(value: Any) -> Any:
+    """Lets a section that has no required key be written as `true`, or turned off with `false`."""
+    return ({} if value else None) if isinstance(value, bool) else value
+
+
 def problems_of(error: ValidationError) -> Iterator[Problem]:
     for details in error.errors(include_url=False):
         yield Problem(details["loc"], _describe(details))

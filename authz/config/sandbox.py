@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from authz.config.destinations import Destination, check_entry, parse_destinations
-from authz.config.model import Model
+from authz.config.model import Model, true_means_defaults
 from authz.formats.text import quoted
 
 
@@ -81,10 +81,4 @@ class Sandbox(Model):
         return [destination for entry in entries for destination in parse_destinations(entry)]
 
 
-def _true_means_defaults(value: Any) -> Any:
-    if isinstance(value, bool):
-        return {} if value else None
-    return value
-
-
-SandboxSetting = Annotated[Sandbox | None, BeforeValidator(_true_means_defaults, json_schema_input_type=Sandbox | bool)]
+SandboxSetting = Annotated[Sandbox | None, BeforeValidator(true_means_defaults, json_schema_input_type=Sandbox | bool)]

@@ -7,7 +7,9 @@ import msgspec
 from authz.core import session_validity
 from authz.core.approvals import ApprovalRequest
 from authz.core.call import Lineage
+from authz.core.decide import check_issuers
 from authz.core.session_validity import KnownSession
+from authz.core.variables import check_may_act
 from authz.decision.attempt import Attempt
 from authz.decision.tokens import Tokens
 from authz.decision.unit_of_work import UnitOfWork
@@ -56,6 +58,15 @@ def admit_token(work: UnitOfWork, token: SignedToken, opening: bool = False) -> 
     if known is None or (session.scope != known.scope and known.ended is None):
         work.put_session(session, "renewed" if known else "started", scope=session.scope, parent=token.parent or "")
     return session_validity.lineage_of(token.scope, valid_line(work, session))
+
+
+def admit_without_call(work: UnitOfWork, token: SignedToken, opening: bool = False) -> Lineage:
+    """For opening a session or listing its tools. It adds the checks with which `decide` would begin."""
+    work.load_sessions(filter(None, (token.scope.session, token.parent)))
+    lineage = admit_token(work, token, opening)
+    check_issuers(work.authority.policy, lineage)
+    check_may_act(work.authority.policy, lineage, work.now)
+    return lineage
 
 
 def expiry_of(token: SignedToken, policy: Policy) -> float:

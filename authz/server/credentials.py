@@ -10,18 +10,15 @@ from authz.formats.roles import Role
 from authz.system import platform
 from authz.vocabulary.errors import NotPermitted
 
+_LOCAL_CALLER = Caller(LOCAL, platform.os_user())
+
 
 def local_caller(_: object = None) -> Caller:
-    return _local()
+    return _LOCAL_CALLER
 
 
 def certified_caller(context: grpc.aio.ServicerContext[Any, Any]) -> Caller:
     return _of_certificate(next(iter(context.auth_context().get("x509_pem_cert", ())), b""))
-
-
-@functools.cache
-def _local() -> Caller:
-    return Caller(LOCAL, platform.os_user())
 
 
 @functools.lru_cache(maxsize=1024)

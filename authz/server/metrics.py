@@ -4,9 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from prometheus_client import Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -18,13 +16,13 @@ from authz.formats.certificates import parse_peer
 from authz.formats.roles import Role
 from authz.server.messages import WireRequest
 from authz.server.service import AuthzService
-from authz.telemetry.monitor import SECONDS_BUCKETS, Monitor
+from authz.telemetry.monitor import Monitor
 from authz.token.keys import KeyState
 from authz.v1 import decision_pb2 as pb
 from authz.vocabulary import limits
 from authz.vocabulary.reasons import Decision, Reason
 
-_RECORDS_BUCKETS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512)
+_RECORDS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512)
 _IN_USE_SECONDS = 10 * limits.MINUTE
 _SERVICE_ROLES = (Role.TOOL_SERVER, Role.LAUNCHER, Role.CONSOLE)
 _COUNTED_REFUSALS = {*Reason, "invalid_client", "invalid_grant", "host_not_allowed"}
@@ -33,22 +31,14 @@ _COUNTED_REFUSALS = {*Reason, "invalid_client", "invalid_grant", "host_not_allow
 class Metrics:
     def __init__(self, monitor: Monitor, service: AuthzService) -> None:
         self._engine = engine = service.engine
-        into: dict[str, Any] = {"registry": monitor.registry}
-        self._decisions = Counter("capgate_decisions", "Answers to checks.", ("tool", "effect", "reason"), **into)
-        self._seconds = Histogram(
-            "capgate_decision_seconds", "From a check's arrival to its answer.", buckets=SECONDS_BUCKETS, **into
+        self._decisions = monitor.counter("capgate_decisions", "Answers to checks.", "tool", "effect", "reason")
+        self._seconds = monitor.histogram("capgate_decision_seconds", "From a check's arrival to its answer.")
+        self._observed = monitor.counter(
+            "capgate_observed", "Calls that enforcing would have stopped.", "profile", "tool", "effect", "reason"
         )
-        self._observed = Counter(
-            "capgate_observed",
-            "Calls that enforcing would have stopped.",
-            ("profile", "tool", "effect", "reason"),
-            **into,
-        )
-        self._outcomes = Counter("capgate_outcomes", "What became of allowed calls.", ("outcome",), **into)
-        self._records = Histogram(
-            "capgate_commit_records", "Audit records in one commit.", buckets=_RECORDS_BUCKETS, **into
-        )
-        self._refusals = Counter("capgate_refusals", "Refusals that are no call's denial.", ("reason",), **into)
+        self._outcomes = monitor.counter("capgate_outcomes", "What became of allowed calls.", "outcome")
+        self._records = monitor.histogram("capgate_commit_records", "Audit records in one commit.", buckets=_RECORDS)
+        self._refusals = monitor.counter("capgate_refusals", "Refusals that are no call's denial.", "reason")
         queue = service.batcher.queue_limit
         monitor.gauge("capgate_queued_calls", "Checks and outcomes that wait for their commit.", lambda: queue.calls)
         monitor.gauge("capgate_policy_version", "The policy in force.", lambda: engine.authority.policy.version)

@@ -38,8 +38,7 @@ async def serve(config: Config, listen: str | None = None) -> None:
         raise config.error([Problem(("authz",), "Say where to listen: set `listen`, or pass --listen HOST:PORT.")])
     endpoint = endpoint_at(config, [where])
     _check_policy_in(config)
-    stopping = asyncio.Event()
-    platform.on_stop_signal(lambda _: stopping.set())
+    stopping = platform.stop_event()
 
     with telemetry(config, "capgate-authz") as observing:
         async with assembled(config, certified_caller if endpoint.tls else local_caller) as service:

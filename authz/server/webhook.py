@@ -15,6 +15,7 @@ from pydantic import Field
 from authz.client.wire import plain
 from authz.config.file import Config
 from authz.config.model import ONE_OR_MANY, Duration, Model
+from authz.config.values import value_at
 from authz.formats.ijson import JsonObject
 from authz.formats.text import visible
 from authz.store.announcements import REQUESTED, SETTLED, Event
@@ -141,10 +142,8 @@ def _whom(request: JsonObject) -> str:
 
 def _console_url(config: Config) -> str:
     """Only this key is read, so that authz needs none of the console's secrets."""
-    console = config.data.get("console")
-    if not isinstance(console, dict) or console.get("url") is None:
-        return ""
-    return config.expand(config.validate(str, console["url"], ("console", "url"))).strip().rstrip("/")
+    written = value_at(config.data, where := ("console", "url"))
+    return "" if written is None else config.expand(config.validate(str, written, where)).strip().rstrip("/")
 
 
 def _secret_bytes(secret: str) -> bytes:

@@ -25,8 +25,6 @@ log = logging.getLogger(__name__)
 _errors_only = log.getChild("quiet")
 _errors_only.setLevel(logging.ERROR)
 
-BEHIND_PROXY_KEEP_ALIVE_SECONDS = 75
-"""Longer than the usual proxies keep a connection, so that we never close one just as a request arrives."""
 _BACKLOG = 2048
 _HANG_UP_SECONDS = 0.5
 _HEAD_BYTES = 16 * 1024

@@ -18,7 +18,6 @@ from authz.config.listener import Listener
 from authz.identity.provider import IdentityProvider
 from authz.identity.settings import identity_settings
 from authz.system import platform
-from authz.system.asgi import BEHIND_PROXY_KEEP_ALIVE_SECONDS, serving
 from authz.telemetry.settings import Telemetry, telemetry
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary import limits
@@ -42,16 +41,7 @@ async def serve(config: Config, listen: str | None) -> None:
             gate = SignIn(authz, provider, settings, [listener.address.host, *listener.hosts])
             service = _ConsoleService(gate.app(), gate.prefix, observing)
             service.reaches_authz = await _answers(authz)
-            async with serving(
-                service,
-                listener.socket,
-                tls=listener.tls,
-                head_bytes=2 * limits.TOKEN_BYTES,
-                head_seconds=_HEAD_SECONDS,
-                keep_alive_seconds=BEHIND_PROXY_KEEP_ALIVE_SECONDS,
-                grace_seconds=settings.drain,
-                log_bad_requests=True,
-            ):
+            async with listener.serving(service, settings.drain, 2 * limits.TOKEN_BYTES, _HEAD_SECONDS):
                 log.info("listening", extra={"fields": {"address": listener.url, "url": settings.url}})
                 while not stop.is_set():
                     with suppress(TimeoutError):
@@ -75,18 +65,9 @@ class _ConsoleService:
         self.reaches_authz = self.draining = False
         self._durations: Any = None
         if monitor := observing.monitor:
-            from prometheus_client import Histogram
-
-            from authz.telemetry.monitor import SECONDS_BUCKETS
-
-            self._durations = Histogram(
-                "capgate_console_request_seconds",
-                "Requests to the console.",
-                ("page", "status"),
-                buckets=SECONDS_BUCKETS,
-                registry=monitor.registry,
-            )
-            monitor.gauge("capgate_authz_up", "1 while authz answers.", lambda: self.reaches_authz)
+            meaning = "Requests to the console."
+            self._durations = monitor.histogram("capgate_console_request_seconds", meaning, "page", "status")
+            monitor.depend_on_authz(lambda: self.reaches_authz)
             monitor.probes["/readyz"] = lambda: self._why_not_ready() is None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

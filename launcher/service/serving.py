@@ -12,7 +12,6 @@ from authz.config.listener import Listener
 from authz.identity.provider import IdentityProvider
 from authz.identity.settings import console_client_id, identity_settings, is_secure_url
 from authz.system import platform
-from authz.system.asgi import BEHIND_PROXY_KEEP_ALIVE_SECONDS, serving
 from authz.telemetry.settings import telemetry
 from authz.v1.decision_pb2 import GetPolicyVersionRequest
 from authz.vocabulary import limits
@@ -52,16 +51,7 @@ async def serve(config: Config, listen: str | None) -> None:
 
                 count_requests(observing.monitor, app)
             watching = Tasks()
-            async with serving(
-                app.asgi,
-                listener.socket,
-                tls=listener.tls,
-                head_bytes=limits.TOKEN_BYTES,
-                head_seconds=_HEAD_SECONDS,
-                keep_alive_seconds=BEHIND_PROXY_KEEP_ALIVE_SECONDS,
-                grace_seconds=settings.drain,
-                log_bad_requests=True,
-            ):
+            async with listener.serving(app.asgi, settings.drain, limits.TOKEN_BYTES, _HEAD_SECONDS):
                 watching.start(_watch_authz(connection, app))
                 log.info("listening", extra={"fields": {"address": listener.url}})
                 try:

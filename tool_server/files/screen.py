@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from authz.config.file import Config, UnsetVariable
+from authz.config.values import object_at, value_at
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted
 from authz.system import platform
@@ -296,14 +297,9 @@ def _is_of_a_process(path: str) -> bool:
 
 def _path_defaults(definition: LiveDefinition) -> JsonObject:
     """The server uses these where an argument is left out."""
-    schema = definition.tool.get("inputSchema")
-    properties = schema.get("properties") if isinstance(schema, dict) else None
-    if not isinstance(properties, dict):
-        return {}
-    paths = {
-        name: each for name, each in properties.items() if isinstance(each, dict) and kind_of(name) is ArgumentKind.PATH
-    }
-    return {name: each["default"] for name, each in paths.items() if each.get("default")}
+    properties = object_at(definition.tool, "inputSchema", "properties")
+    paths = (name for name in properties if kind_of(name) is ArgumentKind.PATH)
+    return {name: default for name in paths if (default := value_at(properties, (name, "default")))}
 
 
 def _denial(text: _Text, fault: str) -> Denial:

@@ -11,11 +11,12 @@ from authz.v1 import decision_pb2 as pb
 from authz.vocabulary.errors import CapgateError, Unavailable
 from authz.vocabulary.reasons import Reason
 from tool_server.granted_tools import TokenRefused, list_granted
+from tool_server.hooks import TokenSource
 from tool_server.http.exchange import TokenExchange
 
 
 @dataclass(frozen=True)
-class Bearer:
+class Bearer(TokenSource):
     """The capability token on which a request is decided."""
 
     token: str = field(repr=False)
@@ -24,9 +25,6 @@ class Bearer:
     """Set if the request brought the provider's token. It gives a current token of the same session, if it can."""
 
     async def current(self) -> str:
-        return self.token
-
-    async def refresh(self) -> str:
         return self.token
 
 

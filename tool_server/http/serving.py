@@ -4,8 +4,7 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from authz.config.listener import Listener
-from authz.system.asgi import BEHIND_PROXY_KEEP_ALIVE_SECONDS, serving
+from authz.config.listener import KEEP_ALIVE_SECONDS, Listener
 from authz.vocabulary import limits
 from tool_server.deferred import Claimer
 from tool_server.http.app import App
@@ -27,17 +26,7 @@ async def serve(
 ) -> None:
     """Until `stop` is set. Then it takes no new request, and gives those in flight the time of `http.drain`."""
     app, claimer = App(service, settings, listener, resource), Claimer(service)
-    async with serving(
-        app,
-        listener.socket,
-        tls=listener.tls,
-        head_bytes=2 * limits.TOKEN_BYTES,
-        head_seconds=BEHIND_PROXY_KEEP_ALIVE_SECONDS,
-        keep_alive_seconds=BEHIND_PROXY_KEEP_ALIVE_SECONDS,
-        grace_seconds=_LAST_SECONDS,
-        log_bad_requests=True,
-        fast_parser=True,
-    ):
+    async with listener.serving(app, _LAST_SECONDS, 2 * limits.TOKEN_BYTES, KEEP_ALIVE_SECONDS, fast_parser=True):
         claimer.start()
         try:
             await stop.wait()

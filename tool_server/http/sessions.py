@@ -16,6 +16,7 @@ from authz.vocabulary.errors import Unavailable
 from tool_server.call import AgentClient
 from tool_server.front import Front
 from tool_server.granted_tools import GrantedTools
+from tool_server.hooks import TokenSource
 from tool_server.http import budgets
 from tool_server.http.bearers import Bearer
 from tool_server.http.budgets import ByteBudget
@@ -92,7 +93,7 @@ class HttpSession:
 
 
 @dataclass(frozen=True)
-class Outlasting:
+class Outlasting(TokenSource):
     """For a held call alone: once its token has expired, the newest that its session has shown or can get."""
 
     bearer: Bearer
@@ -103,9 +104,6 @@ class Outlasting:
             return self.bearer.token
         newest = self.session.newest
         return (newest.exchange_again and await newest.exchange_again()) or newest.token
-
-    async def refresh(self) -> str:
-        return await self.current()
 
 
 class Admitted(NamedTuple):

@@ -1,7 +1,7 @@
 """An upstream's resources, prompts and instructions, in the shape of tools, so that one guard covers them all."""
 
 import logging
-from typing import Any, Protocol
+from typing import TYPE_CHECKING
 
 from mcp_types import METHOD_NOT_FOUND, SERVER_INFO_META_KEY
 
@@ -14,34 +14,24 @@ from tool_server.reserved import argument_names, instruction_definitions, prompt
 from tool_server.source import Definitions, LiveDefinition, OnProgress, live_definition
 from tool_server.upstream.errors import ErrorAnswer, RequestFailed
 
+if TYPE_CHECKING:
+    from tool_server.upstream.link import Link
+
 log = logging.getLogger(__name__)
 
 
-class Requester(Protocol):
-    """What this module needs of a link."""
-
-    @property
-    def hello(self) -> JsonObject: ...
-
-    async def request(
-        self, method: str, params: JsonObject, decision: str = "", on_progress: OnProgress | None = None
-    ) -> JsonObject: ...
-
-    async def pages(self, method: str, key: str, decision: str = "") -> list[Any]: ...
-
-
-async def with_reserved(peer: Requester, tools: Definitions) -> Definitions:
+async def with_reserved(link: "Link", tools: Definitions) -> Definitions:
     """Adds the definitions of what else the server offers. A real tool keeps its name, if that is a reserved one."""
     offered: dict[str, JsonObject] = {}
-    if _offers(peer, "resources"):
+    if _offers(link, "resources"):
         offered |= resource_definitions()
-    if _offers(peer, "prompts"):
+    if _offers(link, "prompts"):
         try:
-            if prompts := await _prompts(peer):
+            if prompts := await _prompts(link):
                 offered |= prompt_definitions(prompts)
         except RequestFailed as error:
             log.info("A server did not list its prompts (%s). Its tools are not affected.", type(error).__name__)
-    if isinstance(instructions := peer.hello.get("instructions"), str) and instructions.strip():
+    if isinstance(instructions := link.hello.get("instructions"), str) and instructions.strip():
         offered |= instruction_definitions(instructions)
     return tools | {
         name: live for name, each in offered.items() if name not in tools and (live := live_definition(each, name))
@@ -58,7 +48,7 @@ def check_request(definition: LiveDefinition, arguments: JsonObject) -> None:
 
 
 async def perform(
-    peer: Requester,
+    link: "Link",
     definition: LiveDefinition,
     arguments: JsonObject,
     decision: str,
@@ -66,13 +56,13 @@ async def perform(
 ) -> JsonObject:
     """Gives a tool's result, whose structured content is the server's answer."""
     if definition.reserved == LIST_RESOURCES:
-        answer = await list_resources(peer, decision)
+        answer = await list_resources(link, decision)
     elif definition.reserved == LIST_PROMPTS:
-        answer = {"prompts": list((await _prompts(peer, decision)).values())}
+        answer = {"prompts": list((await _prompts(link, decision)).values())}
     else:
         # Servers on the TypeScript SDK refuse a missing `arguments`, even where each one is optional.
         params = {"arguments": {}} | arguments if definition.reserved == GET_PROMPT else arguments
-        answer = await peer.request(definition.tool["name"], params, decision, on_progress)
+        answer = await link.request(definition.tool["name"], params, decision, on_progress)
         if answer.pop("resultType", "complete") != "complete":
             return {"content": [], "resultType": "input_required"}
         # To the client, the server is Capgate.
@@ -82,31 +72,30 @@ async def perform(
     return {"content": [], "structuredContent": answer}
 
 
-async def list_resources(peer: Requester, decision: str = "") -> JsonObject:
+async def list_resources(link: "Link", decision: str = "") -> JsonObject:
     return {
-        "resources": await _entries(peer, "resources/list", "resources", "uri", decision),
+        "resources": await _entries(link, "resources/list", "resources", "uri", decision),
         "resourceTemplates": await _entries(
-            peer, "resources/templates/list", "resourceTemplates", "uriTemplate", decision
+            link, "resources/templates/list", "resourceTemplates", "uriTemplate", decision
         ),
     }
 
 
-async def _prompts(peer: Requester, decision: str = "") -> dict[str, JsonObject]:
-    listed = await _entries(peer, "prompts/list", "prompts", "name", decision)
+async def _prompts(link: "Link", decision: str = "") -> dict[str, JsonObject]:
+    listed = await _entries(link, "prompts/list", "prompts", "name", decision)
     return {prompt["name"]: prompt for prompt in reversed(listed)}  # Of two with one name, the first counts.
 
 
-async def _entries(peer: Requester, method: str, key: str, identifier: str, decision: str) -> list[JsonObject]:
+async def _entries(link: "Link", method: str, key: str, identifier: str, decision: str) -> list[JsonObject]:
     """Those that have their identifier. Many servers implement only one of the two lists of resources."""
     try:
-        listed = await peer.pages(method, key, decision)
+        listed = await link.pages(method, key, decision)
     except ErrorAnswer as error:
         if error.code != METHOD_NOT_FOUND:
             raise
         return []
-    return [entry for entry in listed if isinstance(entry, dict) and isinstance(entry.get(identifier), str)]
+    return [entry for entry in listed if isinstance(entry.get(identifier), str)]
 
 
-def _offers(peer: Requester, capability: str) -> bool:
-    capabilities = peer.hello.get("capabilities")
-    return isinstance(capabilities, dict) and capabilities.get(capability) not in (None, False)
+def _offers(link: "Link", capability: str) -> bool:
+    return object_at(link.hello, "capabilities").get(capability) not in (None, False)

@@ -88,7 +88,7 @@ class RpcConnection(ABC):
         with suppress(RequestFailed):
             await self._send({"jsonrpc": "2.0", "method": "notifications/initialized"}, NO_ENVELOPE)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         self._end()
         await self._background.close()
 

@@ -7,7 +7,7 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, redirect_stdout
+from contextlib import aclosing, asynccontextmanager, redirect_stdout
 from types import ModuleType
 from typing import Any
 
@@ -71,12 +71,8 @@ class HostedTransport(Transport):
     @asynccontextmanager
     async def open(self) -> AsyncIterator[RpcConnection]:
         self._hosted = _load(self._config, self._config.expand(self._settings.python or ""))
-        async with InMemoryTransport(self._hosted._server) as streams:
-            connection = _InMemory(*streams)
-            try:
-                yield connection
-            finally:
-                await connection.close()
+        async with InMemoryTransport(self._hosted._server) as streams, aclosing(_InMemory(*streams)) as connection:
+            yield connection
 
     def diagnosis(self, error: BaseException) -> str:
         return "Check the server's lifespan, and its list of tools."

@@ -34,12 +34,9 @@ class HttpTransport(Transport):
         url = checked_url(self._config.expand(self._settings.url or ""))
         headers = Headers(self._config, self._settings.headers, self._actor)
         self._endpoint = endpoint = HttpEndpoint(url, headers, self._credentials(), self.secrets)
-        async with aclosing(endpoint.client):
-            connection = (SseConnection if self._settings.transport == "sse" else StreamableConnection)(endpoint)
-            try:
-                yield connection
-            finally:
-                await connection.close()
+        kind = SseConnection if self._settings.transport == "sse" else StreamableConnection
+        async with aclosing(endpoint.client), aclosing(kind(endpoint)) as connection:
+            yield connection
 
     async def check_ready(self) -> None:
         if lacking := self._endpoint.headers.lacking:

@@ -4,7 +4,7 @@ import asyncio
 import errno
 import subprocess
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from typing import IO, cast
 
 import msgspec
@@ -101,9 +101,7 @@ class StdioTransport(Transport):
             reader = await stack.enter_async_context(reading(stdout))
             writer = await stack.enter_async_context(writing(stdin))
             stack.push_async_callback(self._stop, process, writer)
-            connection = _Pipes(reader, writer, self._log)
-            stack.push_async_callback(connection.close)
-            yield connection
+            yield await stack.enter_async_context(aclosing(_Pipes(reader, writer, self._log)))
 
     def diagnosis(self, error: BaseException) -> str:
         status = f"It exited with status {self._status}. " if self._status else ""

@@ -47,8 +47,8 @@ class StreamableConnection(RpcConnection):
         if self._session:
             self._listening.start(self._follow(_Position(), None))
 
-    async def close(self) -> None:
-        await super().close()
+    async def aclose(self) -> None:
+        await super().aclose()
         await self._listening.close()
         if self._session:
             with suppress(RequestFailed, TimeoutError):

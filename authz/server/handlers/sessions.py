@@ -9,15 +9,13 @@ from authz.audit import queries
 from authz.client.wire import REASONS, timestamp
 from authz.core import budgets, reuse, session_validity
 from authz.core.call import Lineage
-from authz.core.decide import check_issuers
 from authz.core.memory import LABELS, Memory, session_key
 from authz.core.provenance import typed_values
 from authz.core.session_validity import KnownSession, Revocations, RevocationTarget
-from authz.core.variables import check_may_act
 from authz.decision import locks, rights
 from authz.decision.caller import Caller
 from authz.decision.reuse import why_ended
-from authz.decision.sessions import admit_token, valid_line, void_unusable_requests
+from authz.decision.sessions import admit_without_call, valid_line, void_unusable_requests
 from authz.decision.unit_of_work import UnitOfWork, no_such_session
 from authz.formats.fields import fingerprint
 from authz.formats.roles import Role
@@ -41,11 +39,8 @@ def open_session(work: UnitOfWork, caller: Caller, request: pb.OpenSessionReques
         scope = token.scope
         work.begin(caller, *locks.for_session(work, scope, token.parent))
         work.require_locks(locks.for_session(work, scope, token.parent))
-        work.load_sessions([scope.session])
         caller.check_issuer(scope.issuer)
-        lineage = admit_token(work, token, opening=True)
-        check_issuers(work.authority.policy, lineage)
-        check_may_act(work.authority.policy, lineage, work.now)
+        admit_without_call(work, token, opening=True)
     except Denial as denial:
         raise Refused(f"The session cannot start ({denial.reason}). {denial.cause}") from None
     [message] = describe_sessions(work, [scope.session])

@@ -7,11 +7,10 @@ from contextlib import suppress
 from authz.client.wire import APPROVAL_STATES, REASONS, timestamp
 from authz.core.approvals import ApprovalRequest
 from authz.core.call import Lineage
-from authz.core.decide import check_issuers, is_offered
-from authz.core.variables import check_may_act
+from authz.core.decide import is_offered
 from authz.decision.caller import Caller
 from authz.decision.engine import Engine
-from authz.decision.sessions import admit_token, expiry_of
+from authz.decision.sessions import admit_without_call, expiry_of
 from authz.decision.unit_of_work import UnitOfWork
 from authz.formats import ijson
 from authz.formats.cache import Cache
@@ -20,7 +19,6 @@ from authz.policy.policy import Policy
 from authz.server.handlers.inputs import name_of
 from authz.server.handlers.refusals import note_refusal
 from authz.store import approvals as approval_tables
-from authz.token.verify import SignedToken
 from authz.v1 import decision_pb2 as pb
 from authz.vocabulary import limits
 from authz.vocabulary.approval_states import ApprovalState
@@ -54,8 +52,8 @@ async def list_tools(engine: Engine, caller: Caller, request: pb.ListToolsReques
 
 
 def _listing(work: UnitOfWork, caller: Caller, request: pb.ListToolsRequest) -> pb.ListToolsResponse:
-    policy = work.authority.policy
-    token, lineage = _admit(work, request.token)
+    policy, token = work.authority.policy, work.verify(request.token)
+    lineage = admit_without_call(work, token)
     response = pb.ListToolsResponse(
         reason=pb.REASON_ALLOWED,
         session=token.scope.session,
@@ -143,12 +141,3 @@ def _deferred_call(work: UnitOfWork, approved: ApprovalRequest) -> pb.DeferredCa
         tickets=approved.scope.tickets,
         definition_json=ijson.dump(definition.pinned) if definition else b"",
     )
-
-
-def _admit(work: UnitOfWork, raw_token: str) -> tuple[SignedToken, Lineage]:
-    token = work.verify(raw_token)
-    work.load_sessions(filter(None, (token.scope.session, token.parent)))
-    lineage = admit_token(work, token)
-    check_issuers(work.authority.policy, lineage)
-    check_may_act(work.authority.policy, lineage, work.now)
-    return token, lineage
