@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING
 from capgate.shadowing import require_own_packages
 
 if TYPE_CHECKING:
-    from authz.vocabulary.errors import CapgateError, ConfigError, Refused, Unavailable
+    from authz.vocabulary.errors import BudgetExhausted, CapgateError, ConfigError, Refused, Unavailable
     from capgate.api import ApprovalStatus, BudgetUse, Observation, Session, Summary, ToolSpec, session
     from capgate.guarding import Guard
-    from launcher.errors import BudgetExhausted
 
 __all__ = [
     "ApprovalStatus",
@@ -34,7 +33,7 @@ _HOMES = {
     **dict.fromkeys(("CapgateError", "ConfigError", "Refused", "Unavailable"), "authz.vocabulary.errors"),
     **dict.fromkeys(("ApprovalStatus", "BudgetUse", "Observation", "Summary", "ToolSpec"), "capgate.api"),
     **dict.fromkeys(("Session", "session"), "capgate.api"),
-    "BudgetExhausted": "launcher.errors",
+    "BudgetExhausted": "authz.vocabulary.errors",
     "Guard": "capgate.guarding",
 }
 

@@ -16,9 +16,8 @@ from authz.token.claims import ALGORITHM, TOKEN_TYPE, Claims
 from authz.token.keys import base64url
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary import limits
-from authz.vocabulary.errors import CapgateError, ConfigError
+from authz.vocabulary.errors import CapgateError, ConfigError, TokenTooLarge
 from authz.vocabulary.ids import new_id
-from launcher.errors import TokenTooLarge
 from launcher.keyring import KeyRing
 from launcher.scope_request import ScopeRequest
 

@@ -12,12 +12,11 @@ from pathlib import Path
 
 from authz.formats.text import quoted
 from authz.system import platform
-from authz.vocabulary.errors import ConfigError
+from authz.vocabulary.errors import BudgetExhausted, ConfigError
 from launcher.agents.invocation import AgentCommand, Invocation, Stream
 from launcher.agents.launch import has_relay, prepare
 from launcher.endpoint import private_endpoint
 from launcher.enforcement import Ability
-from launcher.errors import BudgetExhausted
 from launcher.session import LiveSession
 from launcher.warden import GRACE_SECONDS
 

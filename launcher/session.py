@@ -11,10 +11,9 @@ from authz.config.file import Config
 from authz.formats import ijson
 from authz.formats.text import quoted
 from authz.v1 import operator_pb2 as pb
-from authz.vocabulary.errors import CapgateError, ConfigError, NotFound, Refused, Unavailable
+from authz.vocabulary.errors import BudgetExhausted, CapgateError, ConfigError, NotFound, Refused, Unavailable
 from authz.vocabulary.reasons import Reason
 from launcher.enforcement import Ability, require_enforceable
-from launcher.errors import BudgetExhausted
 from launcher.host import Launcher, start_launcher
 from launcher.opening import Hosting, PreparedSession, admit, first_runtime, record_session
 from launcher.scope_request import ScopeRequest

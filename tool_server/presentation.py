@@ -12,8 +12,8 @@ from mcp_types.methods import serialize_server_result
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from authz.config.values import value_at
 from authz.formats.ijson import JsonObject
+from authz.formats.values import value_at
 from tool_server.sameness import SCHEMA_MAPS
 
 UNCACHED = {"resultType": "complete", "cacheScope": "private", "ttlMs": 0}

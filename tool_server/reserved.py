@@ -4,9 +4,9 @@ Each has the MCP method as its `name`, which sets it apart from a real tool. The
 any change to them here would make every pin of them look changed.
 """
 
-from authz.config.values import objects_at
 from authz.formats.ijson import JsonObject
 from authz.formats.tools import GET_PROMPT, INSTRUCTIONS, LIST_PROMPTS, LIST_RESOURCES, READ_RESOURCE
+from authz.formats.values import objects_at
 
 
 def resource_definitions() -> dict[str, JsonObject]:

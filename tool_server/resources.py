@@ -5,10 +5,10 @@ import logging
 from functools import partial
 from typing import NamedTuple
 
-from authz.config.values import objects_at
 from authz.formats import ijson
 from authz.formats.ijson import JsonObject
 from authz.formats.tools import LIST_RESOURCES, READ_RESOURCE
+from authz.formats.values import objects_at
 from authz.vocabulary.reasons import Denial, Reason
 from tool_server.call import AgentClient, TargetServer
 from tool_server.file_checks import resolve_files, screen_refusal

@@ -4,9 +4,9 @@ import json
 from contextlib import suppress
 
 from authz.client import Decision
-from authz.config.values import object_at, objects_at
 from authz.formats import ijson
 from authz.formats.ijson import JsonObject
+from authz.formats.values import object_at, objects_at
 from authz.vocabulary import limits
 
 DECISION_KEY = "capgate/decision"

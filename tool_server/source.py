@@ -8,10 +8,10 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from authz.client import Decision
-from authz.config.values import value_at
 from authz.formats import ijson
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted, visible
+from authz.formats.values import map_scalars, value_at
 from authz.vocabulary import limits
 from authz.vocabulary.reasons import Denial, Outcome
 from tool_server.results import error_result
@@ -69,7 +69,7 @@ def definitions_of(tools: Iterable[JsonObject]) -> Definitions:
 def live_definition(definition: JsonObject, reserved: str = "") -> LiveDefinition | None:
     """None if it could not be pinned: it would make the lock file unreadable, and so disable every server."""
     try:
-        definition = _as_ijson(definition)
+        definition = map_scalars(_as_ijson, definition)
         as_in_lock_file = {"servers": {"server": {"tool": definition}}}
         ijson.parse(ijson.dump(as_in_lock_file), limits.ARGUMENTS_BYTES, "Its fields")
         return LiveDefinition(definition, ijson.digest(definition), reserved=reserved)
@@ -159,8 +159,4 @@ class Source(ABC):
 
 def _as_ijson(value: Any) -> Any:
     """Servers in Go and Rust bound their integers by 2^63, which I-JSON holds only as a float."""
-    if isinstance(value, dict):
-        return {key: _as_ijson(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_as_ijson(item) for item in value]
     return float(str(value)) if isinstance(value, int) and abs(value) > ijson.MAX_INTEGER else value

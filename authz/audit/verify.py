@@ -17,8 +17,7 @@ from authz.audit.chain import (
     seal_after,
     search_values,
 )
-from authz.audit.erase import ERASE_ACTION
-from authz.audit.prune import PRUNE_ACTION, pruned_heads
+from authz.audit.retention import ERASE_ACTION, PRUNE_ACTION, pruned_heads
 from authz.store.base import Row, Store
 from authz.vocabulary.errors import Refused
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, TypeVar, cast
 
 import grpc
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from authz.v1.operator_pb2_grpc import OperatorServiceAsyncStub
 
 T = TypeVar("T")
+Operator: TypeAlias = "OperatorServiceAsyncStub"
 
 DEFAULT_TIMEOUT_SECONDS = 5
 RECONNECT_SECONDS = 1.0
@@ -197,7 +198,7 @@ class Connection:
         self.operator: OperatorServiceAsyncStub = OperatorServiceStub(channel)
         self.decisions: DecisionServiceAsyncStub = DecisionServiceStub(channel)
 
-    def operator_for(self, id_token: str) -> "OperatorServiceAsyncStub":
+    def operator_for(self, id_token: str) -> Operator:
         """A stub whose calls are those of the person who signed in to the console with this token."""
         if not _JWT.fullmatch(id_token):
             raise NotPermitted("The ID token is not a JWT. Sign in again.")

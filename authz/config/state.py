@@ -16,8 +16,8 @@ from pathlib import Path
 import msgspec
 
 from authz.config.file import Config
-from authz.config.values import object_at
 from authz.formats.text import visible
+from authz.formats.values import object_at
 from authz.system import platform
 from authz.system.files import write_whole, writing_to
 from authz.system.sqlitefile import is_in_use

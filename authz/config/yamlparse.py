@@ -11,6 +11,7 @@ import yaml
 
 from authz.formats.ijson import MAX_INTEGER
 from authz.formats.text import quoted
+from authz.formats.values import as_list
 from authz.vocabulary import limits
 from authz.vocabulary.errors import ConfigError, Location
 
@@ -129,7 +130,7 @@ class _Reader:
             self.lines[*location, key] = line
             own[key] = self._value(next(self._events), (*location, key))
         bases = own.pop("<<") if merges else []
-        for base in bases if isinstance(bases, list) else [bases]:
+        for base in as_list(bases):
             if not isinstance(base, dict):
                 raise _Fault(self.lines[*location, "<<"], "<< merges maps only. Point it at one.")
             own = base | own

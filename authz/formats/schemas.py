@@ -16,6 +16,7 @@ import jsonschema_rs
 from authz.formats.ijson import MAX_INTEGER, JsonObject
 from authz.formats.regex import compile_regex
 from authz.formats.text import visible
+from authz.formats.values import as_list, list_at, object_at
 
 DEFINITIONS = "#/$defs/"
 """Every reference in a rewritten schema is this and a key of the root's `$defs`."""
@@ -77,7 +78,7 @@ def schema_fault(schema: Any) -> str | None:
 
 class _Rewriter:
     def __init__(self, original: Any) -> None:
-        self._original = original if isinstance(original, dict) else {}
+        self._original = object_at(original)
         self._names: dict[int, str] = {}
         self._referenced: list[Any] = []
 
@@ -105,13 +106,13 @@ class _Rewriter:
         found: JsonObject = {}
         if isinstance(properties := schema.get("properties"), dict):
             found["properties"] = {name: self._schema(each) for name, each in properties.items()}
-        if required := _names(schema.get("required")):
+        if required := list(dict.fromkeys(name for name in list_at(schema, "required") if isinstance(name, str))):
             found["required"] = required
         if isinstance(others := schema.get("additionalProperties"), dict | bool):
             found["additionalProperties"] = self._schema(others)
         elif isinstance(others := schema.get("unevaluatedProperties"), dict) or others is True:
             found["additionalProperties"] = {}
-        for pattern, each in _map(schema, "patternProperties").items():
+        for pattern, each in object_at(schema, "patternProperties").items():
             if _is_linear(pattern):
                 found.setdefault("patternProperties", {})[pattern] = self._schema(each)
             else:
@@ -119,7 +120,7 @@ class _Rewriter:
         if isinstance(names := schema.get("propertyNames"), dict):
             found["propertyNames"] = self._schema(names)
         for keyword in ("dependencies", "dependentRequired", "dependentSchemas"):
-            for name, needs in _map(schema, keyword).items():
+            for name, needs in object_at(schema, keyword).items():
                 needed = {"required": needs} if isinstance(needs, list) else needs
                 found.setdefault("dependentSchemas", {})[name] = self._schema(needed)
         return found
@@ -137,9 +138,9 @@ class _Rewriter:
 
     def _combinations(self, schema: JsonObject) -> JsonObject:
         found: JsonObject = {}
-        parts = list(map(self._schema, _list(schema, "allOf")))
+        parts = list(map(self._schema, list_at(schema, "allOf")))
         # The branches of `oneOf` often overlap, and few servers then refuse the value.
-        unions = [list(map(self._schema, each)) for key in ("anyOf", "oneOf") if (each := _list(schema, key))]
+        unions = [list(map(self._schema, each)) for key in ("anyOf", "oneOf") if (each := list_at(schema, key))]
         # A looser schema under `not` or `if` could refuse more, so each is kept only if it needed no rewriting.
         if "not" in schema and _is_unchanged(schema["not"], negated := self._schema(schema["not"])):
             found["not"] = negated
@@ -180,7 +181,7 @@ class _Rewriter:
 
 def _type(schema: JsonObject) -> JsonObject:
     written = schema.get("type")
-    names = list(dict.fromkeys(str(name).lower() for name in (written if isinstance(written, list) else [written])))
+    names = list(dict.fromkeys(str(name).lower() for name in as_list(written)))
     if not names or any(name not in _TYPES for name in names):
         return {}
     return {"type": names if isinstance(written, list) else names[0]}
@@ -234,17 +235,3 @@ def _objects(value: Any) -> Iterator[JsonObject]:
         yield value
     for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
         yield from _objects(child)
-
-
-def _names(value: Any) -> list[str]:
-    return list(dict.fromkeys(name for name in value if isinstance(name, str))) if isinstance(value, list) else []
-
-
-def _list(schema: JsonObject, keyword: str) -> list[Any]:
-    value = schema.get(keyword)
-    return value if isinstance(value, list) else []
-
-
-def _map(schema: JsonObject, keyword: str) -> JsonObject:
-    value = schema.get(keyword)
-    return value if isinstance(value, dict) else {}

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from authz.formats.ijson import JsonObject
+from authz.formats.values import object_at
 
 Pins = dict[str, dict[str, JsonObject]]
 """By server, then by the server's own name for it, each tool's MCP definition, and the reserved entries."""
@@ -33,6 +34,10 @@ def is_reserved(name: str, definition: JsonObject | None) -> bool:
     Give None for a name that is not pinned.
     """
     return name in RESERVED_NAMES and (definition is None or definition.get("name") != name)
+
+
+def is_deferred_only(definition: JsonObject) -> bool:
+    return bool(object_at(definition, "_meta").get(DEFERRED_ONLY))
 
 
 def tools_among(definitions: dict[str, JsonObject]) -> dict[str, JsonObject]:

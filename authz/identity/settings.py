@@ -7,8 +7,8 @@ from pydantic import Field
 
 from authz.config.file import Config
 from authz.config.model import ONE_OR_MANY, Model, Text
-from authz.config.values import value_at
 from authz.formats.address import Address
+from authz.formats.values import value_at
 from authz.vocabulary.errors import Problem
 
 PersonRole = Literal["approver", "auditor", "admin"]

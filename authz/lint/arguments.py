@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from authz.formats.text import quoted
+from authz.formats.values import as_list
 from authz.lint import shapes
 from authz.lint.findings import RuleFault
 from authz.policy import model
@@ -67,8 +68,7 @@ def constraints_under(at: Location, constraint: model.Constraint) -> Iterator[tu
 def listed_values(constraint: model.Constraint) -> Iterator[tuple[str, Any]]:
     """With the name of the constraint that lists it, each value that holds no placeholder."""
     for name in (kind.name for kind in constraint.kinds if kind.lists_values):
-        written = getattr(constraint, name)
-        values = written if isinstance(written, list) else [written]
+        values = as_list(getattr(constraint, name))
         yield from ((name, value) for value in values if not (isinstance(value, str) and Template(value).names))
 
 

@@ -12,7 +12,20 @@ from authz.lint import shapes
 from authz.lint.findings import Finding, RuleFault, across, error, warning
 from authz.policy.cel_cost import TIME_PARTS, TooMuchWork
 from authz.policy.cel_engine import VARIABLES, type_errors
-from authz.policy.cel_syntax import Field, FunctionCall, Literal, Local, Loop, Node, path_of, reads, text_of, walk
+from authz.policy.cel_syntax import (
+    Field,
+    FunctionCall,
+    Literal,
+    Local,
+    Loop,
+    Node,
+    compared,
+    operands,
+    path_of,
+    reads,
+    text_of,
+    walk,
+)
 from authz.policy.conditions import Condition, ConditionError
 from authz.policy.policy import Policy
 from authz.policy.schema import PinnedDefinition
@@ -62,7 +75,7 @@ def check_condition(
         yield error(at, message)
 
     # Where the condition asks which tool it is, or whether the field is there, some tools may lack it.
-    guarded = "tool" in condition.variables or any(path_of(right) == ("args",) for _, right in _operands(tree, "@in"))
+    guarded = "tool" in condition.variables or any(path_of(right) == ("args",) for _, right in operands(tree, "@in"))
     tested = {path_of(node)[:2] for node in walk(tree) if isinstance(node, Field) and node.guarded}
 
     def argument_faults(tool: PinnedDefinition) -> Iterator[RuleFault]:
@@ -80,7 +93,7 @@ def check_condition(
 
 
 def _unguarded_reads(condition: Condition, tools: list[PinnedDefinition], given: Collection[str]) -> Iterator[Finding]:
-    sought = {text_of(left) for left, right in _operands(condition.tree, "@in") if path_of(right) == ("args",)}
+    sought = {text_of(left) for left, right in operands(condition.tree, "@in") if path_of(right) == ("args",)}
     safe = {*given, *sought, *(steps[0] for steps in _guarded_arguments(condition))}
     for name in dict.fromkeys(steps[0] for steps in condition.argument_paths if steps and steps[0] not in safe):
         taking = [tool for tool in tools if name in tool.shape.fields]
@@ -162,7 +175,7 @@ def attribute_names(policy: Policy, signed: Collection[str]) -> list[str]:
 
 
 def _lists_as_values(tree: Node) -> Iterator[str]:
-    for one, other in _compared(tree):
+    for one, other in compared(tree):
         path = path_of(one)
         is_list = path in (("tickets",), ("session", "labels")) or (len(path) == 2 and path[0] == "context")
         if is_list and (isinstance(other, Literal) or path_of(other) in (("tool",), ("principal", "id"))):
@@ -172,9 +185,9 @@ def _lists_as_values(tree: Node) -> Iterator[str]:
 
 def _unknown_labels(tree: Node, policy: Policy) -> Iterator[str]:
     labels = ("session", "labels")
-    sought = [left for left, right in _operands(tree, "@in") if path_of(right) == labels]
+    sought = [left for left, right in operands(tree, "@in") if path_of(right) == labels]
     for loop in (node for node in walk(tree) if isinstance(node, Loop) and path_of(node.children[0]) == labels):
-        sought += [other for one, other in _compared(loop) if one == Local((), loop.item)]
+        sought += [other for one, other in compared(loop) if one == Local((), loop.item)]
     marked = {label for profile in policy.profiles.values() for grant in profile.grants for label, _ in grant.marks}
     for label in map(text_of, sought):
         if label is not None and label not in marked:
@@ -188,14 +201,3 @@ def _bad_patterns(condition: Condition) -> Iterator[str]:
             compile_regex(pattern)
         except ValueError as cause:
             yield f"{quoted(pattern)} is not an RE2 pattern: {visible(str(cause))}."
-
-
-def _operands(tree: Node, *operators: str) -> Iterator[tuple[Node, ...]]:
-    return (node.children for node in walk(tree) if isinstance(node, FunctionCall) and node.function in operators)
-
-
-def _compared(tree: Node) -> Iterator[tuple[Node, Node]]:
-    """The two sides of each `==` and `!=`, in both orders."""
-    for left, right in _operands(tree, "_==_", "_!=_"):
-        yield left, right
-        yield right, left

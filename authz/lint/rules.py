@@ -14,8 +14,7 @@ from authz.lint.conditions import attribute_names, check_condition
 from authz.lint.file_paths import relative_in_condition, relative_in_constraint
 from authz.lint.findings import Finding, across, error, warning
 from authz.lint.hazards import find_hazards
-from authz.lint.misleading import misleading_constraints
-from authz.lint.misspelt import doubtful_placeholders
+from authz.lint.misleading import doubtful_placeholders, misleading_constraints
 from authz.policy import model
 from authz.policy.conditions import Condition
 from authz.policy.constraints import maps_within
@@ -178,13 +177,11 @@ class RuleCheck:
                 yield warning(grant.location, message)
 
     def _forbid(self, rule: ForbidRule) -> Iterator[Finding]:
-        patterns = rule.written.tools
-        for index, pattern in enumerate(patterns or ()):
+        for index, pattern in enumerate(rule.written.tools or ()):
             if server_of(pattern) not in self._policy.pins:  # Otherwise it is one of the policy's hazards.
                 yield from self._pattern((*rule.location, "tools", index), pattern)
         if rule.when:
-            tools = self._tools(["*/*"] if patterns is None else patterns)
-            yield from self._condition(rule.when, [tool for tool in tools if self._is_callable(tool)])
+            yield from self._condition(rule.when, list(filter(self._is_callable, self._tools(rule.patterns))))
 
     def _is_callable(self, tool: PinnedDefinition) -> bool:
         """Resources and prompts that no profile grants are no concern of any rule."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from authz.formats.fields import Steps
 from authz.formats.text import quoted
+from authz.formats.values import as_list
 from authz.policy.schema import PinnedDefinition
 from authz.policy.shape import Shape
 from authz.vocabulary.errors import did_you_mean
@@ -57,8 +58,7 @@ def required_fields(shape: Shape) -> list[str]:
     declaring = [branch for branch in branches if "properties" in branch or "required" in branch]
     if any(branch.keys() & {"anyOf", "if", "dependentSchemas"} for branch in branches) and len(declaring) > 1:
         return []
-    lists = (branch.get("required") for branch in declaring)
-    return [name for names in lists if isinstance(names, list) for name in names if isinstance(name, str)]
+    return [name for branch in declaring for name in branch.get("required", ())]
 
 
 def is_required(shape: Shape, steps: Steps) -> bool:
@@ -71,8 +71,7 @@ def kinds(shape: Shape) -> set[str] | None:
     found: set[str] = set()
     for branch in shape.branches:
         if written := branch.get("type"):
-            names = written if isinstance(written, list) else [written]
-            found.update(kind_of(_TYPES[name]) for name in map(str, names) if name in _TYPES)
+            found.update(kind_of(_TYPES[name]) for name in as_list(written) if name in _TYPES)
         elif not branch.keys() & _COMBINATORS:
             return None
     return found or None

@@ -87,6 +87,16 @@ def walk(node: Node) -> Iterator[Node]:
         yield from walk(child)
 
 
+def operands(tree: Node, *functions: str) -> Iterator[tuple[Node, ...]]:
+    """Those of each call to one of these functions or operators."""
+    return (node.children for node in walk(tree) if isinstance(node, FunctionCall) and node.function in functions)
+
+
+def compared(tree: Node) -> Iterator[tuple[Node, ...]]:
+    """The two sides of each `==` and `!=`, in both orders."""
+    return (sides for pair in operands(tree, "_==_", "_!=_") for sides in (pair, pair[::-1]))
+
+
 def path_of(node: Node) -> tuple[str, ...]:
     """("args", "a", "b") for `args.a.b`. Empty unless the node is a global or a chain of fields on one."""
     if isinstance(node, Field) and (start := path_of(node.children[0])):

@@ -18,7 +18,19 @@ from authz.formats.text import quoted
 from authz.policy.cel_cost import TIME_PARTS, Size, TooMuchWork, Work, estimate, measure
 from authz.policy.cel_engine import VARIABLES, Unsupported, parse
 from authz.policy.cel_regex import SEARCHES, Searches
-from authz.policy.cel_syntax import Field, FunctionCall, Literal, Message, Node, path_of, reads, text_of, walk
+from authz.policy.cel_syntax import (
+    Field,
+    FunctionCall,
+    Literal,
+    Message,
+    Node,
+    compared,
+    operands,
+    path_of,
+    reads,
+    text_of,
+    walk,
+)
 from authz.vocabulary import limits
 from authz.vocabulary.errors import Location
 
@@ -85,22 +97,14 @@ class Condition:
 
     def patterns(self) -> list[str]:
         """The regular expressions that are written in it."""
-        searches = (
-            node for node in walk(self.tree) if isinstance(node, FunctionCall) and node.function == "re2_search"
-        )
-        return [text for node in searches for last in node.children[-1:] if (text := text_of(last)) is not None]
+        last = (text_of(each[-1]) for each in operands(self.tree, "re2_search") if each)
+        return [text for text in last if text is not None]
 
     @functools.cached_property
     def names_of_texts(self) -> set[str]:
         """The arguments that it does nothing with but compare them with a text in quotes."""
-        sides = (
-            node.children[::order]
-            for node in walk(self.tree)
-            if isinstance(node, FunctionCall) and node.function in ("_==_", "_!=_")
-            for order in (1, -1)
-        )
-        compared = {id(one) for one, other in sides if text_of(other) is not None}
-        uses = [(path_of(node)[1:], id(node) in compared) for node in reads(self.tree) if path_of(node)[0] == "args"]
+        with_text = {id(one) for one, other in compared(self.tree) if text_of(other) is not None}
+        uses = [(path_of(node)[1:], id(node) in with_text) for node in reads(self.tree) if path_of(node)[0] == "args"]
         other_uses = {steps[:1] for steps, is_compared in uses if len(steps) != 1 or not is_compared}
         return set() if () in other_uses else {steps[0] for steps, _ in uses if steps[:1] not in other_uses}
 

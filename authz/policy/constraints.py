@@ -16,6 +16,7 @@ from authz.config.model import Model, Text
 from authz.formats.fields import fingerprint
 from authz.formats.regex import compile_regex
 from authz.formats.text import quoted, visible
+from authz.formats.values import as_list
 from authz.policy import addresses, shell, spellings, words
 from authz.policy.checks import FAILS, HOLDS, MISFIT, Built, Fit, Kind, Setting, Test, ValueCheck
 from authz.policy.globs import Glob, Place, file_place, identifier_place
@@ -449,10 +450,6 @@ def maps_within(at: Location, written: "Constraint") -> Iterator[tuple[Location,
             yield from maps_within((*at, *steps, position), inner)
 
 
-def sources_of(written: "Constraint") -> Iterator[SeenIn]:
-    return (each.seen_in for _, each in maps_within((), written) if each.seen_in)
-
-
 # What follows from the definitions. A new constraint goes above this line.
 
 WORDS = ("any", *(name for name, kind in KINDS.items() if kind.written_as is _WORD))
@@ -494,14 +491,10 @@ def _word_as_map(value: Any) -> Any:
     return {value: True} if isinstance(value, str) else value
 
 
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
-
-
 _Word: Any = Literal[WORDS]
 _OneConstraint = Annotated[Constraint, BeforeValidator(_word_as_map, json_schema_input_type=Constraint | _Word)]
 Constraints = Annotated[
     list[_OneConstraint],
     Field(min_length=1),
-    BeforeValidator(_as_list, json_schema_input_type=list[_OneConstraint] | _OneConstraint),
+    BeforeValidator(as_list, json_schema_input_type=list[_OneConstraint] | _OneConstraint),
 ]

@@ -152,7 +152,7 @@ class Policy:
 
     def _gather(self, owner: CompiledProfile, definition: PinnedDefinition, grants: list[GrantRule]) -> ToolRules:
         tool = definition.name
-        forbids = (rule for rule in self.forbids if any(matches_tool(p, tool) for p in _patterns_of(rule.written)))
+        forbids = (rule for rule in self.forbids if any(matches_tool(p, tool) for p in rule.patterns))
         # A profile's sum covers the tools that have that argument.
         sums = {rule.location: definition.steps_of(rule.limit.sum)[0] for rule in owner.limits if rule.limit.sum}
         undeclared = {at: name for at, name in sums.items() if name not in definition.shape.fields}
@@ -216,10 +216,6 @@ class Policy:
     def _redacting(self) -> dict[str, list[GrantRule]]:
         found = {name: [g for g in profile.grants if g.written.redact] for name, profile in self.profiles.items()}
         return {name: grants for name, grants in found.items() if grants}
-
-
-def _patterns_of(rule: model.Forbid) -> list[str]:
-    return ["*/*"] if rule.tools is None else rule.tools
 
 
 def _bind(grant: GrantRule, definition: PinnedDefinition) -> BoundGrant:

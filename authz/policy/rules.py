@@ -49,6 +49,7 @@ class GrantRule(msgspec.Struct, frozen=True):
 class ForbidRule(msgspec.Struct, frozen=True):
     location: Location
     written: model.Forbid
+    patterns: list[str]
     when: Condition | None
 
 
@@ -85,7 +86,8 @@ class Compiler:
         return condition
 
     def forbid(self, index: int, rule: model.Forbid) -> ForbidRule:
-        return ForbidRule(("forbid", index), rule, self._condition(("forbid", index, "when"), rule.when))
+        at, patterns = ("forbid", index), ["*/*"] if rule.tools is None else rule.tools
+        return ForbidRule(at, rule, patterns, self._condition((*at, "when"), rule.when))
 
     def limits(self, at: Location, owner: str, limits: list[model.Limit]) -> tuple[LimitRule, ...]:
         return tuple(self._limit((*at, "limits", index), owner, limit) for index, limit in enumerate(limits))

@@ -9,7 +9,7 @@ from authz.formats.fields import Steps
 from authz.formats.ijson import JsonObject
 from authz.formats.schemas import compile_schema
 from authz.formats.text import quoted, visible
-from authz.formats.tools import DEFERRED_ONLY, is_reserved
+from authz.formats.tools import is_deferred_only, is_reserved
 from authz.policy import spellings
 from authz.policy.shape import ANY_TYPE, NESTED, Shape
 from authz.policy.unions import Unions, has_unions
@@ -33,8 +33,7 @@ class PinnedDefinition:
         self.schema = pinned.get("inputSchema", {})
         self.is_reserved = is_reserved(name.partition("/")[2], pinned)
         """Whether it stands for a server's resources, prompts or instructions."""
-        meta = pinned.get("_meta")
-        self.deferred_only = isinstance(meta, dict) and bool(meta.get(DEFERRED_ONLY))
+        self.deferred_only = is_deferred_only(pinned)
 
     @cached_property
     def digest(self) -> str:

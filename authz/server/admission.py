@@ -1,5 +1,6 @@
 """Who makes a call, and in which role. A certificate says so, unless the console acts for a signed-in person."""
 
+import functools
 from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 
@@ -10,6 +11,7 @@ from authz.config.file import Config
 from authz.decision.caller import LOCAL, NO_ROLE, Caller
 from authz.formats.roles import Role
 from authz.identity.settings import console_client_id, identity_settings
+from authz.system import platform
 from authz.vocabulary.errors import NotPermitted
 
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -22,6 +24,7 @@ _WHAT_A_ROLE_MAY: dict[str, str] = {
     Role.APPROVER: "read and decide requests for approval",
     Role.AUDITOR: "read",
 }
+_LOCAL_CALLER = Caller(LOCAL, platform.os_user())
 
 
 class Admission:
@@ -48,6 +51,26 @@ class Admission:
             if role in roles:
                 return person._replace(role=role)
         raise _not_permitted(f"{person.name}, whose roles are: {', '.join(person.roles) or 'none'},", rpc, roles)
+
+
+def local_caller(_: object = None) -> Caller:
+    return _LOCAL_CALLER
+
+
+def certified_caller(context: Context) -> Caller:
+    return _of_certificate(next(iter(context.auth_context().get("x509_pem_cert", ())), b""))
+
+
+@functools.lru_cache(maxsize=1024)
+def _of_certificate(pem: bytes) -> Caller:
+    from authz.formats.certificates import parse_peer
+
+    try:
+        peer = parse_peer(pem)
+    except ValueError as error:
+        raise NotPermitted(f"Your certificate gives no role. {error}") from None
+    role, names = peer.identity.role.value, peer.identity.names
+    return Caller(role, peer.identity.name, names if role == Role.TOOL_SERVER else None, peer.serial, peer.expires)
 
 
 def _not_permitted(who: str, rpc: str, roles: Collection[str], may: str | None = None) -> NotPermitted:

@@ -4,6 +4,8 @@ import asyncio
 import logging
 from contextlib import suppress
 
+import httpx2
+
 from authz.decision.engine import Engine
 from authz.decision.unit_of_work import UnitOfWork
 from authz.formats.ijson import JsonObject
@@ -29,7 +31,9 @@ class Announcer:
         self._engine, self._webhook = engine, webhook
         self._loop, self._wake = asyncio.get_running_loop(), asyncio.Event()
         self._is_closing = False
-        engine.announced_events = webhook.target.events
+        # The client follows no redirect: an event goes to the configured URL or nowhere.
+        self._client = httpx2.AsyncClient(timeout=webhook.timeout)
+        engine.announced_events = webhook.events
         engine.listeners.append(self._committed)
         self._task = asyncio.create_task(self._run())
 
@@ -39,7 +43,7 @@ class Announcer:
         self._wake.set()
         with suppress(TimeoutError):
             await asyncio.wait_for(self._task, _CLOSE_SECONDS)
-        await self._webhook.close()
+        await self._client.aclose()
 
     def _committed(self, work: UnitOfWork) -> None:
         if work.changed_requests:
@@ -65,7 +69,7 @@ class Announcer:
         if not (event := await self._engine.write(lambda work: self._claim(work, found))):
             return
         try:
-            await self._webhook.send(event)
+            await self._webhook.send(event, self._client)
         except NotTaken as failure:
             will_retry = failure.may_pass and found.attempts < len(_RETRY_PAUSES)
             then = "It will be sent again." if will_retry else "It is dropped."
@@ -78,7 +82,7 @@ class Announcer:
 
     def _claim(self, work: UnitOfWork, found: Announcement) -> JsonObject | None:
         """The event to send. None if another replica has claimed it, or if it is no longer worth sending."""
-        if not outbox.claim(work.tx, found, work.now + self._webhook.target.timeout + _CLAIM_MARGIN_SECONDS):
+        if not outbox.claim(work.tx, found, work.now + self._webhook.timeout + _CLAIM_MARGIN_SECONDS):
             return None
         work.load_requests([found.approval])
         request = work.requests.get(found.approval)

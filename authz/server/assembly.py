@@ -22,9 +22,9 @@ async def assembled(config: Config, identify: Callable[[Context], Caller]) -> As
     if config.data.get("webhook") is not None:
         # Their HTTP client is slow to import.
         from authz.server.announcer import Announcer
-        from authz.server.webhook import Webhook, webhook_settings
+        from authz.server.webhook import Webhook
 
-        webhook = Webhook(webhook_settings(config))
+        webhook = Webhook(config)
     notifier = Notifier(config) if config.data.get("notify") is not None else None
     engine = Engine(open_store(config), authz_settings(config).audience)
     async with AsyncExitStack() as stack:

@@ -17,8 +17,8 @@ from pathlib import Path
 from authz.client.connection import Endpoint, TlsFiles
 from authz.config.file import Config
 from authz.formats.roles import Role
+from authz.server.admission import local_caller
 from authz.server.assembly import assembled
-from authz.server.credentials import local_caller
 from authz.server.listening import listen_on_socket, listen_on_tcp
 from authz.system import platform
 from authz.vocabulary import limits

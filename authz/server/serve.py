@@ -15,8 +15,8 @@ from authz.client.policy import policy_sections
 from authz.client.settings import authz_settings, endpoint_at
 from authz.config.file import Config
 from authz.policy.policy import Policy, UnsoundPolicy
+from authz.server.admission import certified_caller, local_caller
 from authz.server.assembly import assembled
-from authz.server.credentials import certified_caller, local_caller
 from authz.server.listening import listen_on_socket, listen_on_tcp
 from authz.server.service import SERVICES, AuthzService
 from authz.server.watch import StoreWatch

@@ -6,7 +6,7 @@ import binascii
 import hmac
 import json
 import time
-from typing import Annotated, NamedTuple
+from typing import Annotated
 from urllib.parse import urlsplit
 
 import httpx2
@@ -15,14 +15,15 @@ from pydantic import Field
 from authz.client.wire import plain
 from authz.config.file import Config
 from authz.config.model import ONE_OR_MANY, Duration, Model
-from authz.config.values import value_at
 from authz.formats.ijson import JsonObject
 from authz.formats.text import visible
+from authz.formats.values import value_at
 from authz.store.announcements import REQUESTED, SETTLED, Event
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary.errors import Problem
 
 _SECRET_BYTES = 16
+_SECRET_ADVICE = f"Use whsec_ and at least {_SECRET_BYTES} bytes in base64: `echo whsec_$(openssl rand -base64 32)`."
 _REQUEST_FIELDS = ("id", "tool", "principal", "session", "profile", "tickets", "deferred", "created", "expires")
 _FIELDS = {
     REQUESTED: _REQUEST_FIELDS,
@@ -41,46 +42,31 @@ class WebhookSettings(Model):
     """The types of event to send."""
 
 
-class Target(NamedTuple):
-    """The settings, expanded and checked."""
-
-    url: str
-    secret: bytes
-    timeout: float
-    events: frozenset[Event]
-    console_url: str
-
-
 class NotTaken(Exception):
     def __init__(self, cause: str, may_pass: bool) -> None:
         super().__init__(cause)
         self.may_pass = may_pass
 
 
-def webhook_settings(config: Config) -> Target:
-    settings = config.section("webhook", WebhookSettings)
-    url, secret = config.expand(settings.url).strip(), _secret_bytes(config.expand(settings.secret))
-    # The messages quote neither: a chat service's URL is a secret too.
-    problems = []
-    if not _is_http_url(url):
-        problems.append(Problem(("webhook", "url"), "Write an http(s) URL, in ASCII, with no user or password."))
-    if len(secret) < _SECRET_BYTES:
-        message = f"Use whsec_ and at least {_SECRET_BYTES} bytes in base64: `echo whsec_$(openssl rand -base64 32)`."
-        problems.append(Problem(("webhook", "secret"), message))
-    if problems:
-        raise config.error(problems)
-    return Target(url, secret, settings.timeout, frozenset(settings.events), _console_url(config))
-
-
 class Webhook:
-    def __init__(self, target: Target) -> None:
-        self.target = target
-        # The client follows no redirect: an event goes to the configured URL or nowhere.
-        self._client = httpx2.AsyncClient(timeout=target.timeout)
+    """Raises a ConfigError for settings that cannot work. It quotes neither, since a chat service's URL is a secret."""
+
+    def __init__(self, config: Config) -> None:
+        settings = config.section("webhook", WebhookSettings)
+        self.timeout, self.events = settings.timeout, frozenset(settings.events)
+        self._url, self._secret = config.expand(settings.url).strip(), _secret_bytes(config.expand(settings.secret))
+        problems = []
+        if not _is_http_url(self._url):
+            problems.append(Problem(("webhook", "url"), "Write an http(s) URL, in ASCII, with no user or password."))
+        if len(self._secret) < _SECRET_BYTES:
+            problems.append(Problem(("webhook", "secret"), _SECRET_ADVICE))
+        if problems:
+            raise config.error(problems)
+        self._console_url = _console_url(config)
 
     def event(self, type: Event, approval: pb.Approval, approvers: list[str]) -> JsonObject:
         whole = plain(approval)
-        url = f"{self.target.console_url}/approvals/{approval.id}" if self.target.console_url else None
+        url = f"{self._console_url}/approvals/{approval.id}" if self._console_url else None
         text = _text_of_request(whole, url) if type == REQUESTED else _text_of_settlement(whole)
         return {
             "type": type,
@@ -92,26 +78,23 @@ class Webhook:
             "url": url,
         }
 
-    async def send(self, event: JsonObject) -> None:
+    async def send(self, event: JsonObject, client: httpx2.AsyncClient) -> None:
         """Raises NotTaken unless the receiver answers with success in time."""
         # A receiver drops an id that it has seen, so the two events of a request have different ones.
         id = event["approval"]["id"] + ("" if event["type"] == REQUESTED else "-settled")
         body = json.dumps(event)
-        post = self._client.stream("POST", self.target.url, content=body, headers=self._signed_headers(id, body))
+        post = client.stream("POST", self._url, content=body, headers=self._signed_headers(id, body))
         try:
-            async with asyncio.timeout(self.target.timeout), post as response:
+            async with asyncio.timeout(self.timeout), post as response:
                 status = response.status_code
         except (httpx2.TransportError, TimeoutError) as error:
             raise NotTaken(str(error) or type(error).__name__, may_pass=True) from None
         if not response.is_success:
             raise NotTaken(f"HTTP {status}", may_pass=status in (408, 429) or response.is_server_error)
 
-    async def close(self) -> None:
-        await self._client.aclose()
-
     def _signed_headers(self, id: str, body: str) -> dict[str, str]:
         now = str(int(time.time()))
-        signature = hmac.digest(self.target.secret, f"{id}.{now}.{body}".encode(), "sha256")
+        signature = hmac.digest(self._secret, f"{id}.{now}.{body}".encode(), "sha256")
         return {
             "Content-Type": "application/json",
             "User-Agent": "capgate",

@@ -29,6 +29,14 @@ class NotPermitted(Refused):
     """The caller's credential does not cover the request."""
 
 
+class BudgetExhausted(Refused):
+    """The session has used up its turns, its model requests or its time."""
+
+
+class TokenTooLarge(ConfigError):
+    """The scope does not fit in a token."""
+
+
 class Unavailable(CapgateError):
     """A service or the store gave no answer."""
 

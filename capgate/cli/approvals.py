@@ -70,10 +70,7 @@ async def show(config: Config, id: str, as_json: bool) -> None:
     """Lay out all that would happen."""
     async with embedded.connect(config) as connection:
         shown = await get_approval(connection.operator, id)
-    if as_json:
-        print_json(shown.approval)
-    else:
-        click.echo(layout(shown))
+    print_result(as_json, shown.approval, layout(shown))
 
 
 @approvals.command()

@@ -52,11 +52,9 @@ def certs() -> None:
 def init(folder: CertificateFolder, domain: str, as_json: bool) -> None:
     """Make a CA."""
     folder.create_authority(domain)
-    if as_json:
-        print_json({"ca": str(folder.ca_cert), "key": str(folder.ca_key), "domain": domain})
-    else:
-        click.echo(f"Made a CA. Every host gets {folder.ca_cert}; {folder.ca_key} stays here.")
-        click.echo("Next: capgate certs issue authz --host NAME")
+    text = f"Made a CA. Every host gets {folder.ca_cert}; {folder.ca_key} stays here.\n"
+    text += "Next: capgate certs issue authz --host NAME"
+    print_result(as_json, {"ca": str(folder.ca_cert), "key": str(folder.ca_key), "domain": domain}, text)
 
 
 @certs.command()

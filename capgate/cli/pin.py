@@ -8,10 +8,10 @@ from authz.client.embedded import connect
 from authz.client.settings import configured_endpoint
 from authz.config.file import Config
 from authz.config.state import other_configs
-from authz.config.values import object_at
 from authz.formats.schemas import schema_fault
 from authz.formats.text import quoted, visible
 from authz.formats.tools import Pins
+from authz.formats.values import object_at
 from authz.system import platform
 from authz.vocabulary.errors import ConfigError, did_you_mean
 from capgate.cli.options import config_option, json_option

@@ -12,13 +12,13 @@ import msgspec
 from authz.client.embedded import connect
 from authz.client.policy import policy_sections
 from authz.config.file import Config
-from authz.config.values import value_at
 from authz.core.call import TraceStep, rule_name
 from authz.formats import ijson
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted, visible
 from authz.formats.times import format_time
 from authz.formats.tools import server_of
+from authz.formats.values import value_at
 from authz.vocabulary import limits
 from authz.vocabulary.errors import Location, Problem, did_you_mean
 from authz.vocabulary.reasons import Denial, Effect

@@ -14,7 +14,7 @@ from authz.vocabulary.errors import NotPermitted
 from capgate.cli.options import operator_command
 from capgate.cli.output import print_fields, print_json, print_table
 from capgate.cli.record_view import RecordTable
-from capgate.operator.records import TIMELINE_KINDS, audit_request, read_entries
+from capgate.operator.records import TIMELINE_KINDS, audit_request, entry_of
 
 _OBSERVING = "observe: a call that its profile would deny or hold runs"
 
@@ -50,7 +50,8 @@ async def show(config: Config, id: str, as_json: bool) -> None:
     async with embedded.connect(config) as connection:
         session = plain((await connection.operator.GetSession(pb.GetSessionRequest(session=id))).session)
         try:
-            timeline = await read_entries(connection, audit_request(TIMELINE_KINDS, session=id))
+            pages = connection.operator.ListAudit(audit_request(TIMELINE_KINDS, session=id))
+            timeline = [entry_of(record) async for page in pages for record in page.records]
         except NotPermitted:
             timeline = None
     if as_json:

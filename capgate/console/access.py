@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 from urllib.parse import parse_qsl
 
 from starlette.datastructures import MutableHeaders
@@ -11,12 +11,10 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from authz.client.connection import Operator
 from authz.system.asgi import read_body
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary import limits
-
-if TYPE_CHECKING:
-    from authz.v1.operator_pb2_grpc import OperatorServiceAsyncStub
 
 ROLES = {
     "local": {"read", "decide", "revoke"},
@@ -43,7 +41,7 @@ _HEADERS = {
 class Visitor(NamedTuple):
     """The person at the browser, as authz sees them."""
 
-    operator: "OperatorServiceAsyncStub"
+    operator: Operator
     """Its calls are made in their name."""
     caller: pb.GetCallerResponse
     csrf: str

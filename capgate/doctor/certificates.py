@@ -7,7 +7,7 @@ from pathlib import Path
 from authz.client.own_certificate import require_servers_named
 from authz.client.settings import authz_settings, configured_endpoint
 from authz.config.file import Config
-from authz.config.values import value_at
+from authz.formats.values import value_at
 from authz.vocabulary import limits
 from authz.vocabulary.errors import ConfigError
 from capgate.doctor.diagnosis import Diagnosis, failure

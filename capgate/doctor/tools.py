@@ -10,11 +10,11 @@ from authz.client.own_certificate import own_certificate
 from authz.client.policy import policy_sections
 from authz.client.settings import authz_settings, configured_endpoint
 from authz.config.file import Config
-from authz.config.values import object_at
 from authz.formats.ijson import JsonObject
 from authz.formats.roles import Role
 from authz.formats.schemas import schema_fault
 from authz.formats.tools import Pins, tools_among
+from authz.formats.values import object_at
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary.errors import CapgateError, ConfigError, NotFound, NotPermitted
 from authz.vocabulary.reasons import Reason

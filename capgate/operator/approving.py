@@ -4,9 +4,9 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from authz.client.connection import Connection
+from authz.client.connection import Connection, Operator
 from authz.client.policy import policy_sections
 from authz.client.settings import configured_endpoint
 from authz.client.wire import APPROVAL_STATES, plain
@@ -18,9 +18,6 @@ from authz.vocabulary.errors import CapgateError, ConfigError, Refused, Unavaila
 from authz.vocabulary.reasons import Effect, Outcome
 from capgate.operator.approval_text import standing
 from capgate.operator.records import entry_of
-
-if TYPE_CHECKING:
-    from authz.v1.operator_pb2_grpc import OperatorServiceAsyncStub
 
 PENDING_REQUESTS = pb.ListApprovalsRequest(states=[APPROVAL_STATES.to_wire[ApprovalState.PENDING]])
 _POLL_SECONDS = 0.2
@@ -55,12 +52,12 @@ class AlreadyDecided(Refused):
     """This person's own decision is on the request already, perhaps from a try whose answer was lost."""
 
 
-async def get_approval(operator: "OperatorServiceAsyncStub", id: str) -> ApprovalInContext:
+async def get_approval(operator: Operator, id: str) -> ApprovalInContext:
     response = await operator.GetApproval(pb.GetApprovalRequest(id=id))
     return ApprovalInContext(plain(response.approval), [*map(entry_of, response.history)], response.earlier_calls)
 
 
-async def approve(operator: "OperatorServiceAsyncStub", id: str, digest: str, for_session: bool = False) -> JsonObject:
+async def approve(operator: Operator, id: str, digest: str, for_session: bool = False) -> JsonObject:
     """`digest` is that of the request as it was shown."""
     try:
         return plain(
@@ -72,7 +69,7 @@ async def approve(operator: "OperatorServiceAsyncStub", id: str, digest: str, fo
         )
 
 
-async def reject(operator: "OperatorServiceAsyncStub", id: str, reason: str) -> JsonObject:
+async def reject(operator: Operator, id: str, reason: str) -> JsonObject:
     try:
         return plain((await operator.Reject(pb.RejectRequest(id=id, reason=reason))).approval)
     except (Refused, Unavailable) as error:
@@ -85,7 +82,7 @@ async def reject(operator: "OperatorServiceAsyncStub", id: str, reason: str) -> 
 
 
 async def _find_out(
-    operator: "OperatorServiceAsyncStub", id: str, error: CapgateError, took_effect: Callable[[JsonObject, str], bool]
+    operator: Operator, id: str, error: CapgateError, took_effect: Callable[[JsonObject, str], bool]
 ) -> JsonObject:
     """Looks at a request after a decision has failed, since the error may not be the truth.
 

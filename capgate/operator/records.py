@@ -1,11 +1,11 @@
 """Records of the audit log as people and scripts read them."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
-from authz.client.connection import Connection
+from authz.client.connection import Operator
 from authz.client.wire import EFFECTS, OUTCOMES, timestamp
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted
@@ -13,9 +13,6 @@ from authz.formats.times import format_time
 from authz.v1 import operator_pb2 as pb
 from authz.v1.decision_pb2 import EFFECT_UNSPECIFIED
 from authz.vocabulary.reasons import Effect, Outcome, Reason
-
-if TYPE_CHECKING:
-    from authz.v1.operator_pb2_grpc import OperatorServiceAsyncStub
 
 KINDS = ("decision", "outcome", "session", "approval", "operator")
 TIMELINE_KINDS = ("decision", "session", "approval", "operator")
@@ -46,10 +43,6 @@ def audit_request(
     )
 
 
-async def read_entries(connection: Connection, request: pb.ListAuditRequest) -> list[JsonObject]:
-    return [entry_of(record) async for page in connection.operator.ListAudit(request) for record in page.records]
-
-
 class RecordPage(NamedTuple):
     entries: list[JsonObject]
     """The oldest first."""
@@ -58,7 +51,7 @@ class RecordPage(NamedTuple):
     """How many of the matches come before this page."""
 
 
-async def read_page(operator: "OperatorServiceAsyncStub", request: pb.ListAuditRequest) -> RecordPage:
+async def read_page(operator: Operator, request: pb.ListAuditRequest) -> RecordPage:
     request.count = True
     counts, *rest = [message async for message in operator.ListAudit(request)]
     return RecordPage([entry_of(record) for each in rest for record in each.records], counts.matches, counts.older)

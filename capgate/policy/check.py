@@ -8,9 +8,9 @@ from pydantic import ValidationError
 from authz.client.policy import policy_sections
 from authz.client.settings import configured_endpoint
 from authz.config.file import POLICY_SECTIONS, VERSION, Config
-from authz.config.values import object_at
 from authz.formats.ijson import JsonObject
 from authz.formats.tools import Pins
+from authz.formats.values import object_at
 from authz.lint.findings import Finding, error, in_file_order
 from authz.lint.rules import RuleCheck
 from authz.policy.policy import Policy, UnsoundPolicy
@@ -50,7 +50,7 @@ def policy_notices(config: Config) -> list[str]:
 
 
 def _check_settings(draft: Draft) -> Iterator[Finding]:
-    from authz.server.webhook import webhook_settings
+    from authz.server.webhook import Webhook
     from authz.store import store_location
     from capgate.config import ConfigDocument
     from launcher.relay.provider import configured_provider
@@ -65,7 +65,7 @@ def _check_settings(draft: Draft) -> Iterator[Finding]:
         "authz": configured_endpoint,
         "store": store_location,
         "model": configured_provider,
-        "webhook": webhook_settings,
+        "webhook": Webhook,
     }
     for name in readers.keys() & written.keys():
         with suppress(ConfigError):

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from authz.config.values import value_at
 from authz.formats import ijson
 from authz.formats.ijson import MAX_INTEGER, JsonObject
+from authz.formats.values import value_at
 from authz.vocabulary.errors import Location
 
 
@@ -16,11 +16,6 @@ class Edit(NamedTuple):
     location: Location
     before: Any
     after: Any
-
-
-def as_list(value: Any) -> list[Any]:
-    """An argument's constraints may be written as one map, or as a list of them."""
-    return value if isinstance(value, list) else [value]
 
 
 def grouped(condition: str) -> str:

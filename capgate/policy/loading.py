@@ -2,8 +2,8 @@
 
 from authz.client.policy import policy_sections
 from authz.config.file import Config
-from authz.config.values import object_at
 from authz.formats.tools import Pins
+from authz.formats.values import object_at
 from authz.lint.hazards import find_hazards
 from authz.lint.rules import ServerFacts
 from authz.policy.policy import Policy, UnsoundPolicy

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from authz.config.values import value_at
 from authz.core.call import TraceStep
 from authz.core.memory import Memory, session_key
 from authz.formats.ijson import JsonObject
 from authz.formats.times import format_duration
+from authz.formats.values import value_at
 from authz.lint.hazards import find_hazards
 from authz.policy import addresses
 from authz.policy.constraints import BESIDE_ANY_OF

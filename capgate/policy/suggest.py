@@ -7,15 +7,15 @@ from typing import Any
 
 from authz.audit.records import DecisionRecord
 from authz.config.file import VERSION
-from authz.config.values import value_at
 from authz.core.call import rule_name
 from authz.formats.ijson import JsonObject
 from authz.formats.tools import Pins
+from authz.formats.values import as_list, value_at
 from authz.lint.rules import RuleCheck
 from authz.policy.policy import Policy
 from authz.vocabulary.errors import Refused
 from authz.vocabulary.reasons import Effect
-from capgate.policy.edits import as_list, grouped
+from capgate.policy.edits import grouped
 from capgate.policy.inference import Sample, infer_args, is_literal
 from capgate.policy.log_replay import LogReplay, files_of
 from capgate.policy.recording import Recording, Selection

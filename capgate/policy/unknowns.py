@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from authz.audit.records import DecisionRecord
-from authz.config.values import value_at
+from authz.formats.values import value_at
 from authz.policy.conditions import Condition
-from authz.policy.constraints import maps_within, sources_of
+from authz.policy.constraints import maps_within
 from authz.policy.model import SeenIn
 from authz.policy.policy import Policy, ToolRules
 from authz.policy.rules import GrantRule
@@ -80,11 +80,12 @@ def _arguments(grant: GrantRule, gaps: Gaps) -> Iterator[Doubt]:
         yield Doubt(at, REDACTED, power(*written))
         return
     for name, maps in written.items():
+        within = [inner for each in maps for _, inner in maps_within((), each)]
         if overlaps(name, gaps.redacted) and any(rule.checks for rule in grant.arguments[name]):
             yield Doubt((*at, name), REDACTED, power(name))
-        elif any(gaps.result(source) for each in maps for source in sources_of(each)):
+        elif any(each.seen_in and gaps.result(each.seen_in) for each in within):
             yield Doubt((*at, name), NO_RESULT, power(name))
-        elif gaps.prompts and any(inner.typed for each in maps for _, inner in maps_within((), each)):
+        elif gaps.prompts and any(each.typed for each in within):
             yield Doubt((*at, name), NO_PROMPT, power(name))
 
 

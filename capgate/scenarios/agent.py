@@ -7,10 +7,9 @@ from typing import Any, NamedTuple, Protocol
 from authz.formats import ijson
 from authz.formats.ijson import JsonObject
 from authz.vocabulary import limits
-from authz.vocabulary.errors import Unavailable
+from authz.vocabulary.errors import BudgetExhausted, Unavailable
 from authz.vocabulary.reasons import Denial
 from capgate.scenarios.runner import Exchange, PlannedCall, Runner
-from launcher.errors import BudgetExhausted
 
 MAX_REQUESTS = 10
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from authz.config.values import object_at
 from authz.formats.ijson import JsonObject
 from authz.formats.times import parse_duration
+from authz.formats.values import object_at
 from capgate.setup.clients import ClientFile, Listed
 from capgate.setup.dialects import CODEX, OPENCODE
 from capgate.setup.drafting import APPROVAL_WAIT_SECONDS

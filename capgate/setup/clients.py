@@ -7,8 +7,8 @@ from itertools import pairwise
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
-from authz.config.values import object_at, objects_at, value_at
 from authz.formats.text import quoted, visible
+from authz.formats.values import as_list, object_at, objects_at, value_at
 from authz.vocabulary.errors import ConfigError, did_you_mean
 from capgate.setup.dialects import CLAUDE_CODE, CODEX, COMMON, OPENCODE, VS_CODE, ZED, Dialect, dialect_of
 from capgate.setup.documents import read_document
@@ -53,8 +53,7 @@ class Listed:
         return self._option("--profile") if is_ours else None
 
     def _words(self) -> list[str]:
-        values = [object_at(self.entry).get(key) for key in ("command", "args")]
-        words = (word for value in values for word in (value if isinstance(value, list) else [value]))
+        words = (word for key in ("command", "args") for word in as_list(object_at(self.entry).get(key)))
         return [word for word in words if isinstance(word, str) and "\0" not in word]
 
     def _option(self, flag: str) -> str | None:

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from authz.config.file import VARIABLE, Config
-from authz.config.values import object_at
 from authz.formats.ijson import JsonObject
 from authz.formats.tools import Pins, server_of, tools_among
+from authz.formats.values import map_scalars, object_at
 from authz.system.textfile import read_env_file
 from authz.vocabulary.errors import ConfigError
 from capgate.setup import drafting
@@ -64,14 +64,10 @@ class DestinationConfig:
         """The server in the config that runs the same thing, whatever it is called there."""
 
         def expanded(value: Any) -> Any:
-            if isinstance(value, dict):
-                return {key: expanded(item) for key, item in value.items()}
-            if isinstance(value, list):
-                return [*map(expanded, value)]
             return value and VARIABLE.sub(lambda found: variables.get(found[1], found[0]), value)
 
         def runs(settings: JsonObject) -> list[Any]:
-            return [expanded(settings.get(key) or None) for key in _WHAT_IT_RUNS]
+            return [map_scalars(expanded, settings.get(key) or None) for key in _WHAT_IT_RUNS]
 
         twins = (name for name, settings in self.servers.items() if runs(settings) == runs(server.settings))
         return next(twins, None) if server.settings else None

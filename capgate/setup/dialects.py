@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from authz.config.values import object_at, value_at
 from authz.formats.ijson import JsonObject
+from authz.formats.values import object_at, value_at
 
 # The group that matched holds the variable without its brackets.
 _IN_BRACES = re.compile(r"\$\{([^{}]+)\}")

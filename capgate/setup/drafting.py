@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from authz.formats.ijson import JsonObject
 from authz.formats.text import visible
-from authz.formats.tools import GET_PROMPT, READ_RESOURCE, is_reserved
+from authz.formats.tools import GET_PROMPT, READ_RESOURCE, is_deferred_only, is_reserved
 from authz.lint.shapes import is_required
 from authz.policy.shape import Shape
 from capgate.setup.denied_files import path_constraints
 from capgate.setup.entries import Server
 from capgate.setup.harmless import hides_its_arguments
 from capgate.setup.paths import path_arguments
-from capgate.setup.treatment import Treatment, grantable, is_deferred_only, may_reuse_approval, treatment
+from capgate.setup.treatment import Treatment, grantable, may_reuse_approval, treatment
 from capgate.yamltext import indented, inline, string_literal
 from tool_server.files.kinds import ArgumentKind, kind_of
 

@@ -12,10 +12,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from authz.config.model import problems_of
-from authz.config.values import object_at
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted
 from authz.formats.times import format_duration
+from authz.formats.values import object_at
 from authz.system import platform
 from authz.system.textfile import read_env_file
 from authz.vocabulary.errors import ConfigError

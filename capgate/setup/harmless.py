@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from authz.config.values import object_at
 from authz.formats.ijson import JsonObject
+from authz.formats.values import object_at
 from tool_server.files.kinds import ArgumentKind, kind_of, words_of
 
 _TYPES = ("boolean", "integer", "number", "null")

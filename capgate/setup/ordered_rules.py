@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from authz.config.values import object_at, objects_at
 from authz.formats.ijson import JsonObject
 from authz.formats.text import visible
+from authz.formats.values import as_list, object_at, objects_at
 from authz.vocabulary.errors import ConfigError
 from capgate.setup.switches import Switches, ToolRule, gemini_names, matches, plain_name
 
@@ -92,11 +92,10 @@ def gemini_policy_switches(policies: list[JsonObject], folder: Path) -> Switches
     """The policies are the files of one folder, where the rule with the highest priority wins."""
 
     def rule(written: JsonObject) -> _Rule:
-        names = written.get("toolName", "*")
+        patterns = as_list(written.get("toolName", "*"))
 
         def covers(server: str, tool: str) -> bool:
             spellings = [tool] if "mcpName" in written else gemini_names(server, tool)[1:]
-            patterns = names if isinstance(names, list) else [names]
             is_listed = any(matches(spelling, str(pattern)) for spelling in spellings for pattern in patterns)
             return is_listed and matches(server, str(written.get("mcpName", "*")))
 

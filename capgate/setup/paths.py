@@ -3,9 +3,9 @@
 from collections.abc import Container
 from typing import Any
 
-from authz.config.values import object_at, value_at
 from authz.formats.ijson import JsonObject
 from authz.formats.tools import is_about_a_remote_store, tools_among
+from authz.formats.values import object_at, value_at
 from capgate.setup.entries import Server
 from tool_server.files.kinds import ArgumentKind, kind_of, words_of
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 
 from authz.config.file import Config
-from authz.config.values import object_at, value_at
 from authz.formats import ijson
 from authz.formats.ijson import JsonObject
 from authz.formats.text import visible
 from authz.formats.tools import Pins
+from authz.formats.values import object_at, value_at
 from authz.policy.globs import matches_tool
 from capgate.setup.drafting import grant_lines
 from capgate.setup.entries import Server

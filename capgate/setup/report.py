@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from authz.config.values import value_at
 from authz.formats.text import quoted
 from authz.formats.tools import is_reserved
+from authz.formats.values import value_at
 from capgate.setup.client_entry import entry_lines
 from capgate.setup.clients import ClientFile
 from capgate.setup.destination import DestinationConfig

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from authz.config.values import object_at
 from authz.formats.text import visible
+from authz.formats.values import object_at
 from authz.vocabulary.errors import ConfigError
 from capgate.setup.dialects import CLAUDE_CODE, CODEX, CURSOR, GEMINI, OPENCODE, ZED, Dialect
 from capgate.setup.documents import read_document

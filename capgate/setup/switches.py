@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from authz.config.values import object_at, value_at
 from authz.formats.text import quoted, visible
+from authz.formats.values import list_at, object_at, value_at
 from authz.vocabulary.errors import ConfigError
 
 # Keys of a server's entry, across the clients whose files have `mcpServers`.
@@ -187,8 +187,7 @@ def _listed_servers(source: str, listed: list[Any], are_allowed: bool) -> Server
             patterns = [str(item["serverUrl"]).lower() for item in items if "serverUrl" in item]
             exact = [matches(url, each) or matches(url, each.rstrip("/") + "/*") for each in patterns]
         else:
-            arguments = entry["args"] if isinstance(entry.get("args"), list) else []
-            command = [entry.get("command"), *arguments]
+            command = [entry.get("command"), *list_at(entry, "args")]
             exact = [item["serverCommand"] == command for item in items if "serverCommand" in item]
         is_named = plain_name(server) in names
         if are_allowed:  # Where the list has commands or URLs, a name is not enough.

@@ -2,11 +2,11 @@
 
 from typing import Literal, NamedTuple
 
-from authz.config.values import value_at
 from authz.formats.ijson import JsonObject
 from authz.formats.schemas import schema_fault
 from authz.formats.text import quoted, visible
-from authz.formats.tools import DEFERRED_ONLY, GET_PROMPT, INSTRUCTIONS, READ_RESOURCE, is_reserved
+from authz.formats.tools import GET_PROMPT, INSTRUCTIONS, READ_RESOURCE, is_deferred_only, is_reserved
+from authz.formats.values import list_at, value_at
 from capgate.setup.entries import Server
 from capgate.setup.harmless import has_plain_fields, hides_its_arguments, open_arguments
 from capgate.setup.paths import declared_paths, path_arguments
@@ -58,10 +58,6 @@ def treatment(server: Server, name: str) -> Treatment:
     return _of_read_only(server, definition)
 
 
-def is_deferred_only(definition: JsonObject) -> bool:
-    return bool((definition.get("_meta") or {}).get(DEFERRED_ONLY))
-
-
 def may_reuse_approval(server: Server, name: str) -> bool:
     """Whether a person may approve the tool for a whole session. The client's own "always ask" is kept as it is."""
     definition = server.tools[name]
@@ -75,7 +71,7 @@ def _of_read_only(server: Server, definition: JsonObject) -> Treatment:
     schema = definition["inputSchema"]
     if not has_plain_fields(schema):
         return Treatment("approval", "its schema does not list its arguments plainly")
-    required = schema["required"] if isinstance(schema.get("required"), list) else []
+    required = list_at(schema, "required")
     paths = {part for name in path_arguments(definition) for part in (name, name.partition(".")[0])}
     # A "read-only" tool may still write its output to an optional path, so `paths` does not make that harmless.
     declared = declared_paths(server, definition)

@@ -6,6 +6,7 @@ import time
 from authz.client.wire import plain
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted
+from authz.formats.values import as_list
 from authz.identity.person import Person, verify_person
 from authz.identity.provider import IdentityProvider
 from authz.v1 import operator_pb2 as pb
@@ -117,7 +118,7 @@ class Grants:
             )
         with answered_as("invalid_request", NotPermitted, Reason.TOKEN_INVALID):
             person = await verify_person(self._provider, token, audience)
-            issued_to = person.claims["aud"] if isinstance(person.claims["aud"], list) else [person.claims["aud"]]
+            issued_to = as_list(person.claims["aud"])
             if self._console and self._console in (
                 *issued_to,
                 person.claims.get("azp"),

@@ -12,7 +12,7 @@ from authz.config.listener import Listener
 from authz.identity.provider import IdentityProvider
 from authz.identity.settings import console_client_id, identity_settings, is_secure_url
 from authz.system import platform
-from authz.telemetry.settings import telemetry
+from authz.telemetry.settings import Telemetry, telemetry
 from authz.v1.decision_pb2 import GetPolicyVersionRequest
 from authz.vocabulary import limits
 from authz.vocabulary.errors import CapgateError, Problem, Unavailable
@@ -46,10 +46,7 @@ async def serve(config: Config, listen: str | None) -> None:
             sessions = ClientSessions(connection, KeyRing(config, connection))
             app = LauncherApp(clients, sessions, Grants(sessions, settings, provider, console_client_id(config)), url)
             app.reaches_authz = await _prepare(config, sessions, list(clients.values()))
-            if observing.monitor:
-                from launcher.service.metrics import count_requests
-
-                count_requests(observing.monitor, app)
+            _count_requests(observing, app)
             watching = Tasks()
             async with listener.serving(app.asgi, settings.drain, limits.TOKEN_BYTES, _HEAD_SECONDS):
                 watching.start(_watch_authz(connection, app))
@@ -60,6 +57,20 @@ async def serve(config: Config, listen: str | None) -> None:
                 finally:
                     await watching.close()
                     app.reaches_authz = False
+
+
+def _count_requests(observing: Telemetry, app: LauncherApp) -> None:
+    if (monitor := observing.monitor) is None:
+        return
+    requests = monitor.counter("capgate_launcher_requests", "Answers, by OAuth error.", "route", "result")
+    durations = monitor.histogram("capgate_launcher_request_seconds", "A request.", "route")
+
+    def answered(route: str, result: str, seconds: float) -> None:
+        requests.labels(route, result).inc()
+        durations.labels(route).observe(seconds)
+
+    app.listeners.append(answered)
+    monitor.depend_on_authz(lambda: app.reaches_authz)
 
 
 def _public_url(config: Config, settings: LauncherSettings, listener: Listener) -> PublicUrl:

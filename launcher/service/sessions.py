@@ -17,11 +17,10 @@ from authz.token.claims import ALGORITHM
 from authz.token.keys import public_jwk
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary import limits
-from authz.vocabulary.errors import ConfigError, NotFound, NotPermitted, Refused
+from authz.vocabulary.errors import ConfigError, NotFound, NotPermitted, Refused, TokenTooLarge
 from authz.vocabulary.ids import is_id
 from authz.vocabulary.reasons import Reason
 from launcher.enforcement import Ability, require_enforceable
-from launcher.errors import TokenTooLarge
 from launcher.keyring import KeyRing, list_keys
 from launcher.minting import Minted, SessionPlan, Terms, fetch_terms, mint_token
 from launcher.opening import deadline_of

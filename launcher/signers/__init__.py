@@ -1,6 +1,6 @@
 """The `signer:` section: this issuer's name, and where its private keys are."""
 
-from typing import Annotated, Self
+from typing import Annotated, Protocol, Self
 
 from pydantic import Field, model_validator
 
@@ -9,7 +9,26 @@ from authz.config.model import Model, Text
 from authz.token.claims import DEFAULT_ISSUER
 from authz.vocabulary import limits
 from authz.vocabulary.errors import Problem
-from launcher.signers.base import Signer
+
+
+class Signer(Protocol):
+    """Holds Ed25519 keys, each named by its public half `x`. Which of them is active, only authz knows.
+
+    The methods block, and raise CapgateError.
+    """
+
+    place: str
+    """Where the keys are, for messages."""
+
+    def create(self) -> str:
+        """Makes a key, durably, and gives its `x`."""
+
+    def holds(self, x: str) -> bool: ...
+
+    def sign(self, x: str, message: bytes) -> bytes: ...
+
+    def discard(self, x: str) -> None:
+        """Forgets a key that can never sign again, if it can."""
 
 
 class VaultSettings(Model):

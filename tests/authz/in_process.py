@@ -6,8 +6,8 @@ from authz.client import Connection, DecisionClient
 from authz.client.connection import Endpoint
 from authz.client.policy import apply_policy
 from authz.config.file import Config
+from authz.server.admission import local_caller
 from authz.server.assembly import assembled
-from authz.server.credentials import local_caller
 from authz.server.listening import listen_on_socket
 from tests.authz.sample import CONFIG, PINS
 from tests.support.authz import Authz

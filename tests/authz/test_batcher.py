@@ -6,7 +6,7 @@ import pytest
 
 from authz.audit import records
 from authz.decision import locks, sessions, transaction
-from authz.server.credentials import local_caller
+from authz.server.admission import local_caller
 from authz.server.messages import digest_of
 from authz.v1 import decision_pb2 as pb
 from authz.vocabulary import limits

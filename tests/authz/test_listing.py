@@ -1,7 +1,7 @@
 """ListTools answers from a cache, and spares a caller the list that it already has."""
 
 from authz.client.policy import apply_policy
-from authz.server.credentials import local_caller
+from authz.server.admission import local_caller
 from authz.server.handlers.tools import list_tools
 from authz.v1 import decision_pb2 as pb
 from tests.authz.in_process import in_process

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from authz.config.file import Config
-from authz.server.webhook import webhook_settings
+from authz.server.webhook import Webhook
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary import limits
 from authz.vocabulary.errors import ConfigError
@@ -149,6 +149,6 @@ def test_bad_settings_are_named_and_never_quoted(tmp_path, url, secret, message)
     )
 
     with pytest.raises(ConfigError, match=message) as refusal:
-        webhook_settings(Config(path))
+        Webhook(Config(path))
 
     assert "hush" not in str(refusal.value).replace(str(tmp_path), "")

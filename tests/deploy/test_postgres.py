@@ -14,7 +14,7 @@ from authz.decision import locks
 from authz.decision.engine import Engine, retrying
 from authz.decision.transaction import decide_batch
 from authz.decision.unit_of_work import UnitOfWork
-from authz.server.credentials import local_caller
+from authz.server.admission import local_caller
 from authz.server.messages import question_of
 from authz.store.postgres import PostgresStore
 from authz.vocabulary.errors import Unavailable

@@ -90,7 +90,7 @@ def plant_in_authz():
     claim = announcements.claim
     announcements.claim = lambda tx, found, _: claim(tx, found, time.time() + _SHORT_SECONDS)
     _after(Engine, "write", lambda result, *_: sending("claimed", result))  # A committed claim gives the event.
-    _after(Webhook, "send", lambda _, __, event: sending("sent", event))
+    _after(Webhook, "send", lambda _, __, event, ___: sending("sent", event))
     _after(UnitOfWork, "flush", lambda _, work: commit_reached(work, "uncommitted"))
     unanswered = functools.partial(commit_reached, moment="unanswered")
     _after(Engine, "__init__", lambda _, engine, *__: engine.listeners.append(unanswered))

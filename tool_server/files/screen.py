@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from authz.config.file import Config, UnsetVariable
-from authz.config.values import object_at, value_at
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted
+from authz.formats.values import object_at, value_at
 from authz.system import platform
 from authz.vocabulary import limits
 from authz.vocabulary.reasons import Denial, Reason

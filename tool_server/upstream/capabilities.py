@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from mcp_types import METHOD_NOT_FOUND, SERVER_INFO_META_KEY
 
-from authz.config.values import object_at
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted
 from authz.formats.tools import GET_PROMPT, LIST_PROMPTS, LIST_RESOURCES
+from authz.formats.values import object_at
 from authz.vocabulary.reasons import Denial, Reason
 from tool_server.reserved import argument_names, instruction_definitions, prompt_definitions, resource_definitions
 from tool_server.source import Definitions, LiveDefinition, OnProgress, live_definition

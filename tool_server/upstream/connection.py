@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import mcp_types as types
 
-from authz.config.values import object_at
 from authz.formats import ijson
 from authz.formats.ijson import JsonObject
+from authz.formats.values import object_at
 from tool_server.source import OnProgress
 from tool_server.tasks import Tasks
 from tool_server.upstream.errors import AnswerLost, ErrorAnswer, RequestFailed, Unreachable

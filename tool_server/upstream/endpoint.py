@@ -9,8 +9,8 @@ from typing import Any
 
 import httpx2
 
-from authz.config.values import object_at
 from authz.formats.ijson import JsonObject
+from authz.formats.values import object_at
 from authz.vocabulary import limits
 from authz.vocabulary.errors import CapgateError, ConfigError
 from tool_server.upstream.connection import MALFORMED, outcome_of

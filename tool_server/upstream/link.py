@@ -12,9 +12,9 @@ from mcp.shared.inbound import find_invalid_x_mcp_header, mcp_param_headers, x_m
 from mcp_types.version import LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
 from opentelemetry import trace
 
-from authz.config.values import object_at
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted
+from authz.formats.values import object_at, objects_at
 from tool_server.settings import ServerSettings
 from tool_server.source import Actor, Definitions, OnProgress, definitions_of
 from tool_server.tasks import Tasks
@@ -147,8 +147,7 @@ class Link:
             if not (repeats := (items, cursor) in seen):
                 seen.append((items, cursor))
             if repeats or cursor is None:
-                lists = (items for items, _ in seen if isinstance(items, list))
-                return [item for items in lists for item in items if isinstance(item, dict)]
+                return [item for items, _ in seen for item in objects_at(items)]
         raise AnswerLost("has a list with no end")
 
     async def _ask(

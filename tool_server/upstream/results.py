@@ -8,6 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from authz.formats import ijson
 from authz.formats.ijson import JsonObject
+from authz.formats.values import as_list
 
 _PLAIN_TEXT = {"type", "text"}
 _OPTIONAL = ("annotations", "_meta", "icons", "size")
@@ -21,7 +22,7 @@ def tool_result(answer: JsonObject) -> JsonObject:
     if not isinstance(result.get("isError", False), bool):
         result["isError"] = str(result["isError"]).lower() not in ("false", "0", "")
     content = result["content"] if "content" in result else _in_place_of_content(result)
-    result["content"] = [_block(block) for block in (content if isinstance(content, list) else [content])]
+    result["content"] = [_block(block) for block in as_list(content)]
     return result
 
 

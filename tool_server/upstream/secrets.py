@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from authz.config.file import VARIABLE, Config
+from authz.formats.values import map_scalars
 from authz.vocabulary.errors import ConfigError
 from tool_server.settings import ServerSettings
 
@@ -43,11 +44,7 @@ class Secrets:
         """Hides only fetched tokens. A variable is often just a folder or a host, which a result must keep."""
         if not self._tokens:
             return value
-        if isinstance(value, dict):
-            return {key: self.hidden_in_result(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.hidden_in_result(item) for item in value]
-        return _without(self._tokens, value) if isinstance(value, str) else value
+        return map_scalars(lambda each: _without(self._tokens, each) if isinstance(each, str) else each, value)
 
     def _lines(self) -> Iterator[str]:
         for variable in self._variables:

@@ -11,10 +11,10 @@ import mcp_types as types
 
 from authz.client import Decision
 from authz.config.file import Config
-from authz.config.values import object_at
 from authz.formats.ijson import JsonObject
 from authz.formats.text import quoted, visible
 from authz.formats.times import format_duration
+from authz.formats.values import object_at
 from authz.vocabulary.errors import CapgateError, ConfigError, Unavailable
 from authz.vocabulary.reasons import Outcome
 from tool_server.files.resolver import roots_of

@@ -6,9 +6,8 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from authz.audit import erase
+from authz.audit import retention
 from authz.audit.chain import chain_and_seq, read_chains
-from authz.audit.prune import PRUNE_ACTION, prune_step, pruned_heads
 from authz.client.wire import seconds_of, timestamp
 from authz.core.session_validity import RevocationTarget
 from authz.decision import locks
@@ -41,9 +40,9 @@ async def prune_audit(engine: Engine, caller: Caller, request: pb.PruneAuditRequ
 
     def step(work: UnitOfWork) -> int:
         work.begin(caller, ADMINISTRATION)
-        if removed := prune_step(work.tx, before):
-            detail = {"before": before, "removed": removed, "pruned": pruned_heads(read_chains(work.tx))}
-            work.record_operator(caller, PRUNE_ACTION, detail)
+        if removed := retention.prune_step(work.tx, before):
+            detail = {"before": before, "removed": removed, "pruned": retention.pruned_heads(read_chains(work.tx))}
+            work.record_operator(caller, retention.PRUNE_ACTION, detail)
         else:
             approval_tables.forget_requests(work.tx, before)
             session_tables.forget_sessions(work.tx, work.now - limits.SESSION_SECONDS - limits.APPROVAL_SECONDS)
@@ -80,7 +79,7 @@ async def erase_audit(engine: Engine, caller: Caller, request: pb.EraseAuditRequ
 
     def erase_records(positions: list[int], work: UnitOfWork) -> int:
         work.begin(caller, ADMINISTRATION)
-        if sessions := erase.erase_records(work.tx, positions):
+        if sessions := retention.erase_records(work.tx, positions):
             note(work, sessions, len(sessions))
         return len(sessions)
 
@@ -90,7 +89,7 @@ async def erase_audit(engine: Engine, caller: Caller, request: pb.EraseAuditRequ
 
     def note(work: UnitOfWork, sessions: list[str], records: int) -> None:
         detail = {"target": target, "value": value, "sessions": sorted(set(sessions)), "records": records}
-        work.record_operator(caller, erase.ERASE_ACTION, detail)
+        work.record_operator(caller, retention.ERASE_ACTION, detail)
         work.tx.must_sync = True
 
     ids = await engine.read(caller, lambda work: _sessions_of(work, target, value))
@@ -119,7 +118,7 @@ def _sessions_of(work: UnitOfWork, target: RevocationTarget, value: str) -> list
 
 
 def _records_of(sessions: list[str], work: UnitOfWork) -> tuple[list[int], list[tuple[int, float]]]:
-    return erase.sealed_positions(work.tx, sessions), erase.unsealed(work.tx, sessions)
+    return retention.sealed_positions(work.tx, sessions), retention.unsealed(work.tx, sessions)
 
 
 def _erase_sessions(work: UnitOfWork, caller: Caller, ids: list[str]) -> None:

@@ -1,12 +1,13 @@
-"""Removing the oldest records so that the rest still verify."""
+"""Pruning the oldest records and erasing contents, so that the log still verifies. `chain.py` explains how."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from authz.audit.chain import Chain, chain_and_seq, position_of, read_chains
+from authz.audit.chain import Chain, chain_and_seq, erased_form, position_of, read_chains
 from authz.store.base import Transaction
 
 PRUNE_ACTION = "audit_prune"
+ERASE_ACTION = "audit_erase"
 
 _STEP_RECORDS = 10_000
 """Few enough that decisions never wait long for the store."""
@@ -31,3 +32,24 @@ def prune_step(tx: Transaction, before: float) -> int:
 
 def pruned_heads(chains: Mapping[int, Chain]) -> list[list[Any]]:
     return [[number, chain.pruned.seq, chain.pruned.hash] for number, chain in chains.items() if chain.pruned.seq]
+
+
+def sealed_positions(tx: Transaction, sessions: Collection[str]) -> list[int]:
+    sql = "SELECT position FROM audit WHERE session IN ? AND seal IS NOT NULL"
+    return [position for (position,) in tx.rows(sql, list(sessions))]
+
+
+def unsealed(tx: Transaction, sessions: Collection[str]) -> list[tuple[int, float]]:
+    """The position and time of each record that an earlier release wrote. Erasing one would break its chain."""
+    sql = "SELECT position, time FROM audit WHERE session IN ? AND seal IS NULL AND kind != 'operator'"
+    return [(position, time) for position, time in tx.rows(sql, list(sessions))]
+
+
+def erase_records(tx: Transaction, positions: list[int]) -> list[str]:
+    """Gives the session of each record that had anything left to erase."""
+    sessions = []
+    for position, session, body in tx.rows("SELECT position, session, body FROM audit WHERE position IN ?", positions):
+        if (erased := erased_form(body.encode()).decode()) != body:
+            tx.run("UPDATE audit SET body = ? WHERE position = ?", erased, position)
+            sessions.append(session)
+    return sessions
