@@ -3,16 +3,15 @@
 import copy
 import sys
 import time
-from types import SimpleNamespace
 
 import pytest
-from prometheus_client import CollectorRegistry
 
 from authz.client.policy import apply_policy
 from authz.client.wire import plain, timestamp
 from authz.core.approvals import ApprovalRequest, Approver
 from authz.server.metrics import Metrics
 from authz.server.notifier import desktop_command
+from authz.telemetry.monitor import Monitor
 from authz.v1 import decision_pb2
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary.errors import Refused
@@ -166,15 +165,16 @@ async def test_pruning_a_request_ends_its_approval_for_the_session(authz):
     assert (await refund(authz, token, 2)).effect == "pending"
 
 
-async def test_the_metric_counts_observed_calls_by_what_enforcing_would_answer(tmp_path):
+async def test_the_metric_counts_observed_calls_by_what_enforcing_would_answer(tmp_path, request):
+    monitor = Monitor("127.0.0.1", 0)
+    request.addfinalizer(monitor.stop)
     async with in_process(tmp_path, "") as (authz, service):
         await apply(authz, SECTIONS)
-        registry = CollectorRegistry()
-        Metrics(SimpleNamespace(registry=registry, gauge=lambda *_: None), service)
+        Metrics(monitor, service)
         for amount in (5, 500):
             await refund(authz, await authz.mint("trial"), amount)
     labels = {"profile": "trial", "tool": "billing/refund", "effect": "deny", "reason": "argument_not_allowed"}
-    assert registry.get_sample_value("capgate_observed_total", labels) == 1
+    assert monitor.registry.get_sample_value("capgate_observed_total", labels) == 1
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="notify-send is for Linux")
