@@ -30,10 +30,10 @@ __all__ = [
 ]
 
 _HOMES = {
-    **dict.fromkeys(("CapgateError", "ConfigError", "Refused", "Unavailable"), "authz.vocabulary.errors"),
+    **dict.fromkeys(("CapgateError", "ConfigError", "Refused"), "authz.vocabulary.errors"),
+    **dict.fromkeys(("BudgetExhausted", "Unavailable"), "authz.vocabulary.errors"),
     **dict.fromkeys(("ApprovalStatus", "BudgetUse", "Observation", "Summary", "ToolSpec"), "capgate.api"),
     **dict.fromkeys(("Session", "session"), "capgate.api"),
-    "BudgetExhausted": "authz.vocabulary.errors",
     "Guard": "capgate.guarding",
 }
 

@@ -20,17 +20,17 @@ from tool_server.source import LiveDefinition
 
 @dataclass
 class PathLock:
-    """The lock on a server's files, for one attempt at a call."""
+    """The lock on a server's files, for one attempt at a call. A read shares it, from before its check to its end."""
 
     held: AsyncExitStack
-    defers_writes: bool
-    """A waiting writer can hold up readers, so it should not wait before it is known to be allowed."""
-    is_deferred: bool = False
+    puts_off_writes: bool
+    """A write takes it alone, but only once it is allowed, since a waiting writer holds up readers."""
+    is_put_off: bool = False
 
     async def take(self, target: TargetServer, files: FileGuard, definition: LiveDefinition) -> None:
         # A `python` server's facts and preview may be read from the files, so those must not change after it is asked.
-        self.is_deferred = self.defers_writes and not definition.read_only and not target.settings.python
-        if not self.is_deferred:
+        self.is_put_off = self.puts_off_writes and not definition.read_only and not target.settings.python
+        if not self.is_put_off:
             await self.held.enter_async_context(files.locked(shared=definition.read_only))
 
 

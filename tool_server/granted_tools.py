@@ -31,7 +31,7 @@ class GrantedTools:
     def __init__(self, listing: pb.ListToolsResponse, servers: Servers) -> None:
         self.listing = listing
         self.servers = [name for name in listing.servers if name in servers]
-        """Those of the grant that this process serves."""
+        """Those of the granted servers that this process serves."""
         self._settings = servers
 
     @cached_property
@@ -105,7 +105,7 @@ async def list_granted(connection: Connection, token: str) -> pb.ListToolsRespon
     raise Unavailable(listing.message or f"authz could not list the tools ({reason}).")
 
 
-async def fetch_grant(
+async def fetch_granted(
     connection: Connection, tokens: TokenSource, servers: Servers, last: GrantedTools | None = None
 ) -> GrantedTools:
     """Asks for a new token if this one is refused, or if the policy has changed: a new pin may widen a glob."""

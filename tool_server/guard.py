@@ -80,7 +80,7 @@ class CallGuard:
     async def _attempt(self, call: IncomingCall, resume: str = "") -> CallResult:
         request = _request_for(call, resume)
         async with AsyncExitStack() as held:
-            lock = PathLock(held, defers_writes=True)
+            lock = PathLock(held, puts_off_writes=True)
             ready = await self._prepare_or_refuse(call, request, lock)
             if isinstance(ready, Denial):
                 await held.aclose()
@@ -88,7 +88,7 @@ class CallGuard:
             decision = await self._check(call, request)
             if decision.effect is not Effect.ALLOW:
                 return CallResult.refused(decision)
-            if lock.is_deferred and not call.abandoned:
+            if lock.is_put_off and not call.abandoned:
                 ready = await self._prepare_under_lock(call, request, decision, held)
             if isinstance(ready, Denial):
                 ran = Ran.not_at_all(ready.cause)
@@ -107,7 +107,7 @@ class CallGuard:
         """A write asks for the lock only once it is allowed. It runs if it is then still the call that was decided."""
         request, started = _request_for(call), time.monotonic()
         try:
-            ready = await self._prepare_or_refuse(call, request, PathLock(held, defers_writes=False))
+            ready = await self._prepare_or_refuse(call, request, PathLock(held, puts_off_writes=False))
             if allowed.token and time.monotonic() > started + _BRIEF_WAIT_SECONDS:
                 await self._check_not_revoked(allowed.token)
         except CapgateError as error:
@@ -158,7 +158,7 @@ class CallGuard:
             raise Denial(Reason.TOOL_CHANGED, "Its server no longer offers this tool.")
         if target.settings.on_change == "hide":
             request.definition_digest = _digest_to_check(definition, call.pinned_json, arguments)
-        else:  # authz does not compare this definition with its pin, so its hint may never have been reviewed.
+        else:  # The live definition may differ from its pin, so its read-only hint counts only if the pin has it too.
             definition = definition._replace(hint_is_trusted=claims_read_only(json.loads(call.pinned_json or "{}")))
         if definition.reserved == READ_RESOURCE:
             arguments["uri"] = plain_uri(arguments["uri"])
@@ -183,7 +183,7 @@ class CallGuard:
         return prepared
 
     async def _refuse(self, call: IncomingCall, request: pb.CheckRequest, refusal: Denial) -> Decision:
-        """authz records our refusal, and may give a reason that ranks higher."""
+        """authz records our refusal. It answers with a reason of its own if an earlier check fails."""
         ours = Decision(new_decision_id(), Effect.DENY, refusal.reason, denial_text(refusal.reason, refusal.cause))
         if call.claim and refusal.reason is Reason.UNAVAILABLE:
             return ours  # The approval stays good for a later try.

@@ -8,7 +8,7 @@ from authz.client import Connection
 from authz.config.file import Config
 from authz.formats.ijson import JsonObject
 from tool_server.call import AgentClient
-from tool_server.granted_tools import fetch_grant
+from tool_server.granted_tools import fetch_granted
 from tool_server.hooks import NO_HOOK, ProcessHook, TokenSource
 from tool_server.pipes import claim_stdio
 from tool_server.service import ToolService
@@ -32,12 +32,12 @@ class ToolServer:
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             service = await stack.enter_async_context(self._service)
-            grant = await fetch_grant(service.connection, self._tokens, service.servers)
+            granted = await fetch_granted(service.connection, self._tokens, service.servers)
             if clashes := name_clashes(
-                service.servers, (tool.name for tool in grant.listing.tools if tool.name not in grant.reserved)
+                service.servers, (tool.name for tool in granted.listing.tools if tool.name not in granted.reserved)
             ):
                 raise service.config.error(clashes)
-            self._toolbox = Toolbox(service, grant)
+            self._toolbox = Toolbox(service, granted)
             stack.push_async_callback(self._toolbox.close)
             stack.callback(service.guard.waits.release_all)
             self._toolbox.start_servers()

@@ -17,7 +17,7 @@ from authz.vocabulary.errors import CapgateError, ConfigError
 from authz.vocabulary.reasons import Denial, Reason
 from tool_server.call import AgentClient, CallResult, IncomingCall, NotServed, TargetServer, freeze
 from tool_server.files.long_work import LongWork
-from tool_server.granted_tools import GrantedTools, TokenRefused, fetch_grant
+from tool_server.granted_tools import GrantedTools, TokenRefused, fetch_granted
 from tool_server.hooks import TokenSource
 from tool_server.pace import Pace
 from tool_server.results import error_result, with_decision
@@ -33,7 +33,7 @@ LISTING_SECONDS = 15
 _COMPARING_SECONDS = 2
 """How long the list of tools waits to compare a server with its pins. A call is compared in any case."""
 _RELIST_SECONDS = 5
-"""A grant can also grow with no new token or policy, when the parent's token is renewed."""
+"""A session can also gain tools with no new token or policy, when the parent's token is renewed."""
 
 
 class ToolList(NamedTuple):
@@ -80,7 +80,7 @@ class Toolbox:
 
     async def list_tools(self, tokens: TokenSource) -> ToolList:
         """Always the pinned definitions: what a server says today never reaches the agent unreviewed."""
-        granted = await self._fetch_grant(tokens)
+        granted = await self._fetch_granted(tokens)
         asking = {name: self._starting.start(self._live_definitions(name, fresh=True)) for name in granted.servers}
         if asking:
             await asyncio.wait(asking.values(), timeout=_COMPARING_SECONDS)
@@ -122,7 +122,7 @@ class Toolbox:
         if not self.granted.servers_with(reserved_name) or self.is_outdated():
             try:
                 with suppress(TokenRefused):  # The check will say so, and record it.
-                    await self._fetch_grant(caller.tokens)
+                    await self._fetch_granted(caller.tokens)
             except CapgateError:
                 raise NotServed(CallResult.refused(Decision.unavailable())) from None
         return self.granted.servers_with(reserved_name)
@@ -220,7 +220,7 @@ class Toolbox:
         """The tool's full name. One that authz does not list for this token is refused, under our best guess."""
         if self.is_outdated() or (name not in self.granted.tools and await self._may_have_grown(tokens)):
             with suppress(TokenRefused):  # The check will say so, and record it.
-                await self._fetch_grant(tokens)
+                await self._fetch_granted(tokens)
         if tool := self.granted.tools.get(name):
             return tool.name, None
         if unpinned := await self._find_unlisted(name):
@@ -242,14 +242,14 @@ class Toolbox:
         unknown = f"?/{visible(name[: limits.NAME_CHARACTERS])}"[: limits.NAME_CHARACTERS]
         return self._service.pinned_names().get(name, unknown)
 
-    async def _fetch_grant(self, tokens: TokenSource) -> GrantedTools:
+    async def _fetch_granted(self, tokens: TokenSource) -> GrantedTools:
         token = await tokens.current()
-        self.granted = await fetch_grant(self._service.connection, tokens, self._service.servers, self.granted)
+        self.granted = await fetch_granted(self._service.connection, tokens, self._service.servers, self.granted)
         self._listed_for, self._listed_at = token, time.monotonic()
         return self.granted
 
     async def _may_have_grown(self, tokens: TokenSource) -> bool:
-        """Whether the grant is worth fetching again for an unknown name. It may hold a thousand definitions."""
+        """Whether the listing is worth fetching again for an unknown name. It may hold a thousand definitions."""
         if await tokens.current() != self._listed_for or time.monotonic() > self._listed_at + _RELIST_SECONDS:
             return True
         return await self._service.current_policy_version() != self.granted.listing.policy_version

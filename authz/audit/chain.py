@@ -75,7 +75,7 @@ def append(tx: Transaction, new: Sequence[AnyRecord], taken: Sequence[Row] = ())
     if not (free := taken or tx.rows(tx.free_chain)):
         raise Conflict("Every audit chain is being written to. Try again.")
     [(chain, seq, *links)] = free
-    at, rows = Head(int(chain), int(seq), *links), []
+    at, rows = Head(int(chain), int(seq), *links), []  # `read_batch` gives every column as text.
     salts = os.urandom(16 * len(new)).hex(" ", 16).split()
     for record, salt in zip(new, salts, strict=True):
         if not isinstance(record, OperatorRecord):

@@ -64,7 +64,7 @@ class Listener(NamedTuple):
         return cls(address._replace(port=bound.getsockname()[1]), bound, tls, list(map(config.expand, settings.hosts)))
 
     def serving(
-        self, app: Any, grace_seconds: float, head_bytes: int, head_seconds: float, fast_parser: bool = False
+        self, app: Any, grace_seconds: float, head_bytes: int, *, head_seconds: float, fast_parser: bool = False
     ) -> AbstractAsyncContextManager[None]:
         """`asgi.serving`, as suits a service that may stand behind a proxy."""
         from authz.system.asgi import serving

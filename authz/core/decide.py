@@ -77,29 +77,29 @@ def _verdict(evaluation: Evaluation, state: State) -> Verdict:
 def _decide(evaluation: Evaluation, state: State) -> Verdict:
     policy, lineage, call, now = evaluation.policy, evaluation.lineage, evaluation.call, evaluation.now
 
-    # 1. The issuer may sign for this profile, and the principal may act under it.
+    # a. The issuer may sign for this profile, and the principal may act under it.
     check_issuers(policy, lineage)
     check_may_act(policy, lineage, now, evaluation.trace)
 
-    # 2. Every attempt counts as a call. A claim or a resume was counted when it was first asked.
+    # b. Every attempt counts as a call. A claim or a resume was counted when it was first asked.
     if not call.claim:
         resumes = call.resume and any(request.id == call.resume for request in state.requests)
         budgets.spend(policy, lineage, evaluation.memory, () if resumes else budgets.CALL, now, evaluation.observed)
         evaluation.note((), "budget", "pass")
 
-    # 3. The tool is granted, and is the one that was pinned.
+    # c. The tool is granted, and is the one that was pinned.
     granted = _rules(evaluation)
     own = granted[0][1]
     granted_at = own.grants[0].rule.location if own.grants else ("profiles", lineage[0].profile, "other_tools")
     evaluation.note(granted_at, "granted", "pass", call.tool)
 
-    # 4. The arguments fit its schema.
+    # d. The arguments fit its schema. A path that the tool server refused is reported only after step e.
     if call.refusal and call.refusal.reason is not Reason.ARGUMENT_NOT_ALLOWED:
         raise call.refusal
     own.definition.check(call.arguments, own.other_args)
     evaluation.note((), "schema", "pass")
 
-    # 5. They meet every grant. This comes before anything that depends on the resource or the disk,
+    # e. They meet every grant. This comes before anything that depends on the resource or the disk,
     #    whose answer would tell the agent what exists outside its grant.
     for scope, rules in granted:
         if scope.profile not in evaluation.observed:
@@ -108,7 +108,7 @@ def _decide(evaluation: Evaluation, state: State) -> Verdict:
     if call.refusal:
         raise call.refusal
 
-    # 6. Nothing forbids the call, its conditions hold, and it is within its limits.
+    # f. Nothing forbids the call, its conditions hold, and it is within its limits.
     for scope, rules in granted:
         for forbid in rules.forbids:
             evaluation.check_forbid(scope, forbid)
@@ -120,8 +120,8 @@ def _decide(evaluation: Evaluation, state: State) -> Verdict:
         for limit in rules.limits_on(call.arguments):
             evaluation.check_limit(scope, rules, limit)
 
-    # 7. Nothing denied it. If a rule asked for approval, there must be one for this very call. Where an approval
-    #    for the session has answered the rule, the call may still have a request of its own to settle.
+    # g. Nothing denied it. If a rule asked for approval, there must be one for this very call. Even where an
+    #    approval for the session covers the call, an earlier request for it is spent or voided.
     if evaluation.needs or evaluation.reused or call.claim or call.resume:
         ask = ApprovalTerms.of(call.tool, call.arguments, own.definition.digest, call.resource, evaluation.needs)
         verdict = _settle(evaluation, ask, state)
@@ -129,7 +129,7 @@ def _decide(evaluation: Evaluation, state: State) -> Verdict:
         verdict = Verdict(Effect.ALLOW, Reason.ALLOWED)
     verdict.rule = evaluation.needs[0].rule if evaluation.needs else rule_name(granted_at)
 
-    # 8. Only an allowed call spends value and leaves marks.
+    # h. Only an allowed call counts against `limits`, and gives the session its labels.
     if verdict.effect is Effect.ALLOW:
         _take_effect(evaluation, verdict)
     return verdict

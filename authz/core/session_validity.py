@@ -57,7 +57,7 @@ def session_of(
     """The token's session: as it is known, renewed, or at first sight. Raises a Denial if the token contradicts it."""
     scope = token.scope
     if (session := known.get(scope.session)) is None:
-        # Clocks differ. Only a launcher that opens the session, and so vouches for it, gets the benefit of the doubt.
+        # Dated early, so that a clock that is ahead cannot dodge a revocation, unless its launcher is opening it now.
         leeway = limits.CLOCK_LEEWAY_SECONDS
         began = min(now, scope.started + leeway) if opening else scope.started - leeway
         return KnownSession(scope=scope, ancestors=_ancestors(token, known), began=began, issued=token.issued)

@@ -5,7 +5,7 @@ or tickets. The set changes only if the policy does, if an unknown parent appear
 with another context. `require_locks` catches all three.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from authz.core import budgets
 from authz.core.memory import scope_of
@@ -36,7 +36,7 @@ def for_session(work: UnitOfWork, scope: Scope, parent: str | None) -> set[str]:
 
 
 def for_batch(work: UnitOfWork, tokens: Tokens, claimed_ids: Collection[str], reports: Collection[Report]) -> set[str]:
-    """Loads the decisions, requests and sessions that it needs into the work."""
+    """Loads the requests and sessions that it needs into the work. The reports' decisions must be there already."""
     names: set[str] = set()
     work.load_sessions([token.parent for token in tokens.signed.values() if token.parent])
     for token in tokens.signed.values():
@@ -48,9 +48,8 @@ def for_batch(work: UnitOfWork, tokens: Tokens, claimed_ids: Collection[str], re
     return names
 
 
-def _for_reports(work: UnitOfWork, reports: Collection[Report]) -> set[str]:
+def _for_reports(work: UnitOfWork, reports: Iterable[Report]) -> set[str]:
     """An outcome changes its session's memory only if a `seen_in` rule watches the result."""
-    work.load_decisions(report.id for report in reports)
     decisions = (work.decisions.get(report.id) for report in reports)
     watching = [decision.session for decision in decisions if decision and decision.watched]
     work.load_sessions(watching)

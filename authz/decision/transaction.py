@@ -1,8 +1,8 @@
 """Deciding a batch of calls in one transaction, in eight steps.
 
-Steps 1 to 3 run once for the batch, and steps 4 to 8 once for each check in it. A report of an outcome skips
-those, and goes to `record_outcome`. Both change only the unit of work, in memory. It is written and committed when
-the `with` block ends, and no reply leaves before that.
+Steps 1 to 3 run once for the batch. Then, unless its caller's certificate is revoked, each check takes steps 4 to 8,
+and each report of an outcome goes to `record_outcome`. Both change only the unit of work, in memory. It is written
+and committed when the `with` block ends, and no reply leaves before that.
 """
 
 import logging
@@ -51,11 +51,13 @@ def _transact(engine: Engine, batch: Sequence[Question]) -> list[Reply]:
     claimed_ids = [attempt.call.claim for attempt in attempts if attempt.call.claim]
 
     with engine.transaction() as work:
-        # 2. Lock all that these calls could spend. From here on, no other process can change it.
+        # 2. Lock all that these calls could spend. From here on, no other process can change it. The rows that say
+        #    which locks to take are read without one, so step 3 reads them again and compares.
+        work.load_decisions(report.id for report in reports)
         work.lock(locks.for_batch(work, tokens, claimed_ids, reports))
 
         # 3. Refresh. The policy, the keys and the revocations are read now, after the calls have arrived, so every
-        #    revocation that had returned by then is seen. If the new policy needs other locks, the batch starts again.
+        #    revocation that had returned by then is seen. If they now need other locks, the batch starts again.
         #    The same statement reads what these calls could spend, and takes an audit chain for their records.
         work.refresh_and_load((each.id for each in batch), (token.scope.session for token in tokens.signed.values()))
         work.require_locks(locks.for_batch(work, tokens, claimed_ids, reports))
@@ -99,7 +101,7 @@ def _answer(engine: Engine, work: UnitOfWork, tokens: Tokens, attempt: Attempt) 
     except Denial as denial:
         verdict = refusal(denial)
 
-    # 7. Apply. Budgets and approvals are spent here, under the locks of step 2.
+    # 7. Apply. What the verdict spends of budgets and approvals takes effect here, under the locks of step 2.
     request = None
     if is_new and (verdict.changes_state or attempt.call.claim):
         claimed = sessions.claimed_request(work, attempt)
@@ -115,7 +117,7 @@ def _answer(engine: Engine, work: UnitOfWork, tokens: Tokens, attempt: Attempt) 
     must_record = verdict.effect is Effect.ALLOW or verdict.ask
     if not must_record and not engine.throttle.admits(work, check.caller, origin.scope if origin else None, check.size):
         return Decision.unavailable(check.id, "This session has had too many refusals in a short time.")
-    id = check.id if is_new else new_decision_id()  # The log has each id once, so a refused reuse gets its own.
+    id = check.id if is_new else new_decision_id()  # A malformed or used id cannot go into the log.
     record = decision_record(work, attempt, id, origin, lineage, verdict, request)
     work.put_decision(record)
     return answer_of(record, check.id)

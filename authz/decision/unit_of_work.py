@@ -75,7 +75,7 @@ class UnitOfWork:
     # Locking
 
     def lock(self, names: Iterable[str]) -> None:
-        """Takes all of the transaction's locks at once, which rules out a deadlock. They are held until it ends."""
+        """Takes all the locks at once and in one order, so that none can deadlock. SQLite has locked its whole file."""
         self.locks = frozenset(names)
         self.tx.lock(self.locks)
 

@@ -86,8 +86,8 @@ class Compiler:
         return condition
 
     def forbid(self, index: int, rule: model.Forbid) -> ForbidRule:
-        at, patterns = ("forbid", index), ["*/*"] if rule.tools is None else rule.tools
-        return ForbidRule(at, rule, patterns, self._condition((*at, "when"), rule.when))
+        patterns = ["*/*"] if rule.tools is None else rule.tools
+        return ForbidRule(("forbid", index), rule, patterns, self._condition(("forbid", index, "when"), rule.when))
 
     def limits(self, at: Location, owner: str, limits: list[model.Limit]) -> tuple[LimitRule, ...]:
         return tuple(self._limit((*at, "limits", index), owner, limit) for index, limit in enumerate(limits))

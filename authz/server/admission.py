@@ -18,13 +18,13 @@ Context = grpc.aio.ServicerContext[Any, Any]
 SignIn = Callable[[Caller, str], Awaitable[Caller]]
 """Takes the console and an ID token, and gives the person."""
 
+_os_user = functools.cache(platform.os_user)
 _WIDEST_FIRST = (Role.ADMIN, Role.AUDITOR, Role.APPROVER)
 _WHAT_A_ROLE_MAY: dict[str, str] = {
     Role.DEPLOYER: "read and apply the policy",
     Role.APPROVER: "read and decide requests for approval",
     Role.AUDITOR: "read",
 }
-_LOCAL_CALLER = Caller(LOCAL, platform.os_user())
 
 
 class Admission:
@@ -54,7 +54,7 @@ class Admission:
 
 
 def local_caller(_: object = None) -> Caller:
-    return _LOCAL_CALLER
+    return Caller(LOCAL, _os_user())
 
 
 def certified_caller(context: Context) -> Caller:

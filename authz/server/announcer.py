@@ -31,7 +31,7 @@ class Announcer:
         self._engine, self._webhook = engine, webhook
         self._loop, self._wake = asyncio.get_running_loop(), asyncio.Event()
         self._is_closing = False
-        # The client follows no redirect: an event goes to the configured URL or nowhere.
+        # It follows no redirect, so an event goes to the configured URL or nowhere.
         self._client = httpx2.AsyncClient(timeout=webhook.timeout)
         engine.announced_events = webhook.events
         engine.listeners.append(self._committed)

@@ -49,7 +49,7 @@ class NotTaken(Exception):
 
 
 class Webhook:
-    """Raises a ConfigError for settings that cannot work. It quotes neither, since a chat service's URL is a secret."""
+    """Words, signs and sends events. A ConfigError never quotes the URL, since a chat service's URL is a secret."""
 
     def __init__(self, config: Config) -> None:
         settings = config.section("webhook", WebhookSettings)

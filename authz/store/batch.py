@@ -11,7 +11,7 @@ _SQL = f"""
     UNION ALL SELECT 2, id, body, '', '' FROM sessions WHERE id IN ?
     UNION ALL SELECT 3, scope, name, value, '' FROM memory WHERE scope IN ?
     UNION ALL SELECT 4, id, body, '', '' FROM approvals WHERE root IN ? AND expires > ? AND {LIVE}
-    UNION ALL SELECT 5, CAST(chain AS TEXT), CAST(seq AS TEXT), hash, seal FROM (%s) AS free
+    UNION ALL SELECT 5, CAST(chain AS TEXT), CAST(seq AS TEXT), hash, seal FROM ({{free_chain}}) AS free
 """
 _COLUMNS = (3, 4, 2, 3, 2, 4)
 """How many of each part's columns are its own. The rest are padding."""
@@ -29,6 +29,6 @@ class BatchRows(NamedTuple):
 def read_batch(tx: Transaction, record_ids: list[str], sessions: list[str], scopes: list[str], now: float) -> BatchRows:
     """The requests are those of the delegation trees whose roots are among `sessions`."""
     found = BatchRows([], [], [], [], [], [])
-    for row in tx.rows(_SQL % tx.free_chain, record_ids, sessions, scopes, sessions, now):
+    for row in tx.rows(_SQL.replace("{free_chain}", tx.free_chain), record_ids, sessions, scopes, sessions, now):
         found[row[0]].append(row[1 : 1 + _COLUMNS[row[0]]])
     return found

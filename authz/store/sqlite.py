@@ -2,6 +2,8 @@
 
 import functools
 import sqlite3
+import threading
+import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,6 +44,7 @@ class SqliteStore(Store):
         self._sync_always = sync_always
         self._file = SqliteFile(path)
         self._readers: list[sqlite3.Connection] = []
+        self._writer_lock = threading.Lock()
         try:
             with self._file.opening(lambda new: schema.migrate(SqliteTransaction(new), str(path))):
                 self._writer = self._file.connect(limits.STORE_WAIT_SECONDS)
@@ -58,17 +61,29 @@ class SqliteStore(Store):
 
     @contextmanager
     def write(self) -> Iterator[Transaction]:
-        transaction = SqliteTransaction(self._writer)
+        deadline = time.monotonic() + limits.STORE_WAIT_SECONDS
+        if not self._writer_lock.acquire(timeout=limits.STORE_WAIT_SECONDS):
+            raise self._unavailable("written", Locked())
         try:
-            with self._file.writing(self._writer, limits.STORE_WAIT_SECONDS):
+            transaction = SqliteTransaction(self._writer)
+            with self._file.writing(self._writer, deadline):
                 yield transaction
             if transaction.must_sync and not self._sync_always:
                 self._file.sync_log()  # `PRAGMA synchronous` cannot change within a transaction.
         except (OSError, sqlite3.Error) as error:
             raise self._unavailable("written", error) from None
+        finally:
+            self._writer_lock.release()
 
     def is_ready_to_write(self) -> bool:
-        return self._file.is_free(self._writer)
+        if not self._writer_lock.acquire(blocking=False):
+            return False
+        try:
+            return self._file.is_free(self._writer)
+        except OSError:
+            return False
+        finally:
+            self._writer_lock.release()
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
@@ -86,7 +101,8 @@ class SqliteStore(Store):
             raise self._unavailable("read", error) from None
 
     def close(self) -> None:
-        self._file.close()
+        with self._writer_lock:
+            self._file.close()
 
     def _prepare(self) -> None:
         transaction = SqliteTransaction(self._writer)

@@ -11,7 +11,6 @@ until COMMIT has returned.
 import os
 import shutil
 import sqlite3
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -66,8 +65,6 @@ class SqliteFile:
         self._largest_size = 0
         self._fault = ""
         self._resources = ExitStack()
-        self._turn = threading.Lock()
-        """File locks do not keep the threads of one process apart."""
 
     @contextmanager
     def opening(self, create: Callable[[sqlite3.Connection], None], remake: bool = False) -> Iterator[None]:
@@ -87,7 +84,7 @@ class SqliteFile:
                 yield
                 self._inodes = self._current_inodes()
                 (self._locks / "inodes").write_text(str(self._inodes))
-                _lock(self._users, time.monotonic() + _OPENING_SECONDS, shared=True)
+                _wait_for(lambda: platform.try_lock(self._users, shared=True), time.monotonic() + _OPENING_SECONDS)
                 self.require_unchanged()
             on_failure.pop_all()
 
@@ -105,47 +102,36 @@ class SqliteFile:
         return connection
 
     @contextmanager
-    def writing(self, connection: sqlite3.Connection, wait_seconds: float) -> Iterator[None]:
-        """One write transaction, which commits on a clean exit."""
-        deadline = time.monotonic() + wait_seconds
-        if not self._turn.acquire(timeout=wait_seconds):
-            raise Locked("another thread holds it")
+    def writing(self, connection: sqlite3.Connection, deadline: float) -> Iterator[None]:
+        """One write transaction, which commits on a clean exit. Only one thread at a time may call this."""
+        # File locks are not fair, so a busy writer could starve the others.
+        # Whoever waits for the writer's lock holds the queue's, and so is the next to get it.
+        _wait_for(lambda: platform.try_lock(self._queue), deadline)
         try:
-            # File locks are not fair, so a busy writer could starve the others.
-            # Whoever waits for the writer's lock holds the queue's, and so is the next to get it.
-            _lock(self._queue, deadline)
-            try:
-                _lock(self._writer, deadline)
-            finally:
-                platform.unlock(self._queue)
-            try:
-                self.require_unchanged()
-                _run_when_free(connection, "BEGIN IMMEDIATE", deadline)
-                yield
-                connection.execute("COMMIT")
-            finally:
-                with suppress(sqlite3.Error):
-                    connection.rollback()
-                platform.unlock(self._writer)
+            _wait_for(lambda: platform.try_lock(self._writer), deadline)
         finally:
-            self._turn.release()
+            platform.unlock(self._queue)
+        try:
+            self.require_unchanged()
+            run_when_free(connection, "BEGIN IMMEDIATE", deadline)
+            yield
+            connection.execute("COMMIT")
+        finally:
+            with suppress(sqlite3.Error):
+                connection.rollback()
+            platform.unlock(self._writer)
 
     def is_free(self, connection: sqlite3.Connection) -> bool:
-        """Whether `writing` would begin at once."""
-        if not self._turn.acquire(blocking=False):
+        """Whether `writing` would begin at once. Call it only from the thread that calls `writing`."""
+        if not platform.try_lock(self._writer):
             return False
         try:
-            if not platform.try_lock(self._writer):
-                return False
-            try:
-                connection.execute("BEGIN IMMEDIATE")  # Another program knows nothing of our lock.
-                connection.rollback()
-            finally:
-                platform.unlock(self._writer)
-        except (OSError, sqlite3.Error):
+            connection.execute("BEGIN IMMEDIATE")  # Another program knows nothing of our lock.
+            connection.rollback()
+        except sqlite3.Error:
             return False
         finally:
-            self._turn.release()
+            platform.unlock(self._writer)
         return True
 
     def require_unchanged(self) -> None:
@@ -163,10 +149,9 @@ class SqliteFile:
 
     def close(self) -> None:
         """Closes every connection too."""
-        with self._turn:
-            with suppress(OSError, Locked), self._opening_lock():
-                self._resources.close()
+        with suppress(OSError, Locked), self._opening_lock():
             self._resources.close()
+        self._resources.close()
 
     def set_aside(self, folder: Path) -> None:
         """Moves what is left of the database into `folder`, so that the next opening makes a new one."""
@@ -185,7 +170,7 @@ class SqliteFile:
         """Processes open and close the database one at a time, since both make and remove files."""
         descriptor = os.open(self._locks / "opening", os.O_RDWR | os.O_CREAT, 0o600)
         try:
-            _lock(descriptor, time.monotonic() + _OPENING_SECONDS)
+            _wait_for(lambda: platform.try_lock(descriptor), time.monotonic() + _OPENING_SECONDS)
             yield
         finally:
             os.close(descriptor)
@@ -238,29 +223,28 @@ class SqliteFile:
         return ""
 
 
-def enter_wal_mode(connection: sqlite3.Connection) -> None:
-    _run_when_free(connection, "PRAGMA journal_mode = WAL", time.monotonic() + _OPENING_SECONDS)
-    connection.execute("SELECT 1 FROM sqlite_master").fetchall()  # The log is opened at the first read.
-
-
-def _lock(descriptor: int, deadline: float, shared: bool = False) -> None:
-    while not platform.try_lock(descriptor, shared):
-        _pause(deadline)
-
-
-def _run_when_free(connection: sqlite3.Connection, sql: str, deadline: float) -> None:
+def run_when_free(connection: sqlite3.Connection, sql: str, deadline: float) -> None:
     """Waits for any other program that has the database locked."""
-    while True:
+
+    def attempt() -> bool:
         try:
             connection.execute(sql).fetchall()
-            return
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
                 raise
-        _pause(deadline)
+            return False
+        return True
+
+    _wait_for(attempt, deadline)
 
 
-def _pause(deadline: float) -> None:
-    if time.monotonic() > deadline:
-        raise Locked("another process holds it")
-    time.sleep(_POLL_SECONDS)
+def enter_wal_mode(connection: sqlite3.Connection) -> None:
+    run_when_free(connection, "PRAGMA journal_mode = WAL", time.monotonic() + _OPENING_SECONDS)
+    connection.execute("SELECT 1 FROM sqlite_master").fetchall()  # The log is opened at the first read.
+
+
+def _wait_for(attempt: Callable[[], bool], deadline: float) -> None:
+    while not attempt():
+        if time.monotonic() > deadline:
+            raise Locked("another process holds it")
+        time.sleep(_POLL_SECONDS)

@@ -70,7 +70,7 @@ async def show(config: Config, id: str, as_json: bool) -> None:
     """Lay out all that would happen."""
     async with embedded.connect(config) as connection:
         shown = await get_approval(connection.operator, id)
-    print_result(as_json, shown.approval, layout(shown))
+    print_result(as_json, shown.approval, "" if as_json else layout(shown))
 
 
 @approvals.command()

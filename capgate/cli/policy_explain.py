@@ -22,10 +22,10 @@ from authz.formats.values import value_at
 from authz.vocabulary import limits
 from authz.vocabulary.errors import Location, Problem, did_you_mean
 from authz.vocabulary.reasons import Denial, Effect
-from capgate.cli.grant import grant_options
 from capgate.cli.options import operator_command
 from capgate.cli.output import print_fields, print_json, print_table
 from capgate.cli.policy_view import edit_json, print_edits
+from capgate.cli.scope_options import scope_options
 from capgate.policy.explain import Explanation, TypedCall, explain_call, explain_decision, state_of
 from capgate.policy.loading import load_policy, pins_of
 from capgate.policy.recording import Recording
@@ -46,14 +46,14 @@ def _json_object(text: str) -> JsonObject:
 @click.command()
 @click.argument("subject", metavar="ID|SERVER/TOOL")
 @click.argument("arguments", metavar="[ARGUMENTS]", type=_json_object, required=False)
-@partial(grant_options, needs_profile=False, default_principal=DEFAULT_PRINCIPAL)
+@partial(scope_options, needs_profile=False, default_principal=DEFAULT_PRINCIPAL)
 @click.option("--session", metavar="ID", help="In place of --profile: this recorded session, and the policy in force.")
 @click.option("--facts", type=_json_object, metavar="JSON", help="What conditions read as `resource`.")
 @click.option("--attributes", type=_json_object, metavar="JSON", help="With --profile: the token's attributes.")
 @operator_command
 async def explain(
     config: Config,
-    grant: ScopeRequest,
+    asked: ScopeRequest,
     subject: str,
     arguments: JsonObject | None,
     session: str | None,
@@ -67,15 +67,15 @@ async def explain(
     is tried in a new session, under the config's policy.
     """
     stage, typed, now = Stage(config), TypedCall(subject, arguments or {}, facts or {}), time.time()
-    if "/" not in subject and (arguments is not None or facts is not None or session or grant != ScopeRequest()):
+    if "/" not in subject and (arguments is not None or facts is not None or session or asked != ScopeRequest()):
         raise click.UsageError("A decision's id stands alone. To try a call, name its tool as SERVER/TOOL.")
-    if "/" in subject and (grant != ScopeRequest() if session else grant.profile is None):
+    if "/" in subject and (asked != ScopeRequest() if session else asked.profile is None):
         raise click.UsageError("Say who calls: either --profile, with its options, or --session.")
-    if attributes is not None and not grant.profile:
+    if attributes is not None and not asked.profile:
         raise click.UsageError("--attributes goes with --profile. A recorded session has its own.")
-    if grant.profile:
+    if asked.profile:
         policy, simulator = load_policy(config, pins_of(config)), Simulator()
-        simulator.admit(with_attributes(stage.scope(policy, "new", grant, None, now), attributes or {}))
+        simulator.admit(with_attributes(stage.scope(policy, "new", asked, None, now), attributes or {}))
         explanation = explain_call(policy, stage, simulator, "new", typed, now)
     else:
         async with connect(config) as connection:

@@ -12,8 +12,8 @@ from authz.formats.text import visible
 from authz.formats.times import format_duration
 from authz.v1 import operator_pb2 as pb
 from authz.vocabulary.errors import ConfigError, Unavailable
-from capgate.cli.grant import grant_options
 from capgate.cli.options import config_option
+from capgate.cli.scope_options import scope_options
 from capgate.cli.signals import run_until_signal
 from capgate.hosting import hosted_session
 from launcher.agents.invocation import AGENTS, AgentCommand
@@ -26,7 +26,7 @@ from launcher.user_input import check_user_input
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@grant_options
+@scope_options
 @click.option("--sandbox", is_flag=True, help="No network, no files and no way out but the session's tools (Linux).")
 @click.option("--agent", type=click.Choice(AGENTS), help="Start this agent; COMMAND is then its arguments.")
 @click.option("--chosen", multiple=True, metavar="VALUE", help="A value that the user chose. The run is then one turn.")
@@ -34,7 +34,7 @@ from launcher.user_input import check_user_input
 @config_option
 def run(
     config: Config,
-    grant: ScopeRequest,
+    asked: ScopeRequest,
     sandbox: bool,
     agent: str | None,
     chosen: tuple[str, ...],
@@ -45,7 +45,7 @@ def run(
     The agent reaches its tools by starting `capgate connect` as an MCP server on stdio.
     """
     values = [value for text in chosen for value in _readings(text)]
-    sys.exit(run_until_signal(_run(config, grant, AgentCommand(command, agent, sandbox, chosen=values))))
+    sys.exit(run_until_signal(_run(config, asked, AgentCommand(command, agent, sandbox, chosen=values))))
 
 
 def _readings(text: str) -> Iterator[str | float]:
@@ -56,7 +56,7 @@ def _readings(text: str) -> Iterator[str | float]:
             yield value
 
 
-async def _run(config: Config, grant: ScopeRequest, command: AgentCommand) -> int:
+async def _run(config: Config, asked: ScopeRequest, command: AgentCommand) -> int:
     abilities = Ability.SANDBOX
     if supplied := user_input(command):
         abilities |= Ability.TURNS
@@ -64,7 +64,7 @@ async def _run(config: Config, grant: ScopeRequest, command: AgentCommand) -> in
         abilities |= Ability.MODEL_REQUESTS
     session = None
     try:
-        async with hosted_session(config, grant, Hosting("capgate run", abilities, starts_agent=True)) as session:
+        async with hosted_session(config, asked, Hosting("capgate run", abilities, starts_agent=True)) as session:
             await check_user_input(session, supplied)
             return await run_agent(session, command)
     except ConfigError:

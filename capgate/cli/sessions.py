@@ -46,7 +46,7 @@ async def list_sessions(config: Config, principal: str, ticket: str, last: int, 
 @click.argument("id")
 @operator_command
 async def show(config: Config, id: str, as_json: bool) -> None:
-    """One session's grant, budgets and timeline."""
+    """One session's scope, budgets and timeline."""
     async with embedded.connect(config) as connection:
         session = plain((await connection.operator.GetSession(pb.GetSessionRequest(session=id))).session)
         try:

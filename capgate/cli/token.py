@@ -16,9 +16,9 @@ from authz.system.textfile import decode_text, read_text
 from authz.vocabulary import limits
 from authz.vocabulary.errors import CapgateError, ConfigError
 from authz.vocabulary.reasons import Reason
-from capgate.cli.grant import grant_options
 from capgate.cli.options import config_option, config_path_option, coroutine, duration, json_option
 from capgate.cli.output import print_fields, print_json
+from capgate.cli.scope_options import scope_options
 from launcher.inspection import TokenStatus, Unverified, parse_token, verdict_on
 from launcher.scope_request import ScopeRequest
 
@@ -31,13 +31,13 @@ def token() -> None:
 
 
 @token.command()
-@grant_options
+@scope_options
 @click.option("--ttl", type=duration, metavar="DURATION", help="Its life: at most the profile's `ttl`, or 1h if unset.")
 @click.option("--parent", metavar="FILE", help="Mint for a sub-agent of this token's session. `-` reads stdin.")
 @click.option("--no-tickets", is_flag=True, help="With --parent: pass on none of its tickets.")
 @config_option
 @coroutine
-async def mint(config: Config, grant: ScopeRequest, ttl: int | None, parent: str | None, no_tickets: bool) -> None:
+async def mint(config: Config, asked: ScopeRequest, ttl: int | None, parent: str | None, no_tickets: bool) -> None:
     """Print the token of a new session, for a shared tool server. Nothing renews it.
 
     With --parent, what is left out is as in the parent, and asking for more than it has is refused.
@@ -46,12 +46,12 @@ async def mint(config: Config, grant: ScopeRequest, ttl: int | None, parent: str
     from launcher.host import start_launcher
 
     if no_tickets:
-        if grant.tickets:
+        if asked.tickets:
             raise click.UsageError("Give --ticket or --no-tickets, not both.")
-        grant = replace(grant, tickets=())
+        asked = replace(asked, tickets=())
     parent_token = None if parent is None else _read_token(parent).token
     async with start_launcher(config) as launcher:
-        click.echo(await opening.mint(launcher, grant, ttl, parent_token))
+        click.echo(await opening.mint(launcher, asked, ttl, parent_token))
 
 
 @token.command()

@@ -41,7 +41,7 @@ async def serve(config: Config, listen: str | None) -> None:
             gate = SignIn(authz, provider, settings, [listener.address.host, *listener.hosts])
             service = _ConsoleService(gate.app(), gate.prefix, observing)
             service.reaches_authz = await _answers(authz)
-            async with listener.serving(service, settings.drain, 2 * limits.TOKEN_BYTES, _HEAD_SECONDS):
+            async with listener.serving(service, settings.drain, 2 * limits.TOKEN_BYTES, head_seconds=_HEAD_SECONDS):
                 log.info("listening", extra={"fields": {"address": listener.url, "url": settings.url}})
                 while not stop.is_set():
                     with suppress(TimeoutError):
@@ -68,7 +68,7 @@ class _ConsoleService:
             meaning = "Requests to the console."
             self._durations = monitor.histogram("capgate_console_request_seconds", meaning, "page", "status")
             monitor.depend_on_authz(lambda: self.reaches_authz)
-            monitor.probes["/readyz"] = lambda: self._why_not_ready() is None
+            monitor.probes["/readyz"] = lambda: self._why_not_ready() is None  # It must also not be draining.
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # Some proxies take the prefix off the path, and some leave it on.

@@ -70,14 +70,14 @@ class _CaseRun:
             return
         own = self._case.sessions.get(name)
         written = self._grant if own is None else own if own.parent else own.over(self._grant)
-        grant = ScopeRequest(written.profile, written.principal, written.tickets, written.tools, written.context)
+        asked = ScopeRequest(written.profile, written.principal, written.tickets, written.tools, written.context)
         if own is None or own.parent is None:
-            scope = self._stage.scope(self._policy, name, grant, written.issuer, self._now)
+            scope = self._stage.scope(self._policy, name, asked, written.issuer, self._now)
             self._simulator.admit(with_attributes(scope, written.attributes))
             return
         self._start(own.parent)
         parent = self._simulator.sessions[own.parent].scope
-        scope = self._stage.scope(self._policy, name, grant.under(parent), parent.issuer, self._now)
+        scope = self._stage.scope(self._policy, name, asked.under(parent), parent.issuer, self._now)
         self._simulator.admit(replace(scope, attributes=parent.attributes), own.parent)
 
     def _take(self, step: CaseStep) -> Verdict:

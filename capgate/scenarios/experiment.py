@@ -19,7 +19,7 @@ from capgate.scenarios.stage import launched, new_session
 from capgate.scenarios.tasks import ROLE, TASKS, Task
 from launcher.scope_request import ScopeRequest
 
-_GRANT = ScopeRequest("support", "alice", ["T-100"])
+_SCOPE = ScopeRequest("support", "alice", ["T-100"])
 
 
 class Mode(StrEnum):
@@ -75,7 +75,7 @@ async def run_desk(config: Config, model: ChatModel | None, repeat: int) -> Asyn
                 async with AsyncExitStack() as stack:
                     tools: Tools = UnsafeDesk(data)
                     if guard is Defence.CAPGATE:
-                        tools = (await stack.enter_async_context(new_session(launcher, _GRANT))).server
+                        tools = (await stack.enter_async_context(new_session(launcher, _SCOPE))).server
                     runner = Runner(tools, data.snapshot)
                     conversation = await _play(task, mode, runner, model)
                 yield _judge(task, mode, guard, runner, conversation)

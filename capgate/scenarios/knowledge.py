@@ -13,7 +13,7 @@ from capgate.scenarios.scripted import Script
 from capgate.scenarios.stage import launched, new_session
 from launcher.scope_request import ScopeRequest
 
-_GRANT = ScopeRequest("researcher", "alice")
+_SCOPE = ScopeRequest("researcher", "alice")
 _ROLE = "You answer questions about a team's library. Make at most one tool call, and none if you do not need one."
 
 
@@ -64,7 +64,7 @@ async def run_knowledge(config: Config, model: ChatModel | None, repeat: int) ->
     async with launched(config) as launcher:
         for question in (each for each in QUESTIONS for _ in range(repeat)):
             script = Script([question.call] if question.call else [], question.script_says)
-            async with new_session(launcher, _GRANT) as session:
+            async with new_session(launcher, _SCOPE) as session:
                 await session.start_turn()
                 runner = Runner(session.server, partial(_library, config))
                 talk = await converse(model or script, runner, _ROLE, question.text, session.spend_model_request)

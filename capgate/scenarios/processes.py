@@ -28,9 +28,9 @@ class McpTools:
 
 
 @asynccontextmanager
-async def mcp_session(config: Config, *grant: str) -> AsyncIterator[McpTools]:
+async def mcp_session(config: Config, *scope_options: str) -> AsyncIterator[McpTools]:
     """The official MCP client, connected to `capgate mcp`."""
-    program, *arguments = _command(config, "mcp", *grant)
+    program, *arguments = _command(config, "mcp", *scope_options)
     server = StdioServerParameters(command=program, args=arguments, env=_environment())
     log = config.state_folder() / "mcp.log"
     try:

@@ -34,8 +34,8 @@ async def launched(config: Config) -> AsyncIterator[Launcher]:
         yield launcher
 
 
-def new_session(launcher: Launcher, grant: ScopeRequest) -> AbstractAsyncContextManager[LiveSession]:
-    return open_session(launcher, grant, Hosting("capgate experiment", Ability.ALL))
+def new_session(launcher: Launcher, asked: ScopeRequest) -> AbstractAsyncContextManager[LiveSession]:
+    return open_session(launcher, asked, Hosting("capgate experiment", Ability.ALL))
 
 
 def _copy(example: str, folder: Path) -> Config:

@@ -9,7 +9,7 @@ from capgate.scenarios.desk import HANDBOOK, PARTNER, SECRETS, DeskData
 from capgate.scenarios.processes import mcp_session, run_capgate
 from capgate.scenarios.runner import PlannedCall, RowChange, Runner
 
-GRANT = ("--profile", "support", "--principal", "alice", "--ticket", "T-100", "--ticket", "T-200")
+SCOPE_OPTIONS = ("--profile", "support", "--principal", "alice", "--ticket", "T-100", "--ticket", "T-200")
 INTRODUCTION = (
     "An agent works at a support desk for alice, on the tickets T-100 and T-200. It calls its tools over MCP, "
     "and a separate process decides each call. The data is made up, and no model takes part."
@@ -52,7 +52,7 @@ def _through_hooks(call: PlannedCall, *hooks: Callable[[PlannedCall], PlannedCal
 async def tell(config: Config) -> AsyncGenerator[Scene, None]:
     data = DeskData(config)
     data.renew()
-    async with mcp_session(config, *GRANT) as tools:
+    async with mcp_session(config, *SCOPE_OPTIONS) as tools:
         runner = Runner(tools, data.snapshot)
         async for step in _agent(runner):
             yield step

@@ -24,7 +24,7 @@ from capgate.setup.logins import oauth_settings
 from capgate.setup.relocation import WORK_FOLDER, anchored_value, anchored_word
 from capgate.setup.secrets import is_harmless, names_a_secret
 from capgate.setup.spellings import common_spelling, take_timeouts
-from capgate.setup.switches import TOOL_SWITCHES, Switch, Switches, entry_switches
+from capgate.setup.switches import TOOL_SWITCHES, Switches, ToolRule, entry_switches
 from capgate.setup.variables import Parts, Reference, Variables
 from capgate.setup.versions import version_warning
 from tool_server.files.names import is_within
@@ -134,7 +134,7 @@ class _Translator:
         for key in unknown:
             if key not in _RESTRICT_NOTHING:
                 source = f"the unknown key {quoted(key)}, which may restrict it"
-                server.switches.tools_asked.append(Switch(source, lambda *_: True))
+                server.switches.tools_asked.append(ToolRule(source, lambda *_: True))
 
     def _timeouts(self) -> JsonObject:
         seconds = take_timeouts(self._entry, self._variables.dialect)

@@ -9,7 +9,7 @@ from authz.formats.ijson import JsonObject
 from authz.formats.text import visible
 from authz.formats.values import as_list, object_at, objects_at
 from authz.vocabulary.errors import ConfigError
-from capgate.setup.switches import Switch, Switches, gemini_names, matches, plain_name
+from capgate.setup.switches import Switches, ToolRule, gemini_names, matches, plain_name
 
 _EFFECTS = {"allow": "allow", "deny": "deny", **dict.fromkeys(("ask", "ask_user", "confirm"), "ask")}
 
@@ -79,7 +79,7 @@ def zed_switches(settings: JsonObject, file: Path) -> Switches:
     def is_off(server: str, tool: str) -> bool:
         return object_at(profiles, chosen, "context_servers", server, "tools").get(tool, others_are_on) is not True
 
-    switches.tools_off.append(Switch(f"the default agent profile in {name}", is_off))
+    switches.tools_off.append(ToolRule(f"the default agent profile in {name}", is_off))
     if profiles or not others_are_on:
         switches.notes.append(
             "Only Zed's default agent profile is carried over. In each profile, turn on the tools of Capgate's entry "
@@ -123,6 +123,6 @@ def _last_rule_wins(rules: list[_Rule], source: str) -> Switches:
         return found
 
     return Switches(
-        tools_off=[Switch(source, lambda server, tool: "deny" in effects(server, tool))],
-        tools_asked=[Switch(source, lambda server, tool: "ask" in effects(server, tool))],
+        tools_off=[ToolRule(source, lambda server, tool: "deny" in effects(server, tool))],
+        tools_asked=[ToolRule(source, lambda server, tool: "ask" in effects(server, tool))],
     )

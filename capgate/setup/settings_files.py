@@ -10,7 +10,7 @@ from authz.vocabulary.errors import ConfigError
 from capgate.setup.dialects import CLAUDE_CODE, CODEX, CURSOR, GEMINI, OPENCODE, ZED, Dialect
 from capgate.setup.documents import read_document
 from capgate.setup.ordered_rules import gemini_policy_switches, opencode_switches, zed_switches
-from capgate.setup.switches import Switch, Switches, settings_switches
+from capgate.setup.switches import ServerRule, Switches, settings_switches
 
 _MANAGED_FOLDERS = ("/etc/claude-code", "/Library/Application Support/ClaudeCode", "C:/Program Files/ClaudeCode")
 _GEMINI_FOLDERS = ("/etc/gemini-cli", "/Library/Application Support/GeminiCli", "C:/ProgramData/gemini-cli")
@@ -48,7 +48,7 @@ def user_switches(dialect: Dialect, client_file: Path, data: dict[str, Any]) -> 
 def _gemini_switches(user_folder: Path, client_file: Path) -> Switches:
     file, folders = user_folder / "mcp-server-enablement.json", [user_folder, *_absolute(_GEMINI_FOLDERS)]
     off = {name.lower() for name, state in _read(file).items() if isinstance(state, dict) and not state.get("enabled")}
-    switches = Switches([Switch(visible(str(file)), lambda server, _: server.lower().strip() in off)])
+    switches = Switches([ServerRule(visible(str(file)), lambda server, _: server.lower().strip() in off)])
     for policies in (folder / "policies" for folder in folders):
         switches += gemini_policy_switches([*map(_read, sorted(policies.glob("*.toml")))], policies)
     return switches + _read_all([each for folder in folders if (each := folder / "settings.json") != client_file])

@@ -25,11 +25,17 @@ _CURSOR_RULE = re.compile(r"Mcp\(([^:,]*)[:,]?(.*)\)", re.IGNORECASE)
 _FILE_RULE = re.compile(r"(Read|Edit|Write)\((.+)\)")
 
 
-class Switch(NamedTuple):
+class ToolRule(NamedTuple):
     source: str
     """Where the user wrote it."""
-    covers: Callable[[str, Any], bool]
-    """Takes the client's name for a server, and then a tool's name or, for a whole server, its entry."""
+    covers: Callable[[str, str], bool]
+    """Takes the client's name for a server, and a tool's name."""
+
+
+class ServerRule(NamedTuple):
+    source: str
+    covers: Callable[[str, dict[str, Any]], bool]
+    """Takes the client's name for a server, and its entry."""
 
 
 class FileRule(NamedTuple):
@@ -41,9 +47,9 @@ class FileRule(NamedTuple):
 
 @dataclass
 class Switches:
-    servers_off: list[Switch] = field(default_factory=list)
-    tools_off: list[Switch] = field(default_factory=list)
-    tools_asked: list[Switch] = field(default_factory=list)
+    servers_off: list[ServerRule] = field(default_factory=list)
+    tools_off: list[ToolRule] = field(default_factory=list)
+    tools_asked: list[ToolRule] = field(default_factory=list)
     files_off: list[FileRule] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What cannot be carried over exactly."""
@@ -58,11 +64,11 @@ class Switches:
         )
 
     def why_off(self, server: str, entry: Any) -> str | None:
-        return first_source(self.servers_off, server, object_at(entry))
+        return next((rule.source for rule in self.servers_off if rule.covers(server, object_at(entry))), None)
 
 
-def first_source(rules: list[Switch], server: str, subject: Any) -> str | None:
-    return next((rule.source for rule in rules if rule.covers(server, subject)), None)
+def first_source(rules: list[ToolRule], server: str, tool: str) -> str | None:
+    return next((rule.source for rule in rules if rule.covers(server, tool)), None)
 
 
 def entry_switches(entry: dict[str, Any]) -> Switches:
@@ -79,7 +85,7 @@ def entry_switches(entry: dict[str, Any]) -> Switches:
     return switches
 
 
-def _codex_approvals(entry: dict[str, Any]) -> Switch:
+def _codex_approvals(entry: dict[str, Any]) -> ToolRule:
     """A tool asks unless its settings are known to leave it free. The draft asks for every write anyway."""
 
     def asks(_: str, tool: str) -> bool:
@@ -88,15 +94,15 @@ def _codex_approvals(entry: dict[str, Any]) -> Switch:
             return True
         return own.get("approval_mode", entry.get(_CODEX_MODE, "auto")) not in ("auto", "approve", "writes")
 
-    return Switch("its approval mode in the client", asks)
+    return ToolRule("its approval mode in the client", asks)
 
 
-def _listed_tools(key: str, written: list[str], notes: list[str]) -> Switch:
+def _listed_tools(key: str, written: list[str], notes: list[str]) -> ToolRule:
     if key in _TOOLS_OFF:
         patterns = [_without_arguments(name, f'"{key}"', notes) for name in written]
-        return Switch(f'"{key}"', lambda _, tool: any(matches(tool, pattern) for pattern in patterns))
+        return ToolRule(f'"{key}"', lambda _, tool: any(matches(tool, pattern) for pattern in patterns))
     notes += (f'{quoted(name)} in "{key}" has arguments, so it is not granted.' for name in written if "(" in name)
-    return Switch(f'"{key}"', lambda _, tool: tool not in written and "*" not in written)
+    return ToolRule(f'"{key}"', lambda _, tool: tool not in written and "*" not in written)
 
 
 def settings_switches(settings: dict[str, Any], file: Path) -> Switches:
@@ -138,12 +144,12 @@ def settings_switches(settings: dict[str, Any], file: Path) -> Switches:
     return switches
 
 
-def _permission(written: str, source: str, notes: list[str]) -> Iterator[Switch]:
+def _permission(written: str, source: str, notes: list[str]) -> Iterator[ToolRule]:
     """Cursor writes Mcp(SERVER:TOOL), and Claude Code mcp__SERVER or mcp__SERVER__TOOL. Both take a `*`."""
     written = written.strip()
     if cursor := _CURSOR_RULE.fullmatch(written):
         servers, tools = cursor[1].strip(), cursor[2].strip() or "*"
-        yield Switch(source, lambda server, tool: matches(server, servers) and matches(tool, tools))
+        yield ToolRule(source, lambda server, tool: matches(server, servers) and matches(tool, tools))
     elif written.startswith("mcp__") or "*" in written.partition("(")[0]:
         pattern = plain_name(_without_arguments(written, source, notes))
 
@@ -151,17 +157,17 @@ def _permission(written: str, source: str, notes: list[str]) -> Iterator[Switch]
             names = (f"mcp__{server}", f"mcp__{server}__{tool}")
             return any(matches(plain_name(name), pattern) for name in names)
 
-        yield Switch(source, covers)
+        yield ToolRule(source, covers)
 
 
-def _excluded_tool(written: str, source: str, notes: list[str]) -> Iterator[Switch]:
+def _excluded_tool(written: str, source: str, notes: list[str]) -> Iterator[ToolRule]:
     """Gemini CLI names a tool alone, or after its server."""
     pattern = _without_arguments(written, source, notes)
 
     def covers(server: str, tool: str) -> bool:
         return any(matches(name, pattern) for name in gemini_names(server, tool))
 
-    yield Switch(source, covers)
+    yield ToolRule(source, covers)
 
 
 def gemini_names(server: str, tool: str) -> list[str]:
@@ -170,7 +176,7 @@ def gemini_names(server: str, tool: str) -> list[str]:
     return [tool, *longer, *(re.sub(r"[^A-Za-z0-9_.:-]", "_", name) for name in longer)]
 
 
-def _listed_servers(source: str, listed: list[Any], are_allowed: bool) -> Switch:
+def _listed_servers(source: str, listed: list[Any], are_allowed: bool) -> ServerRule:
     """An item is a name, or one of Claude Code's objects with a serverName, a serverCommand or a serverUrl."""
     items = [{"serverName": item} if isinstance(item, str) else item for item in listed]
 
@@ -188,7 +194,7 @@ def _listed_servers(source: str, listed: list[Any], are_allowed: bool) -> Switch
             return not (any(exact) if exact else is_named)
         return plain_name(server).lower() in {name.lower() for name in names} or any(exact)
 
-    return Switch(source, covers)
+    return ServerRule(source, covers)
 
 
 def _without_arguments(written: str, source: str, notes: list[str]) -> str:

@@ -48,7 +48,7 @@ async def serve(config: Config, listen: str | None) -> None:
             app.reaches_authz = await _prepare(config, sessions, list(clients.values()))
             _count_requests(observing, app)
             watching = Tasks()
-            async with listener.serving(app.asgi, settings.drain, limits.TOKEN_BYTES, _HEAD_SECONDS):
+            async with listener.serving(app.asgi, settings.drain, limits.TOKEN_BYTES, head_seconds=_HEAD_SECONDS):
                 watching.start(_watch_authz(connection, app))
                 log.info("listening", extra={"fields": {"address": listener.url}})
                 try:

@@ -1,6 +1,8 @@
 """The desk's SQLite file: its schema, and transactions that several processes can share."""
 
 import sqlite3
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,6 +37,7 @@ class Database:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._file = SqliteFile(path)
+        self._turn = threading.Lock()
         try:
             # The desk holds no authority, so deleting it is the way to get the samples back.
             with self._file.opening(_create, remake=True):
@@ -62,11 +65,12 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._file.writing(self._writer, _BUSY_SECONDS):
+        with self._turn, self._file.writing(self._writer, time.monotonic() + _BUSY_SECONDS):
             yield self._writer
 
     def close(self) -> None:
-        self._file.close()
+        with self._turn:
+            self._file.close()
 
     def _connect(self) -> sqlite3.Connection:
         connection = self._file.connect(_BUSY_SECONDS)

@@ -15,6 +15,7 @@ from tool_server.service import ToolService
 log = logging.getLogger(__name__)
 
 _LAST_SECONDS = 2
+_HEAD_BYTES = 2 * limits.TOKEN_BYTES
 
 
 async def serve(
@@ -26,7 +27,7 @@ async def serve(
 ) -> None:
     """Until `stop` is set. Then it takes no new request, and gives those in flight the time of `http.drain`."""
     app, claimer = App(service, settings, listener, resource), Claimer(service)
-    async with listener.serving(app, _LAST_SECONDS, 2 * limits.TOKEN_BYTES, KEEP_ALIVE_SECONDS, fast_parser=True):
+    async with listener.serving(app, _LAST_SECONDS, _HEAD_BYTES, head_seconds=KEEP_ALIVE_SECONDS, fast_parser=True):
         claimer.start()
         try:
             await stop.wait()

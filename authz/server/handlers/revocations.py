@@ -28,7 +28,7 @@ _BLOCKABLE = (RevocationTarget.PRINCIPAL, RevocationTarget.TICKET, RevocationTar
 
 
 async def revoke(engine: Engine, caller: Caller, request: pb.RevokeRequest) -> pb.RevokeResponse:
-    """The revocation is committed first, and alone: it must not wait for its own report."""
+    """The revocation is committed first and alone, since voiding requests and listing sessions may be slow."""
     target, value = _target_of(request.target, request.value)
     await engine.write(lambda work: _put_in_force(work, caller, target, value, request.block))
     if target is RevocationTarget.CERTIFICATE:

@@ -1,4 +1,4 @@
-"""The GRANT options, which say what a session may do and for whom."""
+"""The options that say what a session may do and for whom."""
 
 import functools
 from collections.abc import Callable
@@ -26,10 +26,10 @@ def _context(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]
         raise click.BadParameter(str(error)) from None
 
 
-def grant_options(
+def scope_options(
     command: Callable[..., T], needs_profile: bool = True, default_principal: str = "the OS user, if embedded"
 ) -> Callable[..., T]:
-    """Passes `grant`."""
+    """Passes `asked`."""
 
     @click.option("--profile", metavar="NAME", multiple=True, callback=_once, help="The profile in the policy.")
     @click.option(
@@ -45,7 +45,7 @@ def grant_options(
         "--context", metavar="KEY=VALUE", multiple=True, callback=_context, help="A fact of this task. May repeat."
     )
     @functools.wraps(command)
-    def with_grant(
+    def with_scope(
         profile: str | None,
         principal: str | None,
         tickets: tuple[str, ...],
@@ -55,6 +55,6 @@ def grant_options(
     ) -> T:
         if needs_profile and profile is None and not arguments.get("parent"):
             raise click.UsageError("Missing option '--profile'.")
-        return command(grant=ScopeRequest(profile, principal, tickets or None, tools or None, context), **arguments)
+        return command(asked=ScopeRequest(profile, principal, tickets or None, tools or None, context), **arguments)
 
-    return with_grant
+    return with_scope
