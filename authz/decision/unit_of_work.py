@@ -150,9 +150,10 @@ class UnitOfWork:
 
     def load_decisions(self, ids: Iterable[str]) -> None:
         """Loads their outcomes too."""
-        decisions, outcomes = queries.read_decisions(self.tx, list(filter(is_id, set(ids) - self.decisions.keys())))
-        self.decisions |= decisions
-        self.outcomes |= outcomes
+        if missing := set(ids).difference(self.decisions):
+            decisions, outcomes = queries.read_decisions(self.tx, list(filter(is_id, missing)))
+            self.decisions |= decisions
+            self.outcomes |= outcomes
 
     def find_session(self, id: str) -> KnownSession | None:
         self.load_sessions([id])

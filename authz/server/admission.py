@@ -18,7 +18,6 @@ Context = grpc.aio.ServicerContext[Any, Any]
 SignIn = Callable[[Caller, str], Awaitable[Caller]]
 """Takes the console and an ID token, and gives the person."""
 
-_os_user = functools.cache(platform.os_user)
 _WIDEST_FIRST = (Role.ADMIN, Role.AUDITOR, Role.APPROVER)
 _WHAT_A_ROLE_MAY: dict[str, str] = {
     Role.DEPLOYER: "read and apply the policy",
@@ -54,11 +53,16 @@ class Admission:
 
 
 def local_caller(_: object = None) -> Caller:
-    return Caller(LOCAL, _os_user())
+    return _of_os_user()
 
 
 def certified_caller(context: Context) -> Caller:
     return _of_certificate(next(iter(context.auth_context().get("x509_pem_cert", ())), b""))
+
+
+@functools.cache
+def _of_os_user() -> Caller:
+    return Caller(LOCAL, platform.os_user())
 
 
 @functools.lru_cache(maxsize=1024)

@@ -2,9 +2,9 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 
 import msgspec
 
@@ -29,9 +29,10 @@ _SIGNATURE_CHARACTERS = 86
 
 
 class _Waiting(msgspec.Struct):
-    questions: list[Question]
-    replies: asyncio.Future[list[Reply]]
+    requests: Sequence[WireRequest]
+    caller: Caller
     is_unary: bool
+    replies: asyncio.Future[list[Reply]]
 
 
 class Batcher:
@@ -40,7 +41,8 @@ class Batcher:
         self.observers: list[Observer] = []
         self._engine = engine
         self._pacer = Pacer()
-        self._queue: asyncio.Queue[_Waiting] = asyncio.Queue()
+        self._queue: deque[_Waiting] = deque()
+        self._has_calls = asyncio.Event()
         self._threads = ThreadPoolExecutor(engine.store.writers, "batch")
         self._workers = [asyncio.create_task(self._commit_batches()) for _ in range(engine.store.writers)]
 
@@ -54,11 +56,13 @@ class Batcher:
         # counts against its token, or is held back.
         cost = (sender if is_unary else "", sum([request.ByteSize() for request in requests]), len(requests))
         if self.queue_limit.enter(*cost):
+            waiting = _Waiting(requests, caller, is_unary, asyncio.Future())
             try:
-                async with self._pacer.turn(sender) if is_unary and is_large(requests[0]) else nullcontext():
-                    waiting = _Waiting([question_of(each, caller) for each in requests], asyncio.Future(), is_unary)
-                    self._queue.put_nowait(waiting)
-                    replies = await waiting.replies
+                if is_unary and is_large(requests[0]):
+                    async with self._pacer.turn(sender):
+                        replies = await self._enqueue(waiting)
+                else:
+                    replies = await self._enqueue(waiting)
             finally:
                 self.queue_limit.leave(*cost)
         else:
@@ -72,10 +76,18 @@ class Batcher:
             worker.cancel()
         self._threads.shutdown()
 
+    def _enqueue(self, waiting: _Waiting) -> asyncio.Future[list[Reply]]:
+        self._queue.append(waiting)
+        self._has_calls.set()
+        return waiting.replies
+
     async def _commit_batches(self) -> None:
-        while True:
-            taken = await self._take()
-            batch = [question for waiting in taken for question in waiting.questions]
+        while await self._has_calls.wait():
+            if len(self._queue) > 1 or (self._queue and self._queue[0].is_unary):
+                await self._let_more_calls_in()
+            taken, batch = self._take()
+            if not taken:
+                continue
             # If the store is free, commit on the event loop. Through a thread, a call measured twice the CPU time.
             if self._engine.store.is_ready_to_write():
                 replies = decide_batch(self._engine, batch)
@@ -83,34 +95,42 @@ class Batcher:
                 loop = asyncio.get_running_loop()
                 replies = await loop.run_in_executor(self._threads, decide_batch, self._engine, batch)
             for waiting in taken:
-                own, replies = replies[: len(waiting.questions)], replies[len(waiting.questions) :]
+                own, replies = replies[: len(waiting.requests)], replies[len(waiting.requests) :]
                 if not waiting.replies.cancelled():
                     waiting.replies.set_result(own)
             await asyncio.sleep(0)  # Under a backlog, this lets the replies leave before the next commit.
 
-    async def _take(self) -> list[_Waiting]:
-        """All that waits, up to a full batch. What a caller has given up on is dropped."""
-        taken: list[_Waiting] = []
-        size = 0
-        while not taken or (size < limits.BATCH_CALLS and not self._queue.empty()):
-            if not (waiting := await self._queue.get()).replies.cancelled():
-                taken.append(waiting)
-                size += len(waiting.questions)
-            if (waiting.is_unary or len(taken) > 1) and len(taken) < _CALLS_WORTH_WAITING_FOR:
-                await self._let_another_call_in()
-        return taken
-
-    async def _let_another_call_in(self) -> None:
+    async def _let_more_calls_in(self) -> None:
         """gRPC accepts unary calls one at a time, each over several turns of the loop, and none during a commit.
 
         Without this, each gets a commit of its own. With 64 callers, that measured over twice the CPU time a call.
         Messages on separate streams trickle in likewise: with 64 streams, waiting measured a third of the commits.
         If no call is coming, these turns take microseconds.
         """
-        for _ in range(_TURNS_TO_ACCEPT_A_CALL):
-            if not self._queue.empty():
-                return
-            await asyncio.sleep(0)
+        seen = 0
+        while seen < len(self._queue) < _CALLS_WORTH_WAITING_FOR:
+            seen = len(self._queue)
+            for _ in range(_TURNS_TO_ACCEPT_A_CALL):
+                await asyncio.sleep(0)
+
+    def _take(self) -> tuple[list[_Waiting], list[Question]]:
+        """All that waits, up to a full batch. What a caller has given up on is dropped.
+
+        Messages are read here in one loop, since reading each as it arrives measured 6% more CPU time a unary call.
+        """
+        taken: list[_Waiting] = []
+        batch: list[Question] = []
+        while self._queue and len(batch) < limits.BATCH_CALLS:
+            if (waiting := self._queue.popleft()).replies.cancelled():
+                continue
+            try:
+                batch += [question_of(request, waiting.caller) for request in waiting.requests]
+                taken.append(waiting)
+            except Exception as error:
+                waiting.replies.set_exception(error)  # A fault of ours fails this message alone.
+        if not self._queue:
+            self._has_calls.clear()
+        return taken, batch
 
 
 def _sender_of(request: WireRequest) -> str:

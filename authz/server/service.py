@@ -1,7 +1,6 @@
 """The two gRPC services, built from the table of RPCs. Every call passes the check of its role here."""
 
 import logging
-from functools import partial
 from typing import Any, NoReturn
 
 import grpc
@@ -61,24 +60,25 @@ class AuthzService:
     def _handler(self, method: Any) -> "grpc.RpcMethodHandler[Any, Any]":
         name = method.name
         roles, handler = RPCS[name]
-        admit = partial(self.admission.admit, rpc=name, roles=roles)
 
         async def unary(request: Any, context: Context) -> Any:
             try:
+                caller = await self.admission.admit(context, name, roles)
                 if handler:
-                    return await handler(self.engine, await admit(context), request)
-                [reply] = await self.batcher.submit([request], await admit(context), is_unary=True)
+                    return await handler(self.engine, caller, request)
+                [reply] = await self.batcher.submit([request], caller, is_unary=True)
                 return response_of(reply)
             except Exception as error:
                 await _abort(context, name, error)
 
         async def stream(request: Any, context: Context) -> None:
             try:
+                caller = await self.admission.admit(context, name, roles)
                 if handler:
-                    async for response in handler(self.engine, await admit(context), request):
+                    async for response in handler(self.engine, caller, request):
                         await context.write(response)
                 else:
-                    await self._check_stream(await admit(context), context)
+                    await self._check_stream(caller, context)
             except Exception as error:
                 await _abort(context, name, error)
 

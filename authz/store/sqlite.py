@@ -79,7 +79,7 @@ class SqliteStore(Store):
         if not self._writer_lock.acquire(blocking=False):
             return False
         try:
-            return self._file.is_free(self._writer)
+            return self._file.is_free()
         except OSError:
             return False
         finally:

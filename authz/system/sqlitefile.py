@@ -64,6 +64,7 @@ class SqliteFile:
         self._inodes: list[int] = []
         self._largest_size = 0
         self._fault = ""
+        self._failed_to_begin = False
         self._resources = ExitStack()
 
     @contextmanager
@@ -113,25 +114,26 @@ class SqliteFile:
             platform.unlock(self._queue)
         try:
             self.require_unchanged()
+            self._failed_to_begin = True
             run_when_free(connection, "BEGIN IMMEDIATE", deadline)
+            self._failed_to_begin = False
             yield
             connection.execute("COMMIT")
-        finally:
+        except BaseException:
             with suppress(sqlite3.Error):
                 connection.rollback()
-            platform.unlock(self._writer)
-
-    def is_free(self, connection: sqlite3.Connection) -> bool:
-        """Whether `writing` would begin at once. Call it only from the thread that calls `writing`."""
-        if not platform.try_lock(self._writer):
-            return False
-        try:
-            connection.execute("BEGIN IMMEDIATE")  # Another program knows nothing of our lock.
-            connection.rollback()
-        except sqlite3.Error:
-            return False
+            raise
         finally:
             platform.unlock(self._writer)
+
+    def is_free(self) -> bool:
+        """Whether `writing` should begin at once. Call it only from the thread that calls `writing`.
+
+        Another program knows nothing of our lock, so it is noticed only once a write has waited for it in vain.
+        """
+        if self._failed_to_begin or not platform.try_lock(self._writer):
+            return False
+        platform.unlock(self._writer)
         return True
 
     def require_unchanged(self) -> None:

@@ -6,6 +6,7 @@ import pytest
 
 from authz.audit import records
 from authz.decision import locks, sessions, transaction
+from authz.server import batcher
 from authz.server.admission import local_caller
 from authz.server.messages import digest_of
 from authz.v1 import decision_pb2 as pb
@@ -71,6 +72,25 @@ async def test_invariant_fail_closed_a_fault_in_any_step_of_one_call_denies_that
     assert (first.effect, faulty.effect, last.effect) == ("allow", "deny", "allow")
     allowed = [record["id"] for record in await authz.audit() if record["effect"] == "allow"]
     assert sorted(allowed[1:]) == ["d-1", "d-2"]
+
+
+async def test_a_message_that_cannot_be_read_fails_alone(served, monkeypatch):
+    send, commits, _ = served
+    working = batcher.question_of
+    monkeypatch.setattr(
+        batcher, "question_of", lambda request, caller: 1 / 0 if request.id == "d-faulty" else working(request, caller)
+    )
+    first, faulty, last = await asyncio.gather(send(), send(id="d-faulty"), send(), return_exceptions=True)
+    assert (first.effect, type(faulty), last.effect) == ("allow", ZeroDivisionError, "allow")
+    assert commits == [2]
+
+
+async def test_a_call_that_its_caller_gave_up_on_is_not_decided(served):
+    send, commits, _ = served
+    abandoned = asyncio.create_task(send())
+    await asyncio.sleep(0)
+    abandoned.cancel()
+    assert (await send()).effect == "allow" and commits == [1]
 
 
 def test_a_check_keeps_the_digest_that_the_first_release_stored_for_it():

@@ -11,6 +11,7 @@ import pytest
 
 import capgate
 from authz.store.sqlite import SqliteStore
+from authz.vocabulary import limits
 from authz.vocabulary.errors import ConfigError, Unavailable
 from tests.faults.desk import desk_rows
 from tests.support.cli import capgate as run
@@ -131,6 +132,19 @@ def test_no_write_begins_until_the_commit_of_another_has_returned(tmp_path):
         tx.run("COMMIT")
         assert not second.is_ready_to_write()
         tx.run("BEGIN")
+
+
+def test_a_store_that_another_program_has_locked_is_not_ready_until_a_write_gets_through(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "STORE_WAIT_SECONDS", 0.01)
+    with closing(SqliteStore(path := tmp_path / "authz.db", True)) as store:
+        with closing(sqlite3.connect(path)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            with pytest.raises(Unavailable, match="Another process holds"), store.write() as tx:
+                tx.insert("memory", [("scope", "name", "refused")])
+            assert not store.is_ready_to_write()
+        with store.write() as tx:
+            assert tx.rows("SELECT * FROM memory") == []
+        assert store.is_ready_to_write()
 
 
 def test_several_processes_may_create_one_store_at_once(tmp_path):
