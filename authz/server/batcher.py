@@ -24,7 +24,7 @@ Observer = Callable[[Sequence[WireRequest], Sequence[Reply], int, int], None]
 """Takes requests, their replies, and the times of arrival and reply in nanoseconds."""
 
 _TURNS_TO_ACCEPT_A_CALL = 24
-_CALLS_WORTH_WAITING_FOR = 32
+_CALLS_WORTH_WAITING_FOR = 64
 _SIGNATURE_CHARACTERS = 86
 
 
@@ -116,7 +116,7 @@ class Batcher:
     def _take(self) -> tuple[list[_Waiting], list[Question]]:
         """All that waits, up to a full batch. What a caller has given up on is dropped.
 
-        Messages are read here in one loop, since reading each as it arrives measured 6% more CPU time a unary call.
+        Messages are read here in one loop, since reading each as it arrives measured 5% more CPU time a unary call.
         """
         taken: list[_Waiting] = []
         batch: list[Question] = []

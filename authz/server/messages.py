@@ -78,16 +78,11 @@ def response_of(reply: Reply) -> WireResponse:
         raise NotPermitted(reply.message)
     if not isinstance(reply, Decision):
         return pb.ReportOutcomeResponse(id=reply.id, recorded=reply.recorded, error=reply.error)
-    return pb.CheckResponse(
-        id=reply.id,
-        effect=EFFECTS.to_wire[reply.effect],
-        reason=REASONS.to_wire[reply.reason],
-        message=reply.message,
-        approval=reply.approval,
-        wait_seconds=reply.wait_seconds,
-        wants_result=reply.wants_result,
-        observed=reply.reason is Reason.OBSERVED,
-    )
+    response = pb.CheckResponse(id=reply.id, effect=EFFECTS.to_wire[reply.effect], reason=REASONS.to_wire[reply.reason])
+    if reply.reason is not Reason.ALLOWED or reply.approval or reply.wants_result:  # Even an empty field takes time.
+        response.message, response.approval, response.wait_seconds = reply.message, reply.approval, reply.wait_seconds
+        response.wants_result, response.observed = reply.wants_result, reply.reason is Reason.OBSERVED
+    return response
 
 
 def _denial_of(refusal: pb.Refusal) -> Denial:
