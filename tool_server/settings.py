@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from authz.config.file import Config
-from authz.config.model import ONE_OR_MANY, Duration, Model, Text, true_means_defaults
+from authz.config.model import ONE_OR_MANY, Duration, Model, Text, text_means, true_means_defaults
 from authz.config.sandbox import SandboxSetting
 from authz.formats.globs import DeniedGlobs
 from authz.formats.text import quoted
@@ -33,10 +33,6 @@ _WORD_IN_BRACES = re.compile(r"(?<![${])\{\s*(\w+)(\.[\w.-]+)?\s*\}")
 def _is_meant_as_placeholder(word: str, field: str | None) -> bool:
     meant = [*_WHO_ACTS, "context"] if field else _WHO_ACTS
     return bool(get_close_matches(word.lower(), meant, cutoff=0.75))
-
-
-def _name_as_map(value: Any) -> Any:
-    return {"name": value} if isinstance(value, str) else value
 
 
 def _prefix(text: str) -> str:
@@ -67,7 +63,7 @@ class PathArgument(Model):
 
 class Paths(Model):
     root: Annotated[list[Text], Field(min_length=1), ONE_OR_MANY]
-    args: list[Annotated[PathArgument, BeforeValidator(_name_as_map, json_schema_input_type=PathArgument | str)]]
+    args: list[Annotated[PathArgument, text_means("name", PathArgument)]]
     deny: Annotated[list[Annotated[Text, AfterValidator(_plain_glob)]], ONE_OR_MANY] = []
     """Globs of the paths that no tool of this server may be given, with all in them. `!GLOB` is an exception."""
 

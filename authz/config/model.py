@@ -79,6 +79,11 @@ def true_means_defaults(value: Any) -> Any:
     return ({} if value else None) if isinstance(value, bool) else value
 
 
+def text_means(key: str, model: type[Model]) -> BeforeValidator:
+    """Lets a map be written as the text of its one required key."""
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value, model | str)
+
+
 def problems_of(error: ValidationError) -> Iterator[Problem]:
     for details in error.errors(include_url=False):
         yield Problem(details["loc"], _describe(details))

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
-from authz.config.model import Duration, Model, Text
+from authz.config.model import Duration, Model, Text, text_means
 from authz.config.sandbox import SandboxSetting
 from authz.formats.text import quoted
 from authz.formats.times import format_duration
@@ -39,10 +39,6 @@ def _required_as_map(value: Any) -> Any:
     if value != "required":
         raise ValueError(f"Write `required`, or a map such as {{deferred: true}}; not {quoted(value)}.")
     return {}
-
-
-def _label_as_map(value: Any) -> Any:
-    return {"label": value} if isinstance(value, str) else value
 
 
 _PER = r"session|ticket|principal|context\.[\w.-]+"
@@ -98,7 +94,7 @@ class Grant(Model):
         BeforeValidator(_required_as_map, json_schema_input_type=Approval | Literal["required"]),
     ] = None
     limits: list[Limit] = []
-    marks: list[Annotated[Mark, BeforeValidator(_label_as_map, json_schema_input_type=Mark | str)]] = []
+    marks: list[Annotated[Mark, text_means("label", Mark)]] = []
     redact: list[Text] = []
 
 

@@ -119,11 +119,9 @@ class SqliteFile:
             self._failed_to_begin = False
             yield
             connection.execute("COMMIT")
-        except BaseException:
+        finally:
             with suppress(sqlite3.Error):
                 connection.rollback()
-            raise
-        finally:
             platform.unlock(self._writer)
 
     def is_free(self) -> bool:
