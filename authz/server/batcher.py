@@ -104,7 +104,7 @@ class Batcher:
         """gRPC accepts unary calls one at a time, each over several turns of the loop, and none during a commit.
 
         Without this, each gets a commit of its own. With 64 callers, that measured over twice the CPU time a call.
-        Messages on separate streams trickle in likewise: with 64 streams, waiting measured a third of the commits.
+        Messages on separate streams trickle in likewise: with 64 streams, waiting saved over a third of the commits.
         If no call is coming, these turns take microseconds.
         """
         seen = 0
