@@ -79,7 +79,8 @@ def response_of(reply: Reply) -> WireResponse:
     if not isinstance(reply, Decision):
         return pb.ReportOutcomeResponse(id=reply.id, recorded=reply.recorded, error=reply.error)
     response = pb.CheckResponse(id=reply.id, effect=EFFECTS.to_wire[reply.effect], reason=REASONS.to_wire[reply.reason])
-    if reply.reason is not Reason.ALLOWED or reply.approval or reply.wants_result:  # Even an empty field takes time.
+    # An allow has no message or wait, and setting even an empty field takes time.
+    if reply.reason is not Reason.ALLOWED or reply.approval or reply.wants_result:
         response.message, response.approval, response.wait_seconds = reply.message, reply.approval, reply.wait_seconds
         response.wants_result, response.observed = reply.wants_result, reply.reason is Reason.OBSERVED
     return response
