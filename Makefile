@@ -29,8 +29,8 @@ bytecode: .venv/installed
 
 # The tests that need no other program, and take under a minute: the rules, the stored formats and a few whole sessions.
 QUICK_TESTS = $(addprefix tests/,authz/test_conditions.py authz/test_config_files.py authz/test_constraints.py \
-	authz/test_decide.py formats/test_released_state.py launcher/test_api.py policy_tools/test_check.py \
-	tool_server/test_guard.py)
+	authz/test_decide.py authz/test_shield.py formats/test_released_state.py launcher/test_api.py \
+	policy_tools/test_check.py tool_server/test_guard.py)
 
 quick: .venv/installed
 	pytest $(QUICK_TESTS) $(ARGS)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, TypeVar, cas
 
 import grpc
 
+from authz.system.shield import shielded
 from authz.v1.decision_pb2_grpc import DecisionServiceStub
 from authz.v1.operator_pb2_grpc import OperatorServiceStub
 from authz.vocabulary import limits
@@ -249,7 +250,7 @@ class _FailoverChannel:
                     request, timeout=timeout, metadata=self._metadata
                 )
                 try:
-                    return await asyncio.shield(replica.track(response))
+                    return await shielded(replica.track(response))
                 except grpc.aio.AioRpcError as error:
                     await attempts.failed(error, replica)
 

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TypeVar
 
+from authz.system.shield import shielded
+
 T = TypeVar("T")
 
 _ON_THE_LOOP_SECONDS = 0.002
@@ -53,7 +55,7 @@ class LongWork:
         loop = asyncio.get_running_loop()
         thread = loop.run_in_executor(None, self._timed, work, loop)
         thread.add_done_callback(lambda _: self._turn.release())  # Cancelling the call does not stop its thread.
-        return await asyncio.shield(thread)
+        return await shielded(thread)
 
     def _timed(self, work: Callable[[], T], loop: asyncio.AbstractEventLoop) -> T:
         started = time.thread_time()
